@@ -1,0 +1,74 @@
+//! All that a kernel knows about threads and cancellation.
+
+/// Lends threads to a kernel.
+///
+/// [`Pool`](crate::Pool) is one, and so is [`Serial`]. Implement it to run kernels on threads that
+/// your program already has. A kernel claims and counts its own tiles inside `work`, so an
+/// executor cannot make one run twice or go missing.
+///
+/// ```
+/// struct Scoped(usize);
+///
+/// impl unsnag::Executor for Scoped {
+///     fn threads(&self) -> usize {
+///         self.0
+///     }
+///
+///     fn run(&self, helpers: usize, work: &(dyn Fn() + Sync)) {
+///         std::thread::scope(|scope| {
+///             for _ in 0..helpers {
+///                 scope.spawn(work);
+///             }
+///             work();
+///         });
+///     }
+/// }
+/// ```
+pub trait Executor: Sync {
+    /// How many threads can compute at once, the caller among them.
+    fn threads(&self) -> usize;
+
+    /// Calls `work` on the caller and on up to `helpers` other threads, and returns when every
+    /// call has.
+    fn run(&self, helpers: usize, work: &(dyn Fn() + Sync));
+
+    /// Whether work should stop early. Kernels ask between tiles, from inside `work`.
+    fn is_cancelled(&self) -> bool {
+        false
+    }
+}
+
+/// Runs everything on the calling thread.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Serial;
+
+impl Executor for Serial {
+    fn threads(&self) -> usize {
+        1
+    }
+
+    fn run(&self, _helpers: usize, work: &(dyn Fn() + Sync)) {
+        work();
+    }
+}
+
+macro_rules! forward_executor {
+    ($($pointer:ty),*) => {$(
+        impl<E: Executor + Send + ?Sized> Executor for $pointer {
+            fn threads(&self) -> usize {
+                (**self).threads()
+            }
+
+            #[track_caller]
+            fn run(&self, helpers: usize, work: &(dyn Fn() + Sync)) {
+                (**self).run(helpers, work);
+            }
+
+            fn is_cancelled(&self) -> bool {
+                (**self).is_cancelled()
+            }
+        }
+    )*};
+}
+
+forward_executor!(&E, Box<E>, std::sync::Arc<E>);

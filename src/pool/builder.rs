@@ -1,0 +1,165 @@
+//! A pool's settings.
+
+use std::fmt;
+use std::io::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::budget::ThreadBudget;
+use super::error::BuildError;
+use super::report::Report;
+use super::shared::Shared;
+use super::{Pool, global};
+
+pub const MAX_THREADS: usize = 4096;
+const MAX_SPARES: usize = 65_536;
+
+pub type Hook = Box<dyn Fn(usize) + Send + Sync>;
+
+pub struct Settings {
+    pub threads: usize,
+    pub max_spares: usize,
+    pub name: String,
+    pub stack_size: usize,
+    pub idle_time: Duration,
+    pub stall_time: Duration,
+    pub on_start: Option<Hook>,
+    pub on_exit: Option<Hook>,
+    pub on_stall: Box<dyn Fn(&Report) + Send + Sync>,
+}
+
+/// Configures a [`Pool`].
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let pool = unsnag::Pool::builder()
+///     .threads(4)
+///     .name("inference")
+///     .stall_time(Duration::from_secs(30))
+///     .on_stall(|report| eprintln!("{report}"))
+///     .build()?;
+/// # Ok::<(), unsnag::BuildError>(())
+/// ```
+#[must_use]
+pub struct PoolBuilder {
+    threads: Option<usize>,
+    settings: Settings,
+}
+
+impl PoolBuilder {
+    pub(super) fn new() -> Self {
+        let settings = Settings {
+            threads: 1,
+            max_spares: 512,
+            name: "unsnag".to_owned(),
+            stack_size: 8 << 20,
+            idle_time: Duration::from_secs(2),
+            stall_time: Duration::from_secs(10),
+            on_start: None,
+            on_exit: None,
+            on_stall: Box::new(|report| {
+                // With stderr closed there is nobody to tell.
+                let _ = writeln!(std::io::stderr(), "unsnag: work has stalled\n{report}");
+            }),
+        };
+        Self { threads: None, settings }
+    }
+
+    /// How many threads compute at once, a caller among them: 1 to 4,096. The default is the
+    /// [`ThreadBudget`].
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.threads = Some(threads);
+        self
+    }
+
+    /// How many more threads may be started to stand in for blocked ones: 0 to 65,536, and 512 by
+    /// default.
+    pub fn max_spares(mut self, spares: usize) -> Self {
+        self.settings.max_spares = spares;
+        self
+    }
+
+    /// Names the pool in its reports, and its threads `name-0`, `name-1` and so on.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.settings.name = name.into();
+        self
+    }
+
+    /// The stack of each worker, in bytes. The default is 8 MiB, as for a main thread on Linux.
+    pub fn stack_size(mut self, bytes: usize) -> Self {
+        self.settings.stack_size = bytes;
+        self
+    }
+
+    /// How long a worker stays without work before it exits. The default is two seconds.
+    pub fn idle_time(mut self, time: Duration) -> Self {
+        self.settings.idle_time = time;
+        self
+    }
+
+    /// How long work must stand still to count as a stall. The default is ten seconds.
+    pub fn stall_time(mut self, time: Duration) -> Self {
+        self.settings.stall_time = time;
+        self
+    }
+
+    /// Runs on each worker as it starts, with an index that no other live worker has. Workers exit
+    /// when idle and start again, so an index can recur.
+    pub fn on_start(mut self, hook: impl Fn(usize) + Send + Sync + 'static) -> Self {
+        self.settings.on_start = Some(Box::new(hook));
+        self
+    }
+
+    /// Runs on each worker before it exits, with the index that [`on_start`](Self::on_start) had.
+    pub fn on_exit(mut self, hook: impl Fn(usize) + Send + Sync + 'static) -> Self {
+        self.settings.on_exit = Some(Box::new(hook));
+        self
+    }
+
+    /// Runs once for each stall, in place of printing the report to stderr. It may cancel a token.
+    /// It runs on the monitor, which heals nothing until it returns.
+    pub fn on_stall(mut self, handler: impl Fn(&Report) + Send + Sync + 'static) -> Self {
+        self.settings.on_stall = Box::new(handler);
+        self
+    }
+
+    /// Builds the pool. Threads start when there is work for them.
+    ///
+    /// # Errors
+    /// If a setting is out of range, or the thread count is left to a variable that holds nonsense.
+    pub fn build(self) -> Result<Pool, BuildError> {
+        let threads = match self.threads {
+            Some(threads) => threads,
+            None => ThreadBudget::from_env()?.threads,
+        };
+        let settings = Settings { threads, ..self.settings };
+        check("threads", threads, 1, MAX_THREADS)?;
+        check("max_spares", settings.max_spares, 0, MAX_SPARES)?;
+        if settings.name.contains('\0') {
+            return Err(BuildError::Name);
+        }
+        Ok(Pool { shared: Arc::new(Shared::new(settings)) })
+    }
+
+    /// Builds the pool that the free functions use outside any other.
+    ///
+    /// # Errors
+    /// As for [`build`](Self::build), and if the global pool has been used or built before.
+    pub fn build_global(self) -> Result<(), BuildError> {
+        global::install(self.build()?).map(drop).map_err(|_| BuildError::GlobalExists)
+    }
+}
+
+fn check(setting: &'static str, value: usize, min: usize, max: usize) -> Result<(), BuildError> {
+    let fits = (min..=max).contains(&value);
+    if fits { Ok(()) } else { Err(BuildError::OutOfRange { setting, value, min, max }) }
+}
+
+impl fmt::Debug for PoolBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("PoolBuilder");
+        fields.field("name", &self.settings.name).field("threads", &self.threads);
+        fields.finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,111 @@
+//! Runs one closure on the caller and on whichever threads accept an invitation in time.
+//!
+//! The caller waits only for helpers that got through the gate. One that took an invitation and is
+//! slow to use it finds the gate shut, and never touches the borrowed closure.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::context::{Context, Post};
+use super::frame::Frame;
+use super::lane::{Job, Lease};
+use super::seat::Site;
+use super::wait;
+use crate::sync::AtomicUsize;
+
+const SHUT: usize = 1;
+const HELPER: usize = 2;
+
+/// Who may help.
+#[derive(Clone, Copy)]
+pub enum Helpers {
+    AtMost(usize),
+    /// This many, and each leaves an invitation for a spare in case someone blocks.
+    Renewed(usize),
+}
+
+struct Gang<'a> {
+    frame: Frame<'a>,
+    work: &'a (dyn Fn() + Sync),
+    helpers: Helpers,
+}
+
+struct Gate {
+    /// `SHUT`, plus `HELPER` for each one inside.
+    state: AtomicUsize,
+    /// A `Gang`, which stays alive while the gate is open or a helper is inside.
+    gang: *const (),
+}
+
+// SAFETY: a `Gang` is `Sync`, and the pointer is only followed from inside the gate.
+unsafe impl Send for Gate {}
+// SAFETY: as above.
+unsafe impl Sync for Gate {}
+
+impl Gate {
+    fn invite(self: &Arc<Self>, lease: &Lease, count: usize) {
+        for _ in 0..count {
+            // SAFETY: the job owns a reference to the gate, and `accept` catches panics.
+            lease.push(unsafe { Job::new(Arc::into_raw(Arc::clone(self)), Self::accept) });
+        }
+    }
+
+    /// Takes back what is left of the last `count` jobs, which `invite` pushed.
+    fn withdraw(lease: &Lease, count: usize) {
+        // Thieves take the oldest first: if one of ours is gone, so is everything beneath it.
+        for job in (0..count).map_while(|_| lease.pop()) {
+            // SAFETY: it is one of our invitations, and we own its reference now.
+            drop(unsafe { Arc::from_raw(job.data.cast::<Self>()) });
+        }
+    }
+
+    unsafe fn accept(gate: *const (), post: Post<'_>) {
+        // SAFETY: `invite` gave the job a reference.
+        let gate = unsafe { Arc::from_raw(gate.cast::<Self>()) };
+        // The steal has already acquired the gang; this only counts us in.
+        let enter = |state| (state & SHUT == 0).then_some(state + HELPER);
+        if gate.state.fetch_update(Relaxed, Relaxed, enter).is_err() {
+            return;
+        }
+        // SAFETY: we are inside the gate.
+        let Gang { frame, work, helpers } = unsafe { &*gate.gang.cast::<Gang<'_>>() };
+        Context::adopt(post, frame, frame.site, |context| match helpers {
+            Helpers::AtMost(_) => work(),
+            Helpers::Renewed(_) => {
+                // Unannounced: a thread that blocks looks for work to hand over, and waking from
+                // inside the gate would hold up the caller if we froze.
+                gate.invite(context.lease(), 1);
+                frame.run(work);
+                Self::withdraw(context.lease(), 1);
+            }
+        });
+        // The seat belongs to the pool; the gang may be gone as soon as we are out.
+        let owner = frame.seat();
+        // Pairs with the loads in `run`.
+        if gate.state.fetch_sub(HELPER, Release) == SHUT + HELPER {
+            owner.bell.ring();
+        }
+    }
+}
+
+pub fn run(context: &Context<'_>, site: Site, helpers: Helpers, work: &(dyn Fn() + Sync)) {
+    let (Helpers::AtMost(count) | Helpers::Renewed(count)) = helpers;
+    if count == 0 {
+        return work();
+    }
+    let gang = Gang { frame: context.frame(site), work, helpers };
+    let gate = Arc::new(Gate { state: AtomicUsize::new(0), gang: (&raw const gang).cast() });
+    gate.invite(context.lease(), count);
+    context.post.pool.announce(count, context.heritage.origin);
+
+    context.within(&gang.frame, work);
+    // Both pair with the subtraction in `accept`.
+    let alone = gate.state.fetch_add(SHUT, Acquire) == 0;
+    Gate::withdraw(context.lease(), count);
+    if !alone {
+        wait::help_until(context, &gang.frame, None, || gate.state.load(Acquire) == SHUT);
+    }
+    if gang.frame.panic.is_set() {
+        gang.frame.fail_with(());
+    }
+}

@@ -1,0 +1,154 @@
+//! The global pool, and the free functions that run on the current one.
+
+use std::io::Write;
+use std::ops::Range;
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+
+use super::budget::ThreadBudget;
+use super::context::Context;
+use super::error::{LoopError, TeamError};
+use super::seat::{Call, Site};
+use super::shared::Shared;
+use super::{CancelToken, Member, Pool, Scope, Task, loops};
+use crate::executor::Executor;
+use crate::sync::untracked::AtomicPtr;
+
+// Not a `OnceLock`: losers of the race would sleep on it with no time-out.
+static GLOBAL: AtomicPtr<Pool> = AtomicPtr::new(ptr::null_mut());
+
+/// Makes `pool` the global one, or returns the one that already is.
+pub fn install(pool: Pool) -> Result<&'static Pool, &'static Pool> {
+    let new = Box::into_raw(Box::new(pool));
+    // Pairs with itself and with the load in `get`.
+    let earlier = GLOBAL.compare_exchange(ptr::null_mut(), new, AcqRel, Acquire).err();
+    // SAFETY: an installed pool is never freed, and one that lost was never shared.
+    unsafe { earlier.inspect(|_| drop(Box::from_raw(new))).map_or(Ok(&*new), |pool| Err(&*pool)) }
+}
+
+pub fn get() -> &'static Pool {
+    // SAFETY: an installed pool is never freed. The load pairs with the exchange in `install`.
+    unsafe { GLOBAL.load(Acquire).as_ref() }.unwrap_or_else(build_default)
+}
+
+#[cold]
+fn build_default() -> &'static Pool {
+    let budget = ThreadBudget::from_env();
+    let threads = budget.clone().unwrap_or_else(|_| ThreadBudget::from_cpus()).threads;
+    let pool = install(Pool::builder().threads(threads).build().expect("a budget is in range"));
+    if let (Err(error), Ok(_)) = (budget, pool) {
+        // A free function has no error to return, and with stderr closed there is nobody to tell.
+        let _ = writeln!(std::io::stderr(), "unsnag: {error}; using {threads} threads");
+    }
+    pool.unwrap_or_else(|earlier| earlier)
+}
+
+#[inline]
+fn with_pool<R>(body: impl FnOnce(&Arc<Shared>) -> R) -> R {
+    Context::with_current(|context| body(context.map_or_else(|| &get().shared, |c| c.post.pool)))
+}
+
+#[inline]
+#[track_caller]
+fn enter<R>(call: Call, body: impl FnOnce(&Context<'_>, Site) -> R) -> R {
+    let site = Site::here(call);
+    with_pool(|pool| Context::enter(pool, site, |context| body(context, site)))
+}
+
+/// The pool that the calling code runs in, or else the global one, as an [`Executor`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CurrentPool;
+
+impl Executor for CurrentPool {
+    fn threads(&self) -> usize {
+        with_pool(|pool| pool.settings.threads)
+    }
+
+    #[track_caller]
+    fn run(&self, helpers: usize, work: &(dyn Fn() + Sync)) {
+        let site = Site::here(Call::Kernel);
+        with_pool(|pool| super::run_kernel(pool, site, helpers, work));
+    }
+
+    fn is_cancelled(&self) -> bool {
+        super::is_cancelled()
+    }
+}
+
+/// [`Pool::join`] on the [current pool](CurrentPool).
+#[inline]
+#[track_caller]
+pub fn join<A, B, RA, RB>(a: A, b: B) -> (RA, RB)
+where
+    A: FnOnce() -> RA + Send,
+    B: FnOnce() -> RB + Send,
+    RA: Send,
+    RB: Send,
+{
+    enter(Call::Join, |context, site| super::join::join(context, site, a, b))
+}
+
+/// [`Pool::scope`] on the [current pool](CurrentPool).
+#[track_caller]
+pub fn scope<'scope, R>(body: impl FnOnce(&Scope<'scope>) -> R) -> R {
+    enter(Call::Scope, |context, site| super::scope::scope(context, site, body))
+}
+
+/// [`Pool::spawn`] on the [current pool](CurrentPool).
+#[track_caller]
+pub fn spawn<T: Send + 'static>(body: impl FnOnce() -> T + Send + 'static) -> Task<T> {
+    let site = Site::here(Call::Task);
+    with_pool(|pool| super::task::spawn(pool, site, body))
+}
+
+/// [`Pool::for_each`] on the [current pool](CurrentPool).
+#[track_caller]
+pub fn for_each(range: Range<usize>, body: impl Fn(usize) + Sync) {
+    enter(Call::Loop, |context, site| loops::for_each(context, site, range, body));
+}
+
+/// [`Pool::try_for_each`] on the [current pool](CurrentPool).
+#[track_caller]
+pub fn try_for_each<E: Send>(
+    range: Range<usize>,
+    body: impl Fn(usize) -> Result<(), E> + Sync,
+) -> Result<(), LoopError<E>> {
+    enter(Call::Loop, |context, site| loops::try_for_each(context, site, range, body))
+}
+
+/// [`Pool::for_each_chunk_mut`] on the [current pool](CurrentPool).
+#[track_caller]
+pub fn for_each_chunk_mut<T: Send>(
+    data: &mut [T],
+    chunk_len: usize,
+    body: impl Fn(usize, &mut [T]) + Sync,
+) {
+    assert!(chunk_len > 0, "chunk_len must be at least 1");
+    enter(Call::Loop, |cx, site| loops::for_each_chunk_mut(cx, site, data, chunk_len, body));
+}
+
+/// [`Pool::map_reduce`] on the [current pool](CurrentPool).
+#[track_caller]
+pub fn map_reduce<T: Send>(
+    range: Range<usize>,
+    map: impl Fn(usize) -> T + Sync,
+    reduce: impl Fn(T, T) -> T + Sync,
+) -> Option<T> {
+    enter(Call::Loop, |_, site| loops::map_reduce(site, range, map, reduce))
+}
+
+/// [`Pool::team`] on the [current pool](CurrentPool).
+#[track_caller]
+pub fn team<R: Send>(
+    size: usize,
+    body: impl Fn(&Member<'_>) -> R + Sync,
+) -> Result<Vec<R>, TeamError> {
+    enter(Call::Team, |context, site| super::team::team(context, site, size, body))
+}
+
+/// [`Pool::with_cancel`] on the [current pool](CurrentPool).
+#[track_caller]
+pub fn with_cancel<R>(token: &CancelToken, body: impl FnOnce() -> R) -> R {
+    enter(Call::Cancellable, |context, _| context.with_cancel(token, body))
+}

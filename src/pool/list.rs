@@ -1,0 +1,123 @@
+//! A list that only grows, so that it can be walked and extended without a lock.
+
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::ptr;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+
+use crate::sync::AtomicPtr;
+
+pub struct List<T> {
+    head: AtomicPtr<Node<T>>,
+    owns: PhantomData<T>,
+}
+
+pub struct Node<T> {
+    value: T,
+    pub index: usize,
+    rest: List<T>,
+}
+
+impl<T> List<T> {
+    pub fn new() -> Self {
+        Self { head: AtomicPtr::new(ptr::null_mut()), owns: PhantomData }
+    }
+
+    fn first(&self) -> Option<&Node<T>> {
+        // SAFETY: a linked node is freed only when the list is dropped. The load pairs with the
+        // exchange in `push`.
+        unsafe { self.head.load(Acquire).as_ref() }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Node<T>> {
+        let mut rest = self;
+        std::iter::from_fn(move || {
+            let node = rest.first()?;
+            rest = &node.rest;
+            Some(node)
+        })
+    }
+
+    /// Every node once, beginning at `start` and wrapping round.
+    pub fn cycle<'a>(&'a self, start: Option<&'a Node<T>>) -> impl Iterator<Item = &'a Node<T>> {
+        let tail = start.into_iter().flat_map(|node| [node].into_iter().chain(node.rest.iter()));
+        let end = start.map_or(usize::MAX, |node| node.index);
+        tail.chain(self.iter().take(end))
+    }
+
+    pub fn push(&self, value: T) -> &Node<T>
+    where
+        T: Send + Sync,
+    {
+        self.push_from(0, value)
+    }
+
+    fn push_from(&self, index: usize, value: T) -> &Node<T> {
+        let node = Box::into_raw(Box::new(Node { value, index, rest: Self::new() }));
+        let mut rest = self;
+        loop {
+            let next = rest.first().or_else(|| {
+                // Releases the node to `first`, or acquires the one that got there before it.
+                let taken = rest.head.compare_exchange(ptr::null_mut(), node, AcqRel, Acquire);
+                // SAFETY: as in `first`.
+                taken.err().map(|other| unsafe { &*other })
+            });
+            match next {
+                // SAFETY: the node is now linked, and lives as long as the list.
+                None => return unsafe { &*node },
+                Some(other) => {
+                    // SAFETY: the node is not linked yet, so it is still ours alone.
+                    unsafe { (*node).index = other.index + 1 };
+                    rest = &other.rest;
+                }
+            }
+        }
+    }
+
+    /// Unlinks the first node, and with it the rest.
+    fn take(&mut self) -> Option<Box<Node<T>>> {
+        // Pairs with the exchange in `push`.
+        let head = self.head.swap(ptr::null_mut(), Acquire);
+        // SAFETY: the node came from `Box::into_raw`, and `&mut self` shows that none is borrowed.
+        (!head.is_null()).then(|| unsafe { Box::from_raw(head) })
+    }
+
+    pub fn drain(&mut self) -> impl Iterator<Item = T> + use<T> {
+        let mut next = self.take();
+        std::iter::from_fn(move || {
+            let mut node = next.take()?;
+            next = node.rest.take();
+            Some(node.value)
+        })
+    }
+}
+
+impl<T> Drop for List<T> {
+    fn drop(&mut self) {
+        // One at a time, or a long list would overflow the stack.
+        self.drain().for_each(drop);
+    }
+}
+
+impl<T> Node<T> {
+    pub fn next(&self) -> Option<&Self> {
+        self.rest.first()
+    }
+
+    /// The first node after this one that `claim` accepts, or else a new last node.
+    pub fn claim_after(&self, claim: impl Fn(&T) -> bool, new: impl FnOnce() -> T) -> &Self
+    where
+        T: Send + Sync,
+    {
+        let free = self.rest.iter().find(|node| claim(node));
+        free.unwrap_or_else(|| self.rest.push_from(self.index + 1, new()))
+    }
+}
+
+impl<T> Deref for Node<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}

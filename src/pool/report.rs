@@ -1,0 +1,199 @@
+//! A snapshot of who runs what and who waits for what, and the counts of recoveries.
+
+use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::list::Node;
+use super::seat::{Call, Errand, Seat};
+use super::shared::Shared;
+use crate::sync::{Parked, untracked};
+
+#[derive(Clone, Copy)]
+pub enum Recovery {
+    LostWake,
+    Spare,
+    LateWorker,
+    RefusedThread,
+    Stall,
+}
+
+#[derive(Default)]
+pub struct Counters([untracked::AtomicU64; 5]);
+
+impl Counters {
+    pub fn count(&self, recovery: Recovery) {
+        self.0[recovery as usize].fetch_add(1, Relaxed);
+    }
+
+    pub fn note(&self, parked: Parked) {
+        if parked == Parked::WakeLost {
+            self.count(Recovery::LostWake);
+        }
+    }
+
+    fn get(&self, recovery: Recovery) -> u64 {
+        self.0[recovery as usize].load(Relaxed)
+    }
+}
+
+/// How often each of a pool's safety nets has caught something.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Recoveries {
+    /// Sleeps that a time-out ended, because the wake-up was lost or its sender stalled.
+    pub lost_wakes: u64,
+    /// Threads brought in because others held a place while blocked.
+    pub spares: u64,
+    /// Workers brought in by the monitor for work that no publisher could get one for.
+    pub late_workers: u64,
+    /// Threads that the system refused to start.
+    pub refused_threads: u64,
+}
+
+impl Recoveries {
+    /// The sum of all the counts.
+    pub fn total(&self) -> u64 {
+        self.lost_wakes + self.spares + self.late_workers + self.refused_threads
+    }
+}
+
+/// What a pool's threads were doing, from [`Pool::report`](super::Pool::report). Print it.
+///
+/// Threads are read one after another while they run, so lines may be from different moments. The
+/// text is for people, and its form may change.
+#[derive(Clone, Debug)]
+pub struct Report {
+    name: String,
+    places: usize,
+    queued: usize,
+    idle: usize,
+    busy: Vec<Line>,
+    recoveries: Recoveries,
+    stalls: u64,
+}
+
+#[derive(Clone, Debug)]
+struct Line {
+    who: String,
+    is_worker: bool,
+    runs: Option<Errand>,
+    waits: Option<Errand>,
+    stuck: bool,
+}
+
+impl Line {
+    fn of(seat: &Node<Seat>, is_worker: bool) -> Self {
+        let role = if is_worker { "worker" } else { "caller" };
+        let status = &seat.status;
+        let who = match status.thread().0 {
+            0 => format!("{role} {}", seat.index),
+            id => format!("{role} {} (thread {id})", seat.index),
+        };
+        let (runs, waits) = (status.runs.get(), status.waits.get());
+        Self { who, is_worker, runs, waits, stuck: status.stuck.load(Relaxed) }
+    }
+}
+
+impl Report {
+    pub(super) fn of(pool: &Shared) -> Self {
+        let workers = pool.crew.seats.iter().map(|seat| (seat, true));
+        let seats = pool.callers.iter().map(|seat| (seat, false)).chain(workers);
+        let counted = |recovery| pool.counters.get(recovery);
+        Self {
+            name: pool.settings.name.clone(),
+            places: pool.settings.threads,
+            queued: pool.lanes.jobs(usize::MAX),
+            idle: pool.crew.seats.iter().filter(|seat| seat.is_idle()).count(),
+            busy: (seats.filter(|(seat, _)| seat.is_taken()))
+                .map(|(seat, is_worker)| Line::of(seat, is_worker))
+                .collect(),
+            recoveries: Recoveries {
+                lost_wakes: counted(Recovery::LostWake),
+                spares: counted(Recovery::Spare),
+                late_workers: counted(Recovery::LateWorker),
+                refused_threads: counted(Recovery::RefusedThread),
+            },
+            stalls: counted(Recovery::Stall),
+        }
+    }
+
+    /// How many workers the pool had, spares and idle ones included.
+    pub fn workers(&self) -> usize {
+        self.idle + self.busy.iter().filter(|line| line.is_worker).count()
+    }
+
+    /// How many of the workers were asleep for want of work.
+    pub fn idle_workers(&self) -> usize {
+        self.idle
+    }
+
+    /// The recoveries since the pool was built.
+    pub fn recoveries(&self) -> Recoveries {
+        self.recoveries
+    }
+
+    fn write_line(&self, f: &mut fmt::Formatter<'_>, line: &Line) -> fmt::Result {
+        match line.runs {
+            Some(Errand { site, id: 0 }) => {
+                write!(f, "  {} is in {} at {}", line.who, name(site.call), site.at)
+            }
+            Some(Errand { site, .. }) if site.call == Call::Task => {
+                write!(f, "  {} runs the task spawned at {}", line.who, site.at)
+            }
+            Some(Errand { site, .. }) => {
+                write!(f, "  {} runs a part of {} from {}", line.who, name(site.call), site.at)
+            }
+            None => write!(f, "  {} looks for work", line.who),
+        }?;
+        let Some(Errand { site, id }) = line.waits else {
+            let stuck = "\n    and is blocked on something that the pool does not know";
+            return writeln!(f, "{}", if line.stuck { stuck } else { "" });
+        };
+        write!(f, "\n    and waits in {} at {}", name(site.call), site.at)?;
+        let is_it = |errand: Option<Errand>| id != 0 && errand.is_some_and(|other| other.id == id);
+        let runners: Vec<_> =
+            self.busy.iter().filter(|other| is_it(other.runs)).map(|other| &*other.who).collect();
+        let waiters = self.busy.iter().filter(|other| is_it(other.waits)).count();
+        if !runners.is_empty() {
+            write!(f, ", for {}", runners.join(", "))?;
+        } else if waiters > 1 {
+            write!(f, ", as one of {waiters}")?;
+        }
+        writeln!(f)
+    }
+}
+
+fn name(call: Call) -> &'static str {
+    match call {
+        Call::Join => "join",
+        Call::Scope => "scope",
+        Call::Loop => "a loop",
+        Call::Kernel => "a kernel",
+        Call::Task => "Task::join",
+        Call::Team => "team",
+        Call::Install => "install",
+        Call::Cancellable => "with_cancel",
+        Call::Barrier => "Barrier::wait",
+        Call::Latch => "Latch::wait",
+        Call::Blocking => "blocking",
+        Call::Drop => "the pool's drop",
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { name, places, queued, idle, stalls, .. } = self;
+        let workers = self.workers();
+        writeln!(
+            f,
+            "pool {name:?}: {places} places, {workers} workers ({idle} idle), {queued} jobs queued"
+        )?;
+        self.busy.iter().try_for_each(|line| self.write_line(f, line))?;
+        let Recoveries { lost_wakes, spares, late_workers, refused_threads } = self.recoveries;
+        write!(
+            f,
+            "  recoveries: {lost_wakes} lost wake-ups, {spares} spares for undeclared blocking, \
+             {late_workers} late workers, {refused_threads} refused threads; {stalls} stalls reported"
+        )
+    }
+}

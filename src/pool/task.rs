@@ -1,0 +1,238 @@
+//! `spawn`: detached tasks, and the handle that joins or awaits one.
+
+use std::panic::resume_unwind;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::task::Poll;
+use std::{fmt, ptr};
+
+use super::bell::Bell;
+use super::context::{self, Context, Post};
+use super::frame::Frame;
+use super::lane::Job;
+use super::panic::{self, Payload};
+use super::seat::{Call, Errand, Site};
+use super::shared::Shared;
+use super::wait;
+use crate::sync::{AtomicUsize, UnsafeCell};
+
+const QUEUED: usize = 0;
+const RUNNING: usize = 1;
+const DONE: usize = 2;
+
+/// A queue longer than this may be mostly tasks that their joiners ran, and is worth sweeping.
+const SWEEP_ABOVE: usize = 1024;
+
+/// A task started by [`Pool::spawn`](super::Pool::spawn). [`join`](Self::join) it or `.await` it.
+///
+/// Dropping the handle detaches the task: it still runs, and its result is dropped.
+///
+/// The task may outlive its spawner, so it cannot borrow:
+///
+/// ```compile_fail,E0373
+/// let local = 1;
+/// unsnag::spawn(|| println!("{local}"));
+/// ```
+///
+/// Its result must be `Send`:
+///
+/// ```compile_fail,E0277
+/// unsnag::spawn(|| std::rc::Rc::new(1));
+/// ```
+pub struct Task<T> {
+    cell: Arc<Cell<dyn Body<T>>>,
+    pool: Arc<Shared>,
+}
+
+// The header comes first, so that a job can be asked about without knowing its type.
+#[repr(C)]
+struct Cell<B: ?Sized> {
+    header: Header,
+    body: B,
+}
+
+struct Header {
+    state: AtomicUsize,
+    finished: Bell,
+    site: Site,
+}
+
+enum Stage<F, T> {
+    Queued(F),
+    Finished(Result<T, Payload>),
+    Empty,
+}
+
+trait Body<T>: Send + Sync {
+    /// # Safety
+    /// The caller must have moved the state from `QUEUED` to `RUNNING`.
+    unsafe fn run(&self);
+
+    /// # Safety
+    /// The caller must own the handle, and have seen the state `DONE`.
+    unsafe fn take(&self) -> Option<Result<T, Payload>>;
+}
+
+struct Staged<F, T>(UnsafeCell<Stage<F, T>>);
+
+// SAFETY: the state gives the stage to one thread at a time, as the contracts of `Body` say.
+unsafe impl<F: Send, T: Send> Sync for Staged<F, T> {}
+
+impl<F, T> Staged<F, T> {
+    /// # Safety
+    /// The stage must be the caller's.
+    unsafe fn replace(&self, new: Stage<F, T>) -> Stage<F, T> {
+        // SAFETY: the caller's promise.
+        self.0.with_mut(|stage| unsafe { ptr::replace(stage, new) })
+    }
+}
+
+impl<F: FnOnce() -> T + Send, T: Send> Body<T> for Staged<F, T> {
+    unsafe fn run(&self) {
+        // SAFETY: the stage is ours until the state is `DONE`.
+        unsafe {
+            if let Stage::Queued(body) = self.replace(Stage::Empty) {
+                self.replace(Stage::Finished(panic::catch(body)));
+            }
+        }
+    }
+
+    unsafe fn take(&self) -> Option<Result<T, Payload>> {
+        // SAFETY: the runner is done, and there is one handle.
+        match unsafe { self.replace(Stage::Empty) } {
+            Stage::Finished(result) => Some(result),
+            _ => None,
+        }
+    }
+}
+
+impl Header {
+    fn errand(&self, site: Site) -> Errand {
+        Errand { site, id: ptr::from_ref(self).addr() }
+    }
+
+    fn is_queued(&self) -> bool {
+        self.state.load(Relaxed) == QUEUED
+    }
+
+    fn is_done(&self) -> bool {
+        // Pairs with the store in `run_if_queued`.
+        self.state.load(Acquire) == DONE
+    }
+}
+
+/// Must be called in a detached context: the task is no part of whatever its runner was doing.
+fn run_if_queued<T>(cell: &Cell<dyn Body<T>>, post: Post<'_>) {
+    let header = &cell.header;
+    // Whoever has the job or the handle has already acquired the body.
+    if header.state.compare_exchange(QUEUED, RUNNING, Relaxed, Relaxed).is_ok() {
+        let _shown = context::show(post.seat, header.errand(header.site));
+        // SAFETY: we moved the state to `RUNNING`.
+        unsafe { cell.body.run() };
+        // Pairs with the load in `is_done`.
+        header.state.store(DONE, Release);
+        header.finished.ring();
+    }
+}
+
+unsafe fn run_job<F: FnOnce() -> T + Send + 'static, T: Send + 'static>(
+    cell: *const (),
+    post: Post<'_>,
+) {
+    // SAFETY: `spawn` gave the job a reference.
+    let cell = unsafe { Arc::from_raw(cell.cast::<Cell<Staged<F, T>>>()) };
+    // An async runtime's waker and the result's destructor are user code too.
+    Context::detached(post, || panic::contain(move || run_if_queued(&*cell, post)));
+}
+
+pub fn spawn<F, T>(pool: &Arc<Shared>, site: Site, body: F) -> Task<T>
+where
+    F: FnOnce() -> T + Send + 'static,
+    T: Send + 'static,
+{
+    let header = Header { state: AtomicUsize::new(QUEUED), finished: Bell::new(), site };
+    let cell = Arc::new(Cell { header, body: Staged(UnsafeCell::new(Stage::Queued(body))) });
+    // SAFETY: the job owns a reference to the cell, which is `Send`, `Sync` and `'static`.
+    queue(pool, unsafe { Job::new(Arc::into_raw(Arc::clone(&cell)), run_job::<F, T>) });
+    Task { cell, pool: Arc::clone(pool) }
+}
+
+fn queue(pool: &Arc<Shared>, job: Job) {
+    // SAFETY: `Shared` drops `detached` before `lanes`.
+    pool.detached.push(job, || unsafe { pool.lanes.lease(Frame::label(None), None) });
+    pool.announce(1, None);
+}
+
+/// A task that its joiner ran stays queued until a worker discards it. While every place is busy
+/// none does, so joiners take turns.
+fn sweep(post: Post<'_>) {
+    if post.pool.detached.len() > SWEEP_ABOVE
+        && let Some((job, _)) = post.pool.detached.steal()
+    {
+        // SAFETY: every detached job points to a `Cell`, and keeps it alive.
+        let wanted = unsafe { &*job.data.cast::<Header>() }.is_queued();
+        if wanted { queue(post.pool, job) } else { job.run(post) }
+    }
+}
+
+impl<T> Task<T> {
+    /// Waits for the result. If no thread has started the task, this one runs it; otherwise it
+    /// gives its place to a spare while it waits.
+    ///
+    /// # Panics
+    /// If the task panicked, with the same payload; or if `.await` has already given the result.
+    #[track_caller]
+    pub fn join(self) -> T {
+        let site = Site::here(Call::Task);
+        let header = &self.cell.header;
+        self.run_here(site);
+        if !header.is_done() {
+            wait::block_until(header.errand(site), &[&header.finished], None, || header.is_done());
+        }
+        self.result().expect("the task is done")
+    }
+
+    /// Whether the result is ready, so that [`join`](Self::join) would not wait.
+    pub fn is_finished(&self) -> bool {
+        self.cell.header.is_done()
+    }
+
+    fn run_here(&self, site: Site) {
+        if self.cell.header.is_queued() {
+            Context::enter(&self.pool, site, |context| {
+                let post = Post { near: context.near(), ..context.post };
+                Context::detached(post, || run_if_queued(&self.cell, post));
+                sweep(post);
+            });
+        }
+    }
+
+    /// The callers own the handle or borrow it mutably.
+    fn result(&self) -> Option<T> {
+        // SAFETY: the task is done, and no other thread has the handle.
+        let result = self.is_finished().then(|| unsafe { self.cell.body.take() })?;
+        let result = result.expect("the task's result has already been taken");
+        Some(result.unwrap_or_else(|payload| resume_unwind(payload)))
+    }
+}
+
+/// Needs no particular runtime. A panic in the task resumes in the poller.
+impl<T> Future for Task<T> {
+    type Output = T;
+
+    fn poll(self: Pin<&mut Self>, context: &mut std::task::Context<'_>) -> Poll<T> {
+        if self.pool.crew.is_gone() && !self.pool.can_staff() {
+            // The system gives us no thread, so nobody else will run it.
+            self.run_here(self.cell.header.site);
+        }
+        self.cell.header.finished.arm(context.waker().clone());
+        self.result().map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl<T> fmt::Debug for Task<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Task").field("finished", &self.is_finished()).finish()
+    }
+}

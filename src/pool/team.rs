@@ -1,0 +1,111 @@
+//! `team`: bodies that all run at once, each on a thread of its own.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
+
+use super::barrier::Barrier;
+use super::context::Context;
+use super::error::{TeamError, WaitError};
+use super::latch::Latch;
+use super::scope::scope;
+use super::seat::{Call, Site};
+use super::shared::Shared;
+use super::wait;
+use crate::sync::AtomicBool;
+
+/// A team fails when no member has turned up for this long and the pool can add no thread.
+const STAFFING_TIME: Duration = Duration::from_millis(500);
+
+/// One of the bodies of a [`Pool::team`](super::Pool::team).
+#[derive(Debug)]
+pub struct Member<'a> {
+    index: usize,
+    team: &'a Team,
+}
+
+#[derive(Debug)]
+struct Team {
+    size: usize,
+    barrier: Barrier,
+    deserted: AtomicBool,
+}
+
+impl Member<'_> {
+    /// Which member this is, from 0. The caller of `team` is member 0.
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// How many members the team has.
+    pub fn size(&self) -> usize {
+        self.team.size
+    }
+
+    /// Waits until every member has called this as often.
+    ///
+    /// # Errors
+    /// If another member has returned or panicked, or the team is cancelled.
+    #[track_caller]
+    pub fn wait(&self) -> Result<(), WaitError> {
+        // Pairs with the store in `serve`: the rounds that the deserter finished are seen as over.
+        let deserted = || self.team.deserted.load(Acquire).then_some(WaitError::Deserted);
+        self.team.barrier.wait_unless(Site::here(Call::Barrier), deserted)
+    }
+}
+
+impl Team {
+    fn serve<R>(&self, index: usize, body: impl Fn(&Member<'_>) -> R) -> R {
+        let result = body(&Member { index, team: self });
+        self.deserted.store(true, Release);
+        self.barrier.bells.ring();
+        result
+    }
+}
+
+pub fn team<R: Send>(
+    context: &Context<'_>,
+    site: Site,
+    size: usize,
+    body: impl Fn(&Member<'_>) -> R + Sync,
+) -> Result<Vec<R>, TeamError> {
+    let pool = context.post.pool;
+    let limit = pool.max_workers();
+    if size > limit {
+        return Err(TeamError::TooLarge { size, limit });
+    }
+    let mut results: Vec<Option<R>> = (0..size).map(|_| None).collect();
+    let Some((own, others)) = results.split_first_mut() else { return Ok(Vec::new()) };
+
+    let team = &Team { size, barrier: Barrier::new(size), deserted: AtomicBool::new(false) };
+    let (present, decided, go) =
+        (&Latch::new(others.len()), &Latch::new(1), &AtomicBool::new(false));
+    let body = &body;
+    scope(context, site, |scope| {
+        for (index, result) in (1..).zip(others) {
+            scope.spawn_at(site, move |_| {
+                present.count_down();
+                // Only the leader decides, so that all start or none does. `decided` orders `go`.
+                decided.wait_regardless(site);
+                *result = go.load(Relaxed).then(|| team.serve(index, body));
+            });
+        }
+        let mustered = muster(pool, site, present, size);
+        go.store(mustered.is_ok(), Relaxed);
+        decided.count_down();
+        mustered.map(|()| *own = Some(team.serve(0, body)))
+    })?;
+    Ok(results.into_iter().flatten().collect())
+}
+
+/// Waits until every other member has a thread. Each that arrives blocks, which brings a spare.
+fn muster(pool: &Shared, site: Site, present: &Latch, size: usize) -> Result<(), TeamError> {
+    loop {
+        let missing = present.count();
+        if present.wait_for(site, Some(STAFFING_TIME))? {
+            return wait::interruption().map_or(Ok(()), |error| Err(error.into()));
+        }
+        if present.count() == missing && !pool.has_threads_to_spare() {
+            return Err(TeamError::Understaffed { size, found: size - missing });
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Every atomic, deque, clock and park that the pool uses.
+//!
+//! The tests mount `src/pool/` over other versions of this module: loom's types, and ones that
+//! freeze a thread or turn the safety nets off.
+
+// The paths are spelled out so that they also hold where a test mounts this file.
+#[path = "sync/os_thread.rs"]
+mod os_thread;
+#[path = "sync/park.rs"]
+mod park;
+
+use std::time::Duration;
+
+pub use crossbeam_deque::{Steal, Stealer, Worker};
+pub use os_thread::OsThread;
+pub use park::{Parked, current_waker, park};
+pub use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, fence};
+pub use std::thread_local;
+pub use std::time::Instant;
+
+/// Atomics that only feed the report and the monitor, which the models leave out.
+pub use std::sync::atomic as untracked;
+
+/// Whether sleeps time out and the monitor runs. The protocol must be live without either.
+pub const SAFETY_NETS: bool = true;
+
+/// Starts a detached thread.
+pub fn spawn(
+    name: String,
+    stack_size: usize,
+    main: impl FnOnce() + Send + 'static,
+) -> std::io::Result<()> {
+    let builder = std::thread::Builder::new().name(name);
+    builder.stack_size(stack_size).spawn(main).map(drop)
+}
+
+/// Polls `ready` for about as long as a sleep and a wake-up would take, and says if it came true.
+pub fn spin_until(mut ready: impl FnMut() -> bool) -> bool {
+    const BEFORE_YIELDING: Duration = Duration::from_micros(10);
+    const IN_ALL: Duration = Duration::from_micros(100);
+    const POLLS_PER_CLOCK_READ: usize = 8;
+
+    let start = Instant::now();
+    loop {
+        for _ in 0..POLLS_PER_CLOCK_READ {
+            if ready() {
+                return true;
+            }
+            std::hint::spin_loop();
+        }
+        let spent = start.elapsed();
+        if spent >= IN_ALL {
+            return false;
+        }
+        if spent >= BEFORE_YIELDING {
+            // With more threads than cores, the thread that we wait for may need this core.
+            std::thread::yield_now();
+        }
+    }
+}
+
+/// A cell with loom's interface, so that the models check every access.
+pub struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
+
+impl<T> UnsafeCell<T> {
+    #[inline]
+    pub fn new(value: T) -> Self {
+        Self(value.into())
+    }
+
+    #[inline]
+    pub fn with<R>(&self, read: impl FnOnce(*const T) -> R) -> R {
+        read(self.0.get())
+    }
+
+    #[inline]
+    pub fn with_mut<R>(&self, write: impl FnOnce(*mut T) -> R) -> R {
+        write(self.0.get())
+    }
+}

@@ -1,0 +1,18 @@
+//! Checks the shipped pool under loom, with time-outs and the monitor off.
+//!
+//! A lost wake-up shows as a deadlock. `scripts/weaken-pool` shows that the models notice when the
+//! protocol is weakened.
+
+#[allow(dead_code)]
+#[path = "../../src/executor.rs"]
+mod executor;
+#[allow(dead_code, unused_imports)]
+#[path = "../../src/pool/mod.rs"]
+mod pool;
+mod sync;
+
+mod blocking;
+mod failure;
+mod forking;
+mod harness;
+mod sleeping;

@@ -1,0 +1,148 @@
+//! `src/sync.rs`, made of loom's types.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::{Arc, Mutex};
+use std::task::{Wake, Waker};
+use std::time::Duration;
+
+pub use loom::cell::UnsafeCell;
+pub use loom::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, fence};
+pub use std::sync::atomic as untracked;
+
+pub const SAFETY_NETS: bool = false;
+
+macro_rules! loom_thread_local {
+    (static $name:ident: $type:ty = const { $value:expr };) => {
+        loom::thread_local!(static $name: $type = $value);
+    };
+}
+pub(crate) use loom_thread_local as thread_local;
+
+/// Room for a panic's unwinding. Loom counts in words.
+pub const STACK_WORDS: usize = 1 << 13;
+
+pub fn spawn(_: String, _: usize, main: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+    loom::thread::Builder::new().stack_size(STACK_WORDS).spawn(main).map(drop)
+}
+
+/// Spinning only repeats a check that the sleep makes again.
+pub fn spin_until(_ready: impl FnMut() -> bool) -> bool {
+    false
+}
+
+#[allow(dead_code)]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Parked {
+    Woken,
+    TimedOut,
+    WakeLost,
+}
+
+/// Never times out.
+pub fn park(_timeout: Duration) -> Parked {
+    loom::thread::park();
+    Parked::Woken
+}
+
+pub fn current_waker() -> Waker {
+    struct Unpark(loom::thread::Thread);
+    impl Wake for Unpark {
+        fn wake(self: Arc<Self>) {
+            self.0.unpark();
+        }
+    }
+    Arc::new(Unpark(loom::thread::current())).into()
+}
+
+/// A clock that stands still.
+#[derive(Clone, Copy)]
+pub struct Instant;
+
+impl Instant {
+    pub fn now() -> Self {
+        Self
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        Duration::ZERO
+    }
+}
+
+impl std::ops::Sub for Instant {
+    type Output = Duration;
+
+    fn sub(self, _: Self) -> Duration {
+        Duration::ZERO
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct OsThread(pub u32);
+
+impl OsThread {
+    pub fn current() -> Self {
+        Self(0)
+    }
+
+    pub fn cpu_time(self) -> Option<Duration> {
+        None
+    }
+
+    pub fn is_runnable(self) -> bool {
+        false
+    }
+}
+
+/// Stands in for crossbeam's deque with the least that it promises: a push releases and a look
+/// acquires. It has no fence, and a look may be stale, so it cannot hide a fence that we lack.
+struct Deque<T> {
+    len: AtomicUsize,
+    /// Loom runs one thread at a time and does not see this lock, so it orders nothing.
+    items: Mutex<VecDeque<T>>,
+}
+
+pub struct Worker<T>(Arc<Deque<T>>);
+pub struct Stealer<T>(Arc<Deque<T>>);
+
+pub enum Steal<T> {
+    Success(T),
+    Empty,
+    Retry,
+}
+
+impl<T> Worker<T> {
+    pub fn new_lifo() -> Self {
+        Self(Arc::new(Deque { len: AtomicUsize::new(0), items: Mutex::default() }))
+    }
+
+    pub fn stealer(&self) -> Stealer<T> {
+        Stealer(Arc::clone(&self.0))
+    }
+
+    pub fn push(&self, item: T) {
+        self.0.len.fetch_add(1, Release);
+        self.0.items.lock().unwrap().push_back(item);
+    }
+
+    pub fn pop(&self) -> Option<T> {
+        self.0.len.fetch_update(AcqRel, Acquire, |len| len.checked_sub(1)).ok()?;
+        self.0.items.lock().unwrap().pop_back()
+    }
+}
+
+impl<T> Stealer<T> {
+    pub fn len(&self) -> usize {
+        self.0.len.load(Acquire)
+    }
+
+    pub fn steal(&self) -> Steal<T> {
+        match self.len() {
+            0 => Steal::Empty,
+            len => match self.0.len.compare_exchange(len, len - 1, AcqRel, Acquire) {
+                Ok(_) => Steal::Success(self.0.items.lock().unwrap().pop_front().unwrap()),
+                Err(_) => Steal::Retry,
+            },
+        }
+    }
+}
