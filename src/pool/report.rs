@@ -127,6 +127,11 @@ impl Report {
         self.idle
     }
 
+    /// How many tasks, join halves and invitations to loops no thread had claimed.
+    pub fn queued_jobs(&self) -> usize {
+        self.queued
+    }
+
     /// The recoveries since the pool was built.
     pub fn recoveries(&self) -> Recoveries {
         self.recoveries

@@ -1,8 +1,8 @@
 //! What the models share.
 
 use std::cell::Cell;
-use std::sync::{Arc, Once};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Once};
 
 use loom::cell::UnsafeCell;
 

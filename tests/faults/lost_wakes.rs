@@ -1,0 +1,63 @@
+//! Every wait that the pool owns ends, with every wake-up lost.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use crate::deadline::{deadline, eventually};
+use crate::fault::LOSES_WAKES;
+use crate::pool::{CancelToken, Latch, Pool, WaitError};
+
+fn with_wakes_lost(test: impl Fn(&Pool)) {
+    LOSES_WAKES.set(true);
+    for threads in [1, 2, 8] {
+        let pool = Pool::builder().threads(threads).build().unwrap();
+        deadline(|| pool.report(), || (0..3).for_each(|_| test(&pool)));
+        deadline(|| "in the pool's drop", || drop(pool));
+    }
+}
+
+/// Long enough for a waiter to fall asleep.
+fn linger() {
+    std::thread::sleep(Duration::from_millis(10));
+}
+
+#[test]
+fn idle_workers_and_barriers_recover() {
+    with_wakes_lost(|pool| {
+        crate::do_everything(pool);
+        assert_eq!(pool.team(5, |member| member.wait()), Ok(vec![Ok(()); 5]));
+    });
+}
+
+#[test]
+fn waiter_whose_work_is_done_recovers() {
+    with_wakes_lost(|pool| {
+        let taken = AtomicBool::new(false);
+        let until_taken = || eventually(|| taken.swap(false, SeqCst));
+        let slow = || (taken.store(true, SeqCst), linger()).1;
+        pool.join(until_taken, slow);
+        pool.scope(|scope| (scope.spawn(|_| slow()), until_taken()));
+        pool.for_each(0..2, |i| if i == 0 { until_taken() } else { slow() });
+
+        let (started, has_started) = std::sync::mpsc::channel();
+        let task = pool.spawn(move || (started.send(()).unwrap(), linger()));
+        has_started.recv().unwrap();
+        task.join();
+    });
+}
+
+#[test]
+fn cancellation_and_panics_still_end_waits() {
+    with_wakes_lost(|pool| {
+        let (token, never) = (CancelToken::new(), Latch::new(1));
+        let cancelled = || pool.join(|| never.wait(), || (linger(), token.cancel())).0;
+        assert_eq!(pool.with_cancel(&token, cancelled), Err(WaitError::Cancelled));
+        let panic_later = || {
+            linger();
+            resume_unwind(Box::new(()))
+        };
+        let panics = || pool.join(|| never.wait(), panic_later);
+        assert!(catch_unwind(AssertUnwindSafe(panics)).is_err());
+    });
+}

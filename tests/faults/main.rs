@@ -1,0 +1,36 @@
+//! Promises 5 and 9: the shipped pool, mounted over a `sync` that loses wake-ups and freezes threads.
+
+#[path = "../support/deadline.rs"]
+mod deadline;
+#[allow(dead_code)]
+#[path = "../../src/executor.rs"]
+mod executor;
+#[allow(dead_code, unused_imports)]
+#[path = "../../src/pool/mod.rs"]
+mod pool;
+#[allow(dead_code, unused_imports)]
+#[path = "../../src/sync.rs"]
+mod real_sync;
+mod sync;
+
+mod fault;
+mod frozen;
+mod lost_wakes;
+
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use pool::{Barrier, Pool};
+
+/// Work of every kind, some of which cannot end without workers.
+fn do_everything(pool: &Pool) {
+    let detached = pool.spawn(|| 1);
+    deadline::eventually(|| detached.is_finished());
+
+    let (barrier, ran) = (Barrier::new(4), AtomicUsize::new(0));
+    let party = || {
+        barrier.wait().unwrap();
+        pool.for_each(0..10, |_| _ = pool.join(|| (), || ran.fetch_add(1, SeqCst)));
+    };
+    pool.scope(|scope| (0..4).for_each(|_| scope.spawn(|_| party())));
+    assert_eq!(ran.into_inner(), 40);
+}

@@ -1,0 +1,79 @@
+//! `src/sync.rs`, with a chance of a fault before every atomic, deque operation and wake-up.
+
+use std::ops::Deref;
+use std::sync::{Arc, atomic};
+use std::task::{Wake, Waker};
+
+use crate::fault::{LOSES_WAKES, Step, step};
+use crate::real_sync;
+pub use crate::real_sync::*;
+
+/// Takes a step each time that it is used.
+#[derive(Debug)]
+pub struct Stepping<T>(T);
+
+impl<T> Deref for Stepping<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        step(Step::Other);
+        &self.0
+    }
+}
+
+macro_rules! atomics {
+    ($($name:ident $(<$t:ident>)?: $value:ty),*) => {$(
+        pub type $name $(<$t>)? = Stepping<atomic::$name $(<$t>)?>;
+
+        impl $(<$t>)? $name $(<$t>)? {
+            pub fn new(value: $value) -> Self {
+                Stepping(atomic::$name::new(value))
+            }
+        }
+    )*};
+}
+atomics!(AtomicBool: bool, AtomicU64: u64, AtomicUsize: usize, AtomicPtr<T>: *mut T);
+
+pub type Worker<T> = Stepping<real_sync::Worker<T>>;
+pub type Stealer<T> = Stepping<real_sync::Stealer<T>>;
+
+impl<T> Worker<T> {
+    pub fn new_lifo() -> Self {
+        Self(real_sync::Worker::new_lifo())
+    }
+
+    pub fn stealer(&self) -> Stealer<T> {
+        Stepping(self.0.stealer())
+    }
+}
+
+/// One poll, so that a worker reaches its sleep in a few steps.
+pub fn spin_until(mut ready: impl FnMut() -> bool) -> bool {
+    ready()
+}
+
+pub fn spawn(
+    name: String,
+    stack: usize,
+    main: impl FnOnce() + Send + 'static,
+) -> std::io::Result<()> {
+    step(Step::Wake);
+    let loses_wakes = LOSES_WAKES.get();
+    real_sync::spawn(name, stack, move || {
+        LOSES_WAKES.set(loses_wakes);
+        main();
+    })
+}
+
+pub fn current_waker() -> Waker {
+    struct Faulty(Waker);
+    impl Wake for Faulty {
+        fn wake(self: Arc<Self>) {
+            step(Step::Wake);
+            if !LOSES_WAKES.get() {
+                self.0.wake_by_ref();
+            }
+        }
+    }
+    Arc::new(Faulty(real_sync::current_waker())).into()
+}

@@ -1,0 +1,137 @@
+//! Promise 8, the builder, and dropping a pool.
+
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
+
+use unsnag::{BuildError, Executor, Latch, Pool, TeamError};
+
+use crate::{Count, deadline, eventually, on};
+
+/// The directories in `/proc` of the threads of the pool with this name.
+#[cfg(target_os = "linux")]
+fn threads_named(name: &str) -> Vec<std::path::PathBuf> {
+    let tasks = std::fs::read_dir("/proc/self/task").unwrap().map(|task| task.unwrap().path());
+    let comm = |task: &std::path::Path| std::fs::read_to_string(task.join("comm"));
+    tasks.filter(|task| comm(task).is_ok_and(|comm| comm.starts_with(name))).collect()
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn idle_threads_exit_and_the_next_publisher_starts_them_again() {
+    on(Pool::builder().threads(4).name("exits").idle_time(Duration::from_millis(50)), |pool| {
+        for _ in 0..3 {
+            let seen = pool.team(6, |member| (threads_named("exits").len(), member.wait()).0);
+            assert!(seen.unwrap()[0] >= 5);
+            eventually(|| threads_named("exits").is_empty());
+            assert_eq!(pool.report().workers(), 0);
+        }
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn idle_workers_come_to_use_no_cpu() {
+    on(Pool::builder().threads(4).name("rests").idle_time(Duration::MAX), |pool| {
+        pool.team(4, |_| ()).unwrap();
+        let run_time = |task: &std::path::PathBuf| std::fs::read(task.join("schedstat")).ok();
+        let run_times = || threads_named("rests").iter().map(run_time).collect::<Vec<_>>();
+        eventually(|| {
+            let before = run_times();
+            std::thread::sleep(Duration::from_millis(500));
+            before == run_times()
+        });
+        assert!(pool.report().idle_workers() >= 3);
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn kernels_on_a_pool_of_one_start_no_thread() {
+    on(Pool::builder().threads(1).name("lonely"), |pool| {
+        pool.run(7, &|| std::thread::sleep(Duration::from_millis(50)));
+        assert!(threads_named("lonely").is_empty());
+    });
+}
+
+#[test]
+fn hooks_run_once_on_each_named_worker() {
+    let events = Arc::new(Mutex::new(Vec::new()));
+    let log = |event: &'static str| {
+        let events = Arc::clone(&events);
+        move |index| {
+            assert_eq!(std::thread::current().name(), Some(&*format!("hooked-{index}")));
+            events.lock().unwrap().push((index, event));
+        }
+    };
+    let builder = Pool::builder().threads(3).max_spares(0).name("hooked").idle_time(Duration::MAX);
+    on(builder.on_start(log("start")).on_exit(log("exit")), |pool| pool.team(3, |_| ()).unwrap());
+    let mut events = events.lock().unwrap().clone();
+    events.sort_by_key(|&(index, _)| index);
+    assert_eq!(events[..4], [(0, "start"), (0, "exit"), (1, "start"), (1, "exit")]);
+}
+
+#[test]
+fn workers_get_the_stack_that_was_asked_for() {
+    on(Pool::builder().threads(1).stack_size(64 << 20), |pool| {
+        let task = pool.spawn(|| std::hint::black_box(&mut [1u8; 24 << 20])[0]);
+        eventually(|| task.is_finished());
+        assert_eq!(task.join(), 1);
+    });
+}
+
+#[test]
+fn pool_goes_on_when_the_system_refuses_threads() {
+    let ran = Arc::new(Count::default());
+    on(Pool::builder().threads(4).stack_size(1 << 60), |pool| {
+        pool.for_each(0..1000, |_| pool.scope(|scope| scope.spawn(|_| ran.add())));
+        assert_eq!(pool.spawn(|| 5).join(), 5);
+        assert!(matches!(pool.team(2, |_| ()), Err(TeamError::Understaffed { found: 1, .. })));
+        assert!(pool.report().recoveries().refused_threads > 0);
+        let ran = Arc::clone(&ran);
+        pool.spawn(move || ran.add());
+    });
+    assert_eq!(ran.get(), 1001, "the drop runs what no worker could");
+}
+
+#[test]
+fn drop_waits_for_spawned_tasks() {
+    let ran = Arc::new(Count::default());
+    on(Pool::builder().threads(3), |pool| {
+        for ran in std::iter::repeat_n(Arc::clone(&ran), 500) {
+            pool.spawn(move || unsnag::spawn(move || ran.add()));
+        }
+    });
+    assert_eq!(ran.get(), 500);
+}
+
+#[test]
+fn pool_can_be_dropped_from_its_own_task() {
+    for threads in [1, 4] {
+        let pool = Arc::new(Pool::builder().threads(threads).build().unwrap());
+        let (last_owner, alone) = (Arc::clone(&pool), Arc::new(Latch::new(1)));
+        let (is_alone, (sender, receiver)) = (Arc::clone(&alone), mpsc::channel());
+        pool.spawn(move || {
+            is_alone.wait().unwrap();
+            drop(Arc::into_inner(last_owner).unwrap());
+            sender.send(unsnag::join(|| 1, || unsnag::spawn(|| 2).join())).unwrap();
+        });
+        drop(pool);
+        alone.count_down();
+        assert_eq!(deadline(|| "after the drop", || receiver.recv()), Ok((1, 2)));
+    }
+}
+
+#[test]
+fn bad_settings_are_named() {
+    let message = |builder: unsnag::PoolBuilder| builder.build().unwrap_err().to_string();
+    assert_eq!(message(Pool::builder().threads(0)), "threads is 0, but must be from 1 to 4096");
+    assert!(message(Pool::builder().threads(usize::MAX)).starts_with("threads is"));
+    assert!(message(Pool::builder().max_spares(usize::MAX)).starts_with("max_spares is"));
+    assert_eq!(Pool::builder().name("a\0b").build().unwrap_err(), BuildError::Name);
+}
+
+#[test]
+fn global_pool_cannot_be_configured_after_use() {
+    assert_eq!(unsnag::join(|| 1, || 2), (1, 2));
+    assert_eq!(Pool::builder().build_global(), Err(BuildError::GlobalExists));
+}
