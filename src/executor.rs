@@ -53,8 +53,8 @@ impl Executor for Serial {
 }
 
 macro_rules! forward_executor {
-    ($($pointer:ty),*) => {$(
-        impl<E: Executor + Send + ?Sized> Executor for $pointer {
+    ($($pointer:ty $(: $bound:path)?),*) => {$(
+        impl<E: Executor + ?Sized $(+ $bound)?> Executor for $pointer {
             fn threads(&self) -> usize {
                 (**self).threads()
             }
@@ -71,4 +71,4 @@ macro_rules! forward_executor {
     )*};
 }
 
-forward_executor!(&E, Box<E>, std::sync::Arc<E>);
+forward_executor!(&E, Box<E>, std::sync::Arc<E>: Send);

@@ -1,0 +1,37 @@
+//! What can go wrong in the backend.
+
+/// Why a call was refused or stopped.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Shapes do not fit, memory was refused, or the work was cancelled.
+    #[error(transparent)]
+    Tensor(#[from] unsnag::Error),
+    /// The device's pool could not be built.
+    #[error(transparent)]
+    Pool(#[from] unsnag::BuildError),
+    /// A value, an input or a parameter was used where it does not belong.
+    #[error("{0}")]
+    Misuse(String),
+    /// A step that updates this parameter was stopped part of the way through.
+    #[error("parameter {name:?} may be half updated, as a step was interrupted; set it again")]
+    #[non_exhaustive]
+    Torn {
+        /// The parameter's name.
+        name: String,
+    },
+}
+
+macro_rules! misuse {
+    ($($message:tt)*) => {
+        return Err($crate::Error::Misuse(format!($($message)*)))
+    };
+}
+
+macro_rules! bad_shape {
+    ($($message:tt)*) => {
+        return Err(unsnag::Error::Shape(format!($($message)*)).into())
+    };
+}
+
+pub(crate) use {bad_shape, misuse};

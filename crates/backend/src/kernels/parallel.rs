@@ -1,0 +1,72 @@
+//! Loops on an executor, which may be anyone's.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use unsnag::{Error, Executor};
+
+/// Below this [`cost`](super::cost), another thread takes longer to bring in than it saves.
+pub const MIN_COST_PER_THREAD: usize = 1 << 15;
+
+/// Calls `body` once for each index, on up to `helpers` more threads, and stops at an error.
+pub fn for_each(
+    executor: &dyn Executor,
+    helpers: usize,
+    len: usize,
+    body: impl Fn(usize) -> Result<(), Error> + Sync,
+) -> Result<(), Error> {
+    let helpers = if helpers == 0 { 0 } else { helpers.min(executor.threads().saturating_sub(1)) };
+    if helpers == 0 {
+        return (0..len).try_for_each(body);
+    }
+    // The executor's return orders everything that the threads did.
+    let (next, ended) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    let (failed, error) = (AtomicBool::new(false), OnceLock::new());
+    let work = || {
+        while !failed.load(Relaxed) {
+            let index = next.fetch_add(1, Relaxed);
+            if index >= len {
+                return;
+            }
+            match body(index) {
+                Ok(()) => _ = ended.fetch_add(1, Relaxed),
+                // One thread alone sets it, so that none waits on the lock.
+                Err(first) if !failed.swap(true, Relaxed) => _ = error.set(first),
+                Err(_) => {}
+            }
+        }
+    };
+    executor.run(helpers, &work);
+    // In case the executor skipped `work`.
+    work();
+    match error.into_inner() {
+        // An executor that swallowed a panic has lost an item.
+        None if ended.into_inner() < len => Err(Error::Cancelled),
+        error => error.map_or(Ok(()), Err),
+    }
+}
+
+/// Calls `body` with the first index and the elements of each piece of `output`. Pieces are whole
+/// rows, and each element costs `cost`.
+pub fn for_each_piece(
+    executor: &dyn Executor,
+    output: &mut [f32],
+    row_len: usize,
+    cost: usize,
+    body: impl Fn(usize, &mut [f32]) + Sync,
+) -> Result<(), Error> {
+    struct First(*mut f32);
+    // SAFETY: threads reach only separate pieces through it.
+    unsafe impl Sync for First {}
+
+    let piece = (MIN_COST_PER_THREAD / cost.max(1)).max(1).next_multiple_of(row_len.max(1));
+    let (len, first) = (output.len(), &First(output.as_mut_ptr()));
+    for_each(executor, (len / piece).saturating_sub(1), len.div_ceil(piece), |index| {
+        let start = index * piece;
+        // SAFETY: the piece is inside `output`, and each index is given to one thread.
+        body(start, unsafe {
+            std::slice::from_raw_parts_mut({ first }.0.add(start), piece.min(len - start))
+        });
+        if executor.is_cancelled() { Err(Error::Cancelled) } else { Ok(()) }
+    })
+}

@@ -1,0 +1,237 @@
+//! Compiling and running: fusion, updates, memory, threads and errors.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use unsnag::{Executor, Pool, Serial, Tensor, View};
+use unsnag_backend::{Device, Error, Graph, Parameter, Value};
+
+type Outcome<T = ()> = Result<T, Error>;
+
+fn wavy(shape: &[usize]) -> Tensor<f32> {
+    Tensor::from_fn(shape, |i| (i as f32 * 0.7).sin() / 8.0).unwrap()
+}
+
+fn device() -> Device {
+    Device::builder().threads(2).build().unwrap()
+}
+
+struct Network {
+    graph: Graph,
+    loss: Value,
+    parameters: Vec<Parameter>,
+    /// Every value on the way, so that asking for them all rules out fusion.
+    between: Vec<Value>,
+}
+
+fn network(device: &Device, layers: usize, [batch, width]: [usize; 2]) -> Outcome<Network> {
+    let (mut graph, mut parameters, mut between) = (Graph::new(), Vec::new(), Vec::new());
+    let mut x = graph.constant(wavy(&[batch, width]));
+    for layer in 0..layers {
+        let weights = device.parameter(&format!("w{layer}"), wavy(&[width, width]))?;
+        let bias = device.parameter(&format!("b{layer}"), wavy(&[width]))?;
+        let (w, b) = (graph.parameter(&weights), graph.parameter(&bias));
+        let product = graph.matmul(x, w)?;
+        let sum = graph.add(b, product)?;
+        x = graph.relu(sum)?;
+        parameters.extend([weights, bias]);
+        between.extend([product, sum]);
+    }
+    let targets =
+        graph.constant(Tensor::from_fn(&[batch, width], |i| f32::from(i % (width + 1) == 0))?);
+    let loss = graph.softmax_cross_entropy(x, targets)?;
+    Ok(Network { graph, loss, parameters, between })
+}
+
+#[test]
+fn fused_step_equals_subtracting_the_unfused_gradients() -> Outcome {
+    let device = device();
+    let Network { mut graph, loss, parameters, between } = network(&device, 3, [9, 21])?;
+    let values: Vec<Value> =
+        parameters.iter().map(|parameter| graph.parameter(parameter)).collect();
+    let outputs = [graph.gradients(loss, &values)?, between].concat();
+    let mut unfused = device.compile(&graph, &outputs)?;
+    let gradients = unfused.run(&[])?;
+    let before: Vec<_> = parameters.iter().map(Parameter::get).collect::<Outcome<_>>()?;
+
+    let step = graph.sgd(loss, 0.5)?;
+    let mut plan = device.compile(&graph, &[step, values[0]])?;
+    assert_eq!(
+        plan.run(&[])?[1].to_vec(),
+        before[0].as_slice(),
+        "ops see the parameters from before"
+    );
+    for ((parameter, before), gradient) in parameters.iter().zip(&before).zip(&gradients) {
+        assert!(gradient.iter().any(|slope| slope.abs() > 1e-4));
+        let wanted =
+            before.view().iter().zip(gradient.iter()).map(|(weight, slope)| weight - 0.5 * slope);
+        assert!(
+            parameter
+                .get()?
+                .view()
+                .iter()
+                .zip(wanted)
+                .all(|(got, wanted)| (got - wanted).abs() < 1e-6)
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn parameters_in_each_others_gradients_are_updated_from_their_old_values() -> Outcome {
+    let (device, mut graph) = (device(), Graph::new());
+    let a = device.parameter("a", Tensor::from_vec(vec![2.0], &[1, 1])?)?;
+    let b = device.parameter("b", Tensor::from_vec(vec![3.0], &[1, 1])?)?;
+    let factors = [graph.parameter(&a), graph.parameter(&b)];
+    let loss = graph.matmul(factors[0], factors[1])?;
+    let step = graph.sgd(loss, 1.0)?;
+    device.compile(&graph, &[step])?.run(&[])?;
+    assert_eq!((a.get()?.into_vec(), b.get()?.into_vec()), (vec![-1.0], vec![1.0]));
+    Ok(())
+}
+
+#[test]
+fn training_gives_the_same_bits_on_any_executor() -> Outcome {
+    let train = |device: Device| -> Outcome<Vec<Tensor<f32>>> {
+        let Network { mut graph, loss, parameters, .. } = network(&device, 4, [131, 203])?;
+        let step = graph.sgd(loss, 0.1)?;
+        let mut plan = device.compile(&graph, &[step])?;
+        (0..3).try_for_each(|_| plan.run(&[]).map(drop))?;
+        parameters.iter().map(Parameter::get).collect()
+    };
+    let wanted = train(Device::builder().executor(Serial).build()?)?;
+    for threads in [2, 5, 48] {
+        assert_eq!(train(Device::builder().threads(threads).build()?)?, wanted);
+    }
+    assert_eq!(
+        train(Device::builder().executor(Arc::new(Pool::builder().threads(3).build()?)).build()?)?,
+        wanted
+    );
+    Ok(())
+}
+
+#[test]
+fn independent_ops_run_side_by_side_and_each_in_parallel() -> Outcome {
+    #[derive(Default)]
+    struct Nesting {
+        depth: AtomicUsize,
+        deepest: AtomicUsize,
+    }
+    impl Executor for Nesting {
+        fn threads(&self) -> usize {
+            4
+        }
+        fn run(&self, _: usize, work: &(dyn Fn() + Sync)) {
+            self.deepest.fetch_max(self.depth.fetch_add(1, Relaxed) + 1, Relaxed);
+            work();
+            self.depth.fetch_sub(1, Relaxed);
+        }
+    }
+    let nesting = Arc::new(Nesting::default());
+    let device = Device::builder().executor(Arc::clone(&nesting)).build()?;
+    let mut graph = Graph::new();
+    let x = graph.constant(wavy(&[200, 200]));
+    let products = [graph.matmul(x, x)?, graph.matmul(x, x)?];
+    device.compile(&graph, &products)?.run(&[])?;
+    assert_eq!(nesting.deepest.load(Relaxed), 2);
+    Ok(())
+}
+
+#[test]
+fn long_chain_reuses_two_buffers_and_no_stack() -> Outcome {
+    let mut graph = Graph::new();
+    let (start, one) =
+        (graph.input("start", &[64])?, graph.constant(Tensor::from_vec(vec![1.0], &[])?));
+    let end = (0..50_000).try_fold(start, |x, _| graph.add(x, one))?;
+    let mut plan = device().compile(&graph, &[end])?;
+    assert_eq!(plan.bytes(), 2 * 64 * 4);
+    assert_eq!(plan.run(&[(start, View::new(&[7.0; 64], &[64])?)])?[0].to_vec(), [50_007.0; 64]);
+    Ok(())
+}
+
+#[test]
+fn readers_never_see_half_of_a_step() -> Outcome {
+    let (device, mut graph) = (device(), Graph::new());
+    let weights = device.parameter("w", Tensor::zeros(&[1 << 17])?)?;
+    let w = graph.parameter(&weights);
+    let loss = graph.sum(w, 0)?;
+    let step = graph.sgd(loss, 1.0)?;
+    std::thread::scope(|scope| {
+        for output in [w, w, step, step] {
+            let mut plan = device.compile(&graph, &[output]).unwrap();
+            scope.spawn(move || {
+                for _ in 0..50 {
+                    let seen = plan.run(&[]).unwrap()[0].to_vec();
+                    assert!(seen.iter().all(|&weight| weight == seen[0]));
+                }
+            });
+        }
+    });
+    assert_eq!(weights.get()?.as_slice()[0], -100.0);
+    Ok(())
+}
+
+#[test]
+fn cancelled_step_leaves_parameters_whole_or_says_so() -> Outcome {
+    struct CancelAfter(AtomicUsize);
+    impl Executor for CancelAfter {
+        fn threads(&self) -> usize {
+            1
+        }
+        fn run(&self, _: usize, work: &(dyn Fn() + Sync)) {
+            work();
+        }
+        fn is_cancelled(&self) -> bool {
+            self.0.fetch_sub(1, Relaxed) == 0
+        }
+    }
+    let (mut whole, mut torn) = (0, 0);
+    for polls in 0.. {
+        let device = Device::builder().executor(CancelAfter(polls.into())).build()?;
+        let Network { mut graph, loss, parameters, .. } = network(&device, 2, [4, 5])?;
+        let step = graph.sgd(loss, 1.0)?;
+        let mut plan = device.compile(&graph, &[step])?;
+        let Err(error) = plan.run(&[]) else { break };
+        assert_eq!(error, unsnag::Error::Cancelled.into());
+        if parameters.iter().all(|parameter| parameter.get() == Ok(wavy(parameter.shape()))) {
+            whole += 1;
+        } else {
+            torn += 1;
+            assert!(matches!(plan.run(&[]), Err(Error::Torn { .. })));
+            parameters.iter().try_for_each(|parameter| parameter.set(&wavy(parameter.shape())))?;
+        }
+        plan.run(&[])?;
+    }
+    assert!(whole > 0 && torn > 0);
+    Ok(())
+}
+
+#[test]
+fn mistakes_are_named() -> Outcome {
+    fn message<T>(outcome: Outcome<T>) -> String {
+        outcome.map(drop).unwrap_err().to_string()
+    }
+    let (device, mut graph) = (device(), Graph::new());
+    let (x, y) = (graph.input("x", &[2, 3])?, graph.input("y", &[4])?);
+    assert!(message(graph.matmul(x, y)).contains("[2, 3] and [4]"));
+    assert!(message(graph.add(x, y)).contains("[2, 3] and [4]"));
+    assert!(message(graph.softmax_cross_entropy(x, y)).contains("[2, 3] and targets [4]"));
+    assert!(message(graph.sgd(x, 1.0)).contains("one element"));
+    assert!(message(Graph::new().relu(x)).contains("another graph"));
+
+    let mut plan = device.compile(&graph, &[x])?;
+    assert_eq!(message(plan.run(&[])), r#"input "x" was not given"#);
+    assert!(
+        message(plan.run(&[(x, wavy(&[3, 2]).view())])).ends_with("[2, 3], but was given [3, 2]")
+    );
+
+    let weights = device.parameter("w", wavy(&[1]))?;
+    assert!(message(device.parameter("w", wavy(&[1]))).contains("already"));
+    let w = graph.parameter(&weights);
+    assert!(message(self::device().compile(&graph, &[w])).contains("another device"));
+    let steps = [graph.sgd(w, 1.0)?, graph.sgd(w, 2.0)?];
+    assert!(message(device.compile(&graph, &steps)).contains("two steps"));
+    let huge = graph.input("huge", &[1 << 55])?;
+    assert!(message(device.compile(&graph, &[huge])).starts_with("cannot allocate"));
+    Ok(())
+}

@@ -1,0 +1,62 @@
+//! Reports a bad argument to the program's own handler, or else on stderr.
+//!
+//! The handlers are looked up and not defined here, so that preloading this library does not
+//! replace those of the BLAS that serves the program's other routines.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::io::Write;
+
+#[cfg_attr(not(unix), expect(unused_variables))]
+fn find(symbol: &CStr) -> Option<*mut c_void> {
+    #[cfg(unix)]
+    // SAFETY: the name is a C string.
+    return Some(unsafe { libc::dlsym(libc::RTLD_DEFAULT, symbol.as_ptr()) })
+        .filter(|found| !found.is_null());
+    #[cfg(not(unix))]
+    None
+}
+
+fn print(name: &CStr, position: c_int) {
+    let name = name.to_string_lossy();
+    // With stderr closed there is nobody to tell.
+    let _ = writeln!(
+        std::io::stderr(),
+        "unsnag-blas: argument {position} of {} is not valid",
+        name.trim_end()
+    );
+}
+
+pub fn fortran(name: &CStr, position: c_int) {
+    type Xerbla = unsafe extern "C" fn(*const c_char, *const c_int, usize);
+    match find(c"xerbla_") {
+        // SAFETY: this is the signature that BLAS gives the symbol, with the string's length last.
+        Some(handler) => unsafe {
+            std::mem::transmute::<*mut c_void, Xerbla>(handler)(
+                name.as_ptr(),
+                &position,
+                name.count_bytes(),
+            );
+        },
+        None => print(name, position),
+    }
+}
+
+/// `position` is that in the column-major call, which for a row-major one has the factors swapped.
+pub fn cblas(name: &CStr, position: c_int, row_major: bool) {
+    type Xerbla = unsafe extern "C" fn(c_int, *const c_char, *const c_char, ...);
+    let as_written = match position {
+        4 | 5 if row_major => 9 - position,
+        9 | 11 if row_major => 20 - position,
+        _ => position,
+    };
+    let Some(handler) = find(c"cblas_xerbla") else { return print(name, as_written) };
+    // The reference's handler, and its tester's, swap the positions back when this flag is set.
+    let flag = find(c"RowMajorStrg").map(<*mut c_void>::cast::<c_int>);
+    // SAFETY: these are the type and the signature that CBLAS gives the symbols.
+    unsafe {
+        flag.inspect(|flag| flag.write(row_major.into()));
+        let position = if flag.is_some() { position } else { as_written };
+        std::mem::transmute::<*mut c_void, Xerbla>(handler)(position, name.as_ptr(), c"".as_ptr());
+        flag.inspect(|flag| flag.write(0));
+    }
+}

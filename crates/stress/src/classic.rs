@@ -1,0 +1,144 @@
+//! A small model of the pool in the TensorFlow report, which Eigen still has.
+//!
+//! Ops are tasks. A contraction queues its tiles and blocks on a barrier until they have run.
+//! Nothing here is staged: it hangs only when its own rules make it.
+
+use std::collections::VecDeque;
+use std::fmt::Write;
+use std::ops::Range;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread;
+
+use unsnag::Executor;
+
+type Task = Box<dyn FnOnce() + Send>;
+type Body = &'static (dyn Fn(usize) + Sync);
+
+#[derive(Clone)]
+pub struct Classic(Arc<Shared>);
+
+struct Shared {
+    threads: usize,
+    state: Mutex<State>,
+    has_work: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    queue: VecDeque<(String, Task)>,
+    /// The name of each blocked thread, whether it is a worker, and its barrier.
+    blocked: Vec<(String, bool, Arc<Barrier>)>,
+    barriers: usize,
+}
+
+struct Barrier {
+    id: usize,
+    left: Mutex<usize>,
+    done: Condvar,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+const WORKER: &str = "worker ";
+
+impl Classic {
+    /// The workers last as long as the process.
+    pub fn new(threads: usize) -> std::io::Result<Self> {
+        let pool =
+            Self(Arc::new(Shared { threads, state: Mutex::default(), has_work: Condvar::new() }));
+        for index in 0..threads {
+            let pool = pool.clone();
+            thread::Builder::new().name(format!("{WORKER}{index}")).spawn(move || pool.work())?;
+        }
+        Ok(pool)
+    }
+
+    fn work(&self) {
+        loop {
+            let state =
+                self.0.has_work.wait_while(lock(&self.0.state), |state| state.queue.is_empty());
+            let task = state.unwrap_or_else(PoisonError::into_inner).queue.pop_front();
+            task.into_iter().for_each(|(_, task)| task());
+        }
+    }
+
+    pub fn schedule(&self, label: String, task: impl FnOnce() + Send + 'static) {
+        lock(&self.0.state).queue.push_back((label, Box::new(task)));
+        self.0.has_work.notify_one();
+    }
+
+    /// Queues a task for each index, and blocks until all have run.
+    pub fn for_each(&self, len: usize, body: &(dyn Fn(usize) + Sync)) {
+        let mut state = lock(&self.0.state);
+        state.barriers += 1;
+        let barrier =
+            Arc::new(Barrier { id: state.barriers, left: Mutex::new(len), done: Condvar::new() });
+        let name = thread::current().name().unwrap_or("the caller").to_owned();
+        state.blocked.push((name.clone(), name.starts_with(WORKER), Arc::clone(&barrier)));
+        drop(state);
+
+        // SAFETY: we do not return until every task has used the body for the last time.
+        let body = unsafe { std::mem::transmute::<&(dyn Fn(usize) + Sync), Body>(body) };
+        self.schedule_range(0..len, body, &barrier);
+        drop(barrier.done.wait_while(lock(&barrier.left), |left| *left > 0));
+        lock(&self.0.state).blocked.retain(|(.., other)| other.id != barrier.id);
+    }
+
+    /// As in Eigen, a task passes on halves of its range, and runs the index that is left.
+    fn schedule_range(&self, mut range: Range<usize>, body: Body, barrier: &Arc<Barrier>) {
+        let (pool, barrier) = (self.clone(), Arc::clone(barrier));
+        self.schedule(format!("tasks {range:?} for barrier {}", barrier.id), move || {
+            while range.len() > 1 {
+                let middle = range.start + range.len() / 2;
+                pool.schedule_range(middle..range.end, body, &barrier);
+                range.end = middle;
+            }
+            for index in range {
+                body(index);
+                let mut left = lock(&barrier.left);
+                *left -= 1;
+                if *left == 0 {
+                    barrier.done.notify_one();
+                }
+            }
+        });
+    }
+
+    /// Who waits where and what is queued, if every worker is blocked at a barrier.
+    pub fn deadlock(&self) -> Option<String> {
+        let state = lock(&self.0.state);
+        let waiting = state
+            .blocked
+            .iter()
+            .filter(|(_, is_worker, barrier)| *is_worker && *lock(&barrier.left) > 0);
+        if waiting.count() < self.0.threads {
+            return None;
+        }
+        let mut report =
+            format!("all {} workers of the classic pool wait at barriers", self.0.threads);
+        for (name, _, barrier) in &state.blocked {
+            _ = write!(
+                report,
+                "\n  {name} waits at barrier {} for {} tasks",
+                barrier.id,
+                lock(&barrier.left)
+            );
+        }
+        for (label, _) in &state.queue {
+            _ = write!(report, "\n  still queued: {label}");
+        }
+        Some(report)
+    }
+}
+
+impl Executor for Classic {
+    fn threads(&self) -> usize {
+        self.0.threads
+    }
+
+    fn run(&self, helpers: usize, work: &(dyn Fn() + Sync)) {
+        self.for_each(helpers + 1, &|_| work());
+    }
+}

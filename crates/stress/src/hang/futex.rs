@@ -1,0 +1,84 @@
+//! Injects faults beneath all three pools alike, where they ask the kernel to wake a thread.
+//!
+//! std's locks and our own sleeps reach the futex through the C library's `syscall`. This program
+//! defines that symbol itself, and passes on every call that it does not mean to break.
+
+#![cfg_attr(not(all(target_os = "linux", target_env = "gnu")), allow(dead_code))]
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+pub const IS_AVAILABLE: bool = cfg!(all(target_os = "linux", target_env = "gnu"));
+
+static LOSE_ONE_IN: AtomicUsize = AtomicUsize::new(0);
+static WAKES: AtomicUsize = AtomicUsize::new(0);
+static STALL_NEXT: AtomicBool = AtomicBool::new(false);
+static STRUCK: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    static NEVER_STALLS: Cell<bool> = const { Cell::new(false) };
+}
+
+pub fn lose_one_wake_in(wakes: usize) {
+    LOSE_ONE_IN.store(wakes, Relaxed);
+}
+
+/// The next thread but this one to wake another never returns from the call.
+pub fn stall_next_wake_by_another_thread() {
+    NEVER_STALLS.set(true);
+    STALL_NEXT.store(true, Relaxed);
+}
+
+pub fn has_struck() -> bool {
+    STRUCK.load(Relaxed)
+}
+
+fn wake_gets_through() -> bool {
+    if STALL_NEXT.load(Relaxed) && !NEVER_STALLS.get() && STALL_NEXT.swap(false, Relaxed) {
+        STRUCK.store(true, Relaxed);
+        loop {
+            std::thread::sleep(Duration::from_secs(3600));
+        }
+    }
+    let one_in = LOSE_ONE_IN.load(Relaxed);
+    let lost = one_in > 0 && (WAKES.fetch_add(1, Relaxed) + 1).is_multiple_of(one_in);
+    if lost {
+        STRUCK.store(true, Relaxed);
+    }
+    !lost
+}
+
+/// # Safety
+/// As for the C library's, which is variadic. Linux passes these arguments the same way.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn syscall(
+    number: libc::c_long,
+    a: usize,
+    b: usize,
+    c: usize,
+    d: usize,
+    e: usize,
+    f: usize,
+) -> libc::c_long {
+    type Syscall = unsafe extern "C" fn(libc::c_long, ...) -> libc::c_long;
+    static NEXT: std::sync::atomic::AtomicPtr<libc::c_void> =
+        std::sync::atomic::AtomicPtr::new(std::ptr::null_mut());
+
+    let is_wake =
+        number == libc::SYS_futex && b as libc::c_int & libc::FUTEX_CMD_MASK == libc::FUTEX_WAKE;
+    if is_wake && !wake_gets_through() {
+        return 0;
+    }
+    if NEXT.load(Relaxed).is_null() {
+        // SAFETY: the name is a C string.
+        NEXT.store(unsafe { libc::dlsym(libc::RTLD_NEXT, c"syscall".as_ptr()) }, Relaxed);
+    }
+    // SAFETY: the C library has the symbol, with this signature; the arguments are the caller's.
+    unsafe {
+        std::mem::transmute::<*mut libc::c_void, Syscall>(NEXT.load(Relaxed))(
+            number, a, b, c, d, e, f,
+        )
+    }
+}

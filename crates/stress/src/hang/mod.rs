@@ -1,0 +1,150 @@
+//! Tries each known cause of hangs on each pool, in a child process, and prints a table.
+
+mod faults;
+mod futex;
+mod subject;
+
+use std::io::Write;
+use std::process::{Child, Command, ExitCode, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use clap::ValueEnum;
+
+use crate::{interrupt, threads};
+use faults::Fault;
+use subject::Kind;
+
+/// A child that has not ended by then is killed. Its own watchdog is much quicker.
+const DEADLINE: Duration = Duration::from_secs(60);
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Call it a hang after this long without progress
+    #[arg(long, value_name = "SECONDS", default_value_t = 3.0)]
+    stall_after: f64,
+    /// Run only this fault, in this process, on the pool given by --pool
+    #[arg(long, value_enum, requires = "pool")]
+    fault: Option<Fault>,
+    /// The pool for --fault
+    #[arg(long, value_enum, requires = "fault")]
+    pool: Option<Kind>,
+}
+
+/// The value is a child's exit code.
+#[derive(Clone, Copy, PartialEq)]
+enum Outcome {
+    Finishes = 0,
+    Crashes = 1,
+    Hangs = 3,
+    /// The fault could not be injected, so nothing was shown.
+    Untested = 4,
+}
+
+impl Outcome {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Finishes => "finishes",
+            Self::Crashes => "crashes",
+            Self::Hangs => "HANGS",
+            Self::Untested => "untested",
+        }
+    }
+}
+
+pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
+    let stall_time = threads::seconds("--stall-after", options.stall_after)?;
+    if let (Some(fault), Some(kind)) = (options.fault, options.pool) {
+        let Some(outcome) = faults::try_out(fault, kind, stall_time)? else {
+            return Ok(interrupt::exit_code());
+        };
+        writeln!(std::io::stdout(), "{}", outcome.name())?;
+        return Ok(ExitCode::from(outcome as u8));
+    }
+
+    let row = |fault: &str, injected: &str, [classic, rayon, unsnag]: [&str; 3]| {
+        writeln!(
+            std::io::stdout(),
+            "| {fault:<48} | {injected:<8} | {classic:<8} | {rayon:<10} | {unsnag:<8} |"
+        )
+    };
+    row("Fault", "Injected", ["classic", "rayon-core", "unsnag"])?;
+    writeln!(
+        std::io::stdout(),
+        "|{}|",
+        [50, 10, 10, 12, 10].map(|width| "-".repeat(width)).join("|")
+    )?;
+    let mut failures = 0;
+    for (done, &fault) in Fault::value_variants().iter().enumerate() {
+        let Some(outcomes) = run_children(fault, options.stall_after, stall_time)? else {
+            eprintln!(
+                "Interrupted after {done} of {} faults; unsnag failed {failures}",
+                Fault::value_variants().len()
+            );
+            return Ok(interrupt::exit_code());
+        };
+        row(
+            fault.description(),
+            if fault.is_injected() { "yes" } else { "no" },
+            outcomes.map(Outcome::name),
+        )?;
+        let excused = outcomes[2] == Outcome::Untested && !futex::IS_AVAILABLE;
+        failures += usize::from(outcomes[2] != Outcome::Finishes && !excused);
+    }
+    ensure!(failures == 0, "unsnag failed {failures} of the faults");
+    Ok(ExitCode::SUCCESS)
+}
+
+struct Running(Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // It has usually ended already.
+        _ = (self.0.kill(), self.0.wait());
+    }
+}
+
+fn flag_value(value: impl ValueEnum) -> String {
+    value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+}
+
+/// The outcome on each pool, or None after ^C. They run side by side, since they mostly sleep.
+fn run_children(
+    fault: Fault,
+    seconds: f64,
+    stall_time: Duration,
+) -> anyhow::Result<Option<[Outcome; 3]>> {
+    let mut children = Vec::new();
+    for kind in [Kind::Classic, Kind::Rayon, Kind::Unsnag] {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args([
+            "hang",
+            "--fault",
+            &flag_value(fault),
+            "--pool",
+            &flag_value(kind),
+            "--stall-after",
+            &seconds.to_string(),
+        ]);
+        children.push(Running(
+            command.stdout(Stdio::null()).spawn().context("cannot start a child process")?,
+        ));
+    }
+    let start = Instant::now();
+    let mut outcomes = [Outcome::Hangs; 3];
+    for (Running(child), outcome) in children.iter_mut().zip(&mut outcomes) {
+        while start.elapsed().saturating_sub(stall_time) < DEADLINE && !interrupt::is_interrupted()
+        {
+            if let Some(status) = child.try_wait()? {
+                let known = [Outcome::Finishes, Outcome::Hangs, Outcome::Untested];
+                *outcome = known
+                    .into_iter()
+                    .find(|&it| status.code() == Some(it as i32))
+                    .unwrap_or(Outcome::Crashes);
+                break;
+            }
+            std::thread::sleep(interrupt::POLL);
+        }
+    }
+    Ok((!interrupt::is_interrupted()).then_some(outcomes))
+}

@@ -1,0 +1,23 @@
+//! ^C. The main thread only watches the work, and polls this.
+
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+/// How often the main thread looks. It sleeps and polls, since a wake-up could be lost.
+pub const POLL: Duration = Duration::from_millis(25);
+
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+pub fn listen() -> anyhow::Result<()> {
+    Ok(ctrlc::set_handler(|| INTERRUPTED.store(true, Relaxed))?)
+}
+
+pub fn is_interrupted() -> bool {
+    INTERRUPTED.load(Relaxed)
+}
+
+/// What shells give for a program that SIGINT ended.
+pub fn exit_code() -> ExitCode {
+    ExitCode::from(130)
+}

@@ -1,0 +1,225 @@
+//! The binary, as a user runs it.
+
+use std::io::Write;
+use std::path::Path;
+use std::process::{Command, Output, Stdio};
+
+use serde_json::Value;
+
+const SMALL: &str = "--layers 3 --width 37 --batch 29 --steps 3";
+
+fn command(arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_unsnag-stress"));
+    command.args(arguments.split_whitespace());
+    command
+}
+
+fn json(command: &mut Command) -> Value {
+    let output = command.arg("--json").output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+#[track_caller]
+fn assert_refused(command: &mut Command, cause: &str) {
+    let Output { status, stdout, stderr } = command.output().unwrap();
+    let stderr = String::from_utf8(stderr).unwrap();
+    assert_eq!((status.code(), stdout.len(), stderr.lines().count()), (Some(1), 0, 1), "{stderr}");
+    assert!(stderr.contains(cause), "{stderr}");
+}
+
+fn idx(extents: &[u32], data: impl IntoIterator<Item = u8>) -> Vec<u8> {
+    let header = [0, 0, 8, extents.len() as u8]
+        .into_iter()
+        .chain(extents.iter().flat_map(|n| n.to_be_bytes()));
+    header.chain(data).collect()
+}
+
+fn images(count: u32) -> Vec<u8> {
+    idx(&[count, 28, 28], (0..count * 784).map(|i| (i % 251) as u8))
+}
+
+fn labels(count: u32) -> Vec<u8> {
+    idx(&[count], (0..count).map(|i| (i % 10) as u8))
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn with_files<R>(files: &[(&str, Vec<u8>)], test: impl FnOnce(&mut Command) -> R) -> R {
+    let directory = tempfile::tempdir().unwrap();
+    files
+        .iter()
+        .for_each(|(name, bytes)| std::fs::write(directory.path().join(name), bytes).unwrap());
+    test(command(&format!("mnist {SMALL} --data")).arg(directory.path()))
+}
+
+const IMAGES: &str = "t10k-images-idx3-ubyte";
+const LABELS: &str = "t10k-labels-idx1-ubyte";
+
+#[test]
+fn learns_its_own_digits_and_says_that_they_are() {
+    let output = command("mnist --layers 2 --width 64 --steps 150 --learning-rate 0.1 --json")
+        .output()
+        .unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("drawn"));
+    let summary: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let number = |field: &str| summary[field].as_f64().unwrap();
+    assert!(
+        number("first_loss") > 2.0 && number("last_loss") < 0.5 && number("accuracy") > 0.85,
+        "{summary}"
+    );
+    assert!(number("step_ms_best") <= number("step_ms_median") && number("gflops") > 0.0);
+    assert_eq!(summary["steps"], 150);
+}
+
+#[test]
+fn checksum_follows_the_seed_and_not_the_threads() {
+    let checksum = |more: &str| {
+        json(&mut command(&format!("mnist --layers 4 --width 203 --batch 131 --steps 3 {more}")))["weights_checksum"].clone()
+    };
+    let wanted = checksum("--threads 1");
+    for more in ["--threads 2", "--threads 5", "--threads 48", "--threads 8 --pool classic"] {
+        assert_eq!(checksum(more), wanted, "{more}");
+    }
+    assert_ne!(checksum("--seed 1"), wanted);
+}
+
+#[test]
+fn variables_choose_the_instruction_set_and_the_threads() {
+    let summary = json(
+        command(&format!("mnist {SMALL}"))
+            .env("UNSNAG_ISA", "portable")
+            .env("UNSNAG_NUM_THREADS", "3"),
+    );
+    assert_eq!((&summary["isa"], &summary["threads"]), (&"portable".into(), &3.into()));
+    assert_refused(command("mnist").env("UNSNAG_NUM_THREADS", "many"), "UNSNAG_NUM_THREADS");
+}
+
+#[test]
+fn files_give_the_same_result_however_they_are_named_or_packed() {
+    let checksum = |files: &[(&str, Vec<u8>)]| with_files(files, json)["weights_checksum"].clone();
+    let wanted = checksum(&[(IMAGES, images(50)), (LABELS, labels(50))]);
+    let packed =
+        [("t10k-images.idx3-ubyte.gz", gzip(&images(50))), ("t10k-labels.idx1-ubyte", labels(50))];
+    assert_eq!(checksum(&packed), wanted);
+    let misnamed = [
+        ("train-images-idx3-ubyte.gz", images(50)),
+        ("train-labels-idx1-ubyte", gzip(&labels(50))),
+    ];
+    assert_eq!(checksum(&misnamed), wanted);
+    // With both pairs, it trains on all of the first.
+    let both = [
+        ("train-images-idx3-ubyte", images(45)),
+        ("train-labels-idx1-ubyte", labels(45)),
+        (IMAGES, images(7)),
+        (LABELS, labels(7)),
+    ];
+    assert_eq!(checksum(&both), wanted);
+}
+
+#[test]
+fn bad_files_get_one_line_that_names_the_cause() {
+    let cut = |mut bytes: Vec<u8>, len: usize| (bytes.truncate(len), bytes).1;
+    let cases = [
+        (cut(images(20), 5000), labels(20), "truncated"),
+        (cut(gzip(&images(20)), 200), labels(20), "truncated"),
+        (cut(images(20), 9), labels(20), "truncated"),
+        (Vec::new(), labels(20), "empty"),
+        (b"<html>Not found</html>".to_vec(), labels(20), "not an IDX file"),
+        (labels(20), images(20), "swapped"),
+        (idx(&[u32::MAX; 3], []), labels(20), "claims"),
+        ([images(20), vec![0]].concat(), labels(20), "holds more"),
+        (idx(&[20, 2, 2], [0; 80]), labels(20), "2×2"),
+        (images(20), labels(19), "19 labels"),
+        (images(2), idx(&[2], [3, 10]), "label 10"),
+        (images(0), labels(0), "zero size"),
+        (images(1), labels(1), "too few"),
+    ];
+    for (images, labels, cause) in cases {
+        with_files(&[(IMAGES, images), (LABELS, labels)], |command| assert_refused(command, cause));
+    }
+    with_files(&[(IMAGES, images(20))], |command| {
+        assert_refused(command, "t10k-labels-idx1-ubyte is missing")
+    });
+    with_files(&[], |command| assert_refused(command, "neither"));
+    assert_refused(command("mnist --data").arg(Path::new("no\nsuch")), "cannot read");
+}
+
+#[test]
+fn bad_sizes_get_one_line_that_names_the_cause() {
+    for flag in ["steps", "layers", "width", "batch", "threads"] {
+        assert_refused(&mut command(&format!("mnist --{flag} 0")), flag);
+    }
+    for flag in ["layers", "width", "batch"] {
+        assert_refused(&mut command(&format!("mnist --{flag} {}", usize::MAX)), "too large");
+    }
+    let files = [(IMAGES, images(20)), (LABELS, labels(20))];
+    with_files(&files, |command| {
+        assert_refused(command.args(["--learning-rate", "1e30"]), "diverged")
+    });
+}
+
+#[test]
+fn classic_pool_deadlocks_where_ours_finishes() {
+    let arguments = "mnist --layers 20 --width 256 --threads 2 --stall-after";
+    let output =
+        command(&format!("{arguments} 0.2 --steps 100000 --pool classic")).output().unwrap();
+    let report = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    for line in ["worker 0 waits at barrier", "worker 1 waits at barrier", "still queued"] {
+        assert!(report.contains(line), "{report}");
+    }
+    assert_eq!(json(&mut command(&format!("{arguments} 60 --steps 5")))["steps"], 5);
+}
+
+#[test]
+fn unsnag_survives_every_fault_and_the_classic_pool_does_not() {
+    for fault in [
+        "contractions",
+        "barriers",
+        "lost-wakes",
+        "stalled-waker",
+        "held-lock",
+        "undeclared-blocking",
+    ] {
+        let outcome = |pool: &str, seconds: f64| {
+            let output =
+                command(&format!("hang --fault {fault} --pool {pool} --stall-after {seconds}"))
+                    .output()
+                    .unwrap();
+            String::from_utf8(output.stdout).unwrap()
+        };
+        if cfg!(target_os = "linux") || !fault.contains("wake") {
+            assert_eq!(
+                (&*outcome("unsnag", 60.0), &*outcome("classic", 0.5)),
+                ("finishes\n", "HANGS\n"),
+                "{fault}"
+            );
+        }
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn interrupt_ends_a_run_with_a_summary_even_in_a_deadlock() {
+    use std::io::BufRead;
+    for pool in ["unsnag", "classic"] {
+        let mut command = command(&format!(
+            "mnist --layers 8 --steps 1000000 --threads 2 --stall-after 600 --json --pool {pool}"
+        ));
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        // The note about drawn digits comes just before the first step.
+        std::io::BufReader::new(child.stderr.as_mut().unwrap())
+            .read_line(&mut String::new())
+            .unwrap();
+        // SAFETY: the child is ours, and has not been waited for.
+        unsafe { libc::kill(child.id() as i32, libc::SIGINT) };
+        let output = child.wait_with_output().unwrap();
+        assert_eq!(output.status.code(), Some(130));
+        assert_eq!(serde_json::from_slice::<Value>(&output.stdout).unwrap()["interrupted"], true);
+    }
+}

@@ -1,0 +1,192 @@
+//! Several axes of the operands, counted through as one dimension of a product.
+
+use std::mem::MaybeUninit;
+
+use smallvec::SmallVec;
+
+use super::scratch::fill;
+
+/// Indices into [`Axis::strides`].
+pub const A: usize = 0;
+pub const B: usize = 1;
+pub const C: usize = 2;
+pub const BIAS: usize = 3;
+
+pub type Offsets = [isize; 4];
+
+/// Room for offsets.
+pub type Table<'a> = &'a mut [MaybeUninit<isize>];
+
+#[derive(Clone, Copy, Debug)]
+pub struct Axis {
+    pub len: usize,
+    /// In A, B, C and the bias; 0 in an operand that lacks the axis.
+    pub strides: Offsets,
+}
+
+/// The fastest axis comes first. None has length 1, so an empty list is a dimension of 1.
+#[derive(Clone, Debug)]
+pub struct Axes {
+    axes: SmallVec<[Axis; 2]>,
+    len: usize,
+}
+
+impl Axes {
+    #[inline]
+    pub fn new() -> Self {
+        Self { axes: SmallVec::new(), len: 1 }
+    }
+
+    /// Adds the slowest axis so far.
+    #[inline]
+    pub fn push(&mut self, axis: Axis) {
+        if axis.len != 1 {
+            self.axes.push(axis);
+            self.len *= axis.len;
+        }
+    }
+
+    pub fn push_fastest(&mut self, axis: Axis) {
+        self.axes.insert(0, axis);
+        self.len *= axis.len;
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = &Axis> {
+        self.axes.iter()
+    }
+
+    #[inline]
+    pub fn strides_mut(&mut self) -> impl Iterator<Item = (usize, &mut Offsets)> {
+        self.axes.iter_mut().map(|axis| (axis.len, &mut axis.strides))
+    }
+
+    /// Orders the axes as they lie in `operand`, and fuses neighbours that every operand allows.
+    #[inline]
+    pub fn arrange(&mut self, operand: usize) {
+        if self.axes.len() > 1 {
+            // Repeats go last: they are no reason to break up a contiguous run.
+            self.axes.sort_by_key(|axis| axis.strides[operand].unsigned_abs().wrapping_sub(1));
+            self.fuse();
+        }
+    }
+
+    pub fn fuse(&mut self) {
+        self.axes.dedup_by(|slow, fast| {
+            let follows =
+                fast.strides.map(|stride| stride.wrapping_mul(fast.len as isize)) == slow.strides;
+            fast.len *= if follows { slow.len } else { 1 };
+            follows
+        });
+    }
+
+    /// The extent of the axis that has stride `unit` in `operand`, or 1 if none has.
+    #[inline]
+    pub fn unit_extent(&self, operand: usize, unit: isize) -> usize {
+        self.iter().find(|axis| axis.strides[operand] == unit).map_or(1, |axis| axis.len)
+    }
+
+    /// The distance between the first two indices in `operand`, and how many keep that distance.
+    #[inline]
+    pub fn even_run(&self, operand: usize) -> (isize, usize) {
+        let step = self.axes.first().map_or(1, |axis| axis.strides[operand]);
+        let mut run = 1;
+        for axis in &self.axes {
+            if axis.strides[operand] != step.wrapping_mul(run as isize) {
+                break;
+            }
+            run *= axis.len;
+        }
+        (step, run)
+    }
+
+    /// The distance between neighbours in `operand`, if it is the same throughout.
+    #[inline]
+    pub fn step(&self, operand: usize) -> Option<isize> {
+        let (step, run) = self.even_run(operand);
+        (run == self.len).then_some(step)
+    }
+
+    /// How many indices at a time are adjacent in `operand`.
+    #[inline]
+    pub fn contiguous(&self, operand: usize) -> usize {
+        match self.even_run(operand) {
+            (1, run) => run,
+            _ => 1,
+        }
+    }
+
+    /// Where `index` is in each operand.
+    #[inline]
+    pub fn locate(&self, mut index: usize) -> Offsets {
+        let mut offsets = [0; 4];
+        for axis in &self.axes {
+            let position;
+            (position, index) = if index < axis.len.max(1) {
+                (index, 0)
+            } else {
+                (index % axis.len, index / axis.len)
+            };
+            for (offset, stride) in offsets.iter_mut().zip(axis.strides) {
+                *offset += position as isize * stride;
+            }
+        }
+        offsets
+    }
+
+    /// Fills `table` with the offsets in `operand` of the indices from `start` on.
+    #[inline]
+    pub fn tabulate<'a>(
+        &self,
+        operand: usize,
+        start: usize,
+        table: &'a mut [MaybeUninit<isize>],
+    ) -> &'a [isize] {
+        if let Some(step) = self.step(operand) {
+            return count(table, start as isize * step, step);
+        }
+        self.tabulate_unevenly(operand, start, table);
+        // SAFETY: that wrote every entry.
+        unsafe { &*(std::ptr::from_mut(table) as *const [isize]) }
+    }
+
+    #[inline(never)]
+    fn tabulate_unevenly(
+        &self,
+        operand: usize,
+        start: usize,
+        mut table: &mut [MaybeUninit<isize>],
+    ) {
+        let mut rest = start;
+        let digit = |axis: &Axis| (rest % axis.len, rest /= axis.len).0;
+        let mut digits: SmallVec<[usize; 64]> = self.axes.iter().map(digit).collect();
+        let mut offset = self.locate(start)[operand];
+        let fastest = self.axes[0];
+        while !table.is_empty() {
+            let run;
+            (run, table) = table.split_at_mut(table.len().min(fastest.len - digits[0]));
+            count(run, offset, fastest.strides[operand]);
+            offset -= std::mem::take(&mut digits[0]) as isize * fastest.strides[operand];
+            for (digit, axis) in digits.iter_mut().zip(&self.axes).skip(1) {
+                if *digit + 1 < axis.len {
+                    *digit += 1;
+                    offset += axis.strides[operand];
+                    break;
+                }
+                offset -= std::mem::take(digit) as isize * axis.strides[operand];
+            }
+        }
+    }
+}
+
+/// Fills `table` with offsets from `first`, `step` apart.
+#[inline]
+pub fn count(table: Table<'_>, first: isize, step: isize) -> &[isize] {
+    let mut offset = first.wrapping_sub(step);
+    fill(table, std::iter::repeat_with(|| (offset = offset.wrapping_add(step), offset).1))
+}

@@ -1,0 +1,159 @@
+//! What one thread does with a block: a pass over it for each run of terms.
+
+use std::ops::Range;
+
+use super::axes::{A, B, C};
+use super::dots::Dots;
+use super::left::Left;
+use super::plan::{Kernel, Plan, pieces};
+use super::product::Product;
+use super::right::Right;
+use super::routines::Routines;
+use super::schedule::{Block, Tiling};
+use super::scratch::Arena;
+use super::sweep::Output;
+use super::target::Target;
+use crate::tensor::{Error, Real};
+
+/// A valid product, its plan, and routines that the CPU can run.
+#[derive(Clone, Copy)]
+pub struct Job<'a, T: 'static> {
+    pub product: &'a Product<T>,
+    pub plan: &'a Plan,
+    pub routines: &'a Routines<T>,
+}
+
+/// Some terms of the sum, added to some rows of a block. It is valid if it lies within a block that
+/// this thread has claimed, and is no larger than the workspace was made for.
+pub struct Pass<'a, T: 'static> {
+    pub job: Job<'a, T>,
+    /// Of this item of the batch.
+    pub a: *const T,
+    pub b: *const T,
+    pub rows: Range<usize>,
+    pub block: &'a Block,
+    pub terms: Range<usize>,
+    pub output: Output<'a, T>,
+    pub beta: T,
+    pub is_last: bool,
+}
+
+/// One thread's scratch for one product.
+pub struct Workspace<'a, T: 'static> {
+    job: Job<'a, T>,
+    left: Left<'a, T>,
+    right: Right<'a, T>,
+    target: Target<'a, T>,
+}
+
+impl<'a, T: Real> Workspace<'a, T> {
+    #[inline]
+    pub fn with(
+        job: Job<'_, T>,
+        tiling: &Tiling,
+        body: impl FnOnce(&mut Workspace<'_, T>),
+    ) -> Result<(), Error> {
+        let mut counter = Arena::counting();
+        Workspace::new(job, tiling, &mut counter);
+        Arena::with(counter.used(), |arena| {
+            body(&mut Workspace::new(job, tiling, &mut arena.shorten()))
+        })
+    }
+
+    #[inline(always)]
+    fn new(job: Job<'a, T>, tiling: &Tiling, arena: &mut Arena<'a>) -> Self {
+        let target = Target::new(job, tiling, arena);
+        Self {
+            job,
+            left: Left::new(job, target.height, arena),
+            right: Right::new(job, tiling.width, arena),
+            target,
+        }
+    }
+
+    /// Returns false if it stopped because `is_cancelled` said so.
+    ///
+    /// # Safety
+    /// The block must be of the workspace's tiling, and no other thread may use its part of C.
+    #[inline]
+    pub unsafe fn compute(&mut self, block: &Block, is_cancelled: &impl Fn() -> bool) -> bool {
+        let Self { job, left, right, target } = self;
+        let Job { product, plan, .. } = *job;
+        let (item, part, all_terms) = product.part_of(block.item);
+        let origin = product.batch.locate(item);
+        let (a, b) = (product.a.wrapping_offset(origin[A]), product.b.wrapping_offset(origin[B]));
+        let c = product.c.wrapping_offset(origin[C]).wrapping_add(part * product.outputs());
+
+        let passes = |rows: Range<usize>, output: Output<'_, T>, mut beta| {
+            // An empty sum still takes one pass, to scale C.
+            for terms in
+                pieces(all_terms.clone(), plan.depth).chain(all_terms.is_empty().then_some(0..0))
+            {
+                if is_cancelled() {
+                    return false;
+                }
+                let is_last = terms.is_empty() || terms.end == all_terms.end;
+                let pass = Pass {
+                    job: *job,
+                    a,
+                    b,
+                    rows: rows.clone(),
+                    block,
+                    terms,
+                    output,
+                    beta,
+                    is_last,
+                };
+                // SAFETY: the pass is within the block, and the plan bounds its terms.
+                unsafe { pass.run(left, right) };
+                beta = T::ONE;
+            }
+            true
+        };
+        // SAFETY: the caller's promise.
+        unsafe { target.write(*job, c, origin, block, passes) }
+    }
+}
+
+impl<T: Real> Pass<'_, T> {
+    /// # Safety
+    /// The pass must be valid.
+    #[inline]
+    unsafe fn run(&self, left: &mut Left<'_, T>, right: &mut Right<'_, T>) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.job.plan.kernel {
+                Kernel::Tiles => left.sweep(self, right.panels(self)),
+                Kernel::Dots => self.dots(left, right),
+            }
+        }
+    }
+
+    /// # Safety
+    /// The pass must be valid.
+    unsafe fn dots(&self, left: &mut Left<'_, T>, right: &mut Right<'_, T>) {
+        let Self { job: Job { product, routines, .. }, output, beta, .. } = *self;
+        // SAFETY: the caller's promise.
+        let (b, b_columns) = unsafe { right.columns(self) };
+        let dots = Dots {
+            a: self.a.wrapping_add(self.terms.start),
+            a_rows: left.rows(self),
+            b,
+            b_columns,
+            depth: self.terms.len(),
+            c: output.c,
+            c_rows: output.rows,
+            c_strip: output.strips.strips[0],
+            alpha: product.alpha[0],
+            beta,
+            group: routines.dot_columns,
+        };
+        // SAFETY: the plan chose dots because A's terms are adjacent, and one strip holds a row.
+        unsafe {
+            (routines.dots)(&dots);
+            if self.is_last {
+                output.finish(routines);
+            }
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! The executor, used so that it cannot make a product wrong.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crate::executor::Executor;
+use crate::tensor::Error;
+
+pub struct Crew<'a> {
+    pub executor: &'a dyn Executor,
+    /// Once the executor has said so to one thread, it stands for all.
+    cancelled: AtomicBool,
+}
+
+impl<'a> Crew<'a> {
+    #[inline]
+    pub fn new(executor: &'a dyn Executor) -> Self {
+        Self { executor, cancelled: false.into() }
+    }
+
+    #[inline]
+    pub fn is_cancelled(&self) -> bool {
+        if self.executor.is_cancelled() {
+            self.cancelled.store(true, Relaxed);
+        }
+        self.cancelled.load(Relaxed)
+    }
+
+    /// Runs `work` on up to `threads`. It must claim its own blocks, and fail only before the first.
+    pub fn share(
+        &self,
+        threads: usize,
+        is_all_claimed: impl Fn() -> bool,
+        work: &(dyn Fn() -> Result<(), Error> + Sync),
+    ) -> Result<(), Error> {
+        if threads > 1 {
+            // A thread that gets no scratch leaves its share to the others.
+            self.executor.run(threads - 1, &|| drop(work()));
+        }
+        // An executor that skipped `work` has left blocks too.
+        if !is_all_claimed() && !self.cancelled.load(Relaxed) {
+            work()?;
+        }
+        if self.cancelled.load(Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
+    }
+}

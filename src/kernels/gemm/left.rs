@@ -1,0 +1,92 @@
+//! Reading A: where it lies if its terms are adjacent, and through a packed copy if not.
+
+use super::axes::{A, Table, count};
+use super::block::{Job, Pass};
+use super::complex;
+use super::plan::{Access, Kernel, PACKED_ROWS, pieces};
+use super::product::Product;
+use super::scratch::{Arena, fill};
+use super::strips::StripTable;
+use super::sweep::{Panel, Sweep};
+use super::transfer::{Dense, Transfer};
+use crate::kernels::simd::{CACHE_LINE, Isa};
+use crate::tensor::Real;
+
+pub struct Left<'a, T> {
+    rows: Table<'a>,
+    steps: Table<'a>,
+    packed: Option<Packed<'a, T>>,
+}
+
+/// Room for some rows of A, as panels that hold `width` rows side by side for each term.
+struct Packed<'a, T> {
+    first: *mut T,
+    width: usize,
+    strips: StripTable<'a>,
+    steps: Table<'a>,
+}
+
+impl<'a, T: Real> Left<'a, T> {
+    #[inline(always)]
+    pub fn new(job: Job<'_, T>, height: usize, arena: &mut Arena<'a>) -> Self {
+        let Job { product, plan, routines } = job;
+        let steps = arena.take(if plan.kernel == Kernel::Tiles { plan.depth } else { 0 });
+        if plan.a == Access::InPlace {
+            return Self { rows: arena.take(height), steps, packed: None };
+        }
+        // `matrixmultiply` needs one stride for all the rows.
+        let width =
+            if routines.isa == Isa::Portable { PACKED_ROWS } else { CACHE_LINE / size_of::<T>() };
+        let height = height.min(PACKED_ROWS).next_multiple_of(width);
+        let packed = Packed {
+            first: arena.take_elements(height / width * Dense::<T>::panel_len(plan.depth, width)),
+            width,
+            strips: StripTable::new(arena, &product.m, A, height, routines.lanes),
+            steps: arena.take(plan.depth),
+        };
+        Self { rows: arena.take(height), steps, packed: Some(packed) }
+    }
+
+    /// Where the rows of a pass are in A.
+    #[inline]
+    pub fn rows(&mut self, pass: &Pass<'_, T>) -> &[isize] {
+        pass.job.product.m.tabulate(A, pass.rows.start, &mut self.rows[..pass.rows.len()])
+    }
+
+    /// Multiplies the rows of a pass by the panels of B.
+    ///
+    /// # Safety
+    /// The pass must be valid, and the panels be its own.
+    #[inline]
+    pub unsafe fn sweep(&mut self, pass: &Pass<'_, T>, panels: &[Panel<T>]) {
+        let Pass { job: Job { product, plan, routines }, a, output, beta, is_last, .. } = *pass;
+        let (Product { m, k, .. }, depth) = (product, pass.terms.len());
+        let a_steps = k.tabulate(A, pass.terms.start, &mut self.steps[..depth]);
+        let alpha = complex::real_factor(product.alpha);
+        let sweep =
+            Sweep { plan, routines, a, a_rows: &[], a_steps, panels, output, alpha, beta, is_last };
+        let Some(Packed { first, width, ref mut strips, ref mut steps }) = self.packed else {
+            let a_rows = m.tabulate(A, pass.rows.start, &mut self.rows[..pass.rows.len()]);
+            // SAFETY: the caller's promise.
+            return unsafe { Sweep { a_rows, ..sweep }.run() };
+        };
+
+        let dense = Dense::panels(first, depth, width, routines.lanes);
+        let packed_steps = count(&mut steps[..depth], 0, width as isize);
+        let panel_rows =
+            |panel| (0..width).map(move |row| (panel * dense.panel_step + row) as isize);
+        let packed_rows = fill(self.rows, (0..).flat_map(panel_rows));
+        for rows in pieces(0..pass.rows.len(), PACKED_ROWS) {
+            let (start, end) = (pass.rows.start + rows.start, pass.rows.start + rows.end);
+            let strips = strips.cut(m, A, start..end, routines.lanes);
+            // SAFETY: these are rows and terms of A, and there is room for them.
+            unsafe {
+                (routines.gather)(&Transfer { strided: a.cast_mut(), rows: a_steps, strips, dense })
+            };
+
+            let (a_rows, output) = (&packed_rows[..rows.len()], output.part(rows));
+            // SAFETY: the caller's promise, and the rows are now packed.
+            unsafe { Sweep { a: first, a_rows, a_steps: packed_steps, output, ..sweep }.run() };
+        }
+    }
+}

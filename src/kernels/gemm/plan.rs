@@ -1,0 +1,262 @@
+//! How to compute a product. Nothing here depends on the threads, and only choices that leave the
+//! order of summation alone depend on the caches or on addresses.
+
+use std::ops::Range;
+
+use super::axes::{A, Axes, B, C};
+use super::product::{Product, Source};
+use super::routines::{MAX_STRIPS, Routines};
+use super::{dots, portable};
+use crate::kernels::simd::{CACHE_LINE, Isa, level2_bytes};
+use crate::tensor::Real;
+
+/// How many terms a tile sums before it adds to C. Long runs hide the cost of starting and ending
+/// a tile, and leave less room in the cache for B's columns.
+const DEPTH_BYTES: usize = 2048;
+const DOTS_DEPTH_BYTES: usize = 8192;
+/// With few rows, B is read straight from memory, this many of its rows side by side. The
+/// hardware's prefetchers follow about so many streams.
+const STREAMED_DEPTH: usize = 32;
+/// An operand larger than this is taken to come from beyond the core's own caches.
+const LARGE_BYTES: usize = 512 << 10;
+/// Up to this many tiles down, packing B costs more than it saves.
+const STREAMED_TILES: usize = 6;
+/// Bounds the tables when the depth is small.
+const MAX_WIDTH: usize = 4096;
+/// How many rows of A are packed at a time: whole tiles and whole cache lines, for every tile.
+pub const PACKED_ROWS: usize = 96;
+/// An operand this small stays in the first-level cache, whatever its strides.
+const SMALL_BYTES: usize = 32 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kernel {
+    Tiles,
+    Dots,
+}
+
+/// How a kernel gets at an operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    InPlace,
+    /// Through a dense copy of each block.
+    Copied,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Plan {
+    pub kernel: Kernel,
+    pub tile_rows: usize,
+    pub tile_strips: usize,
+    /// In columns.
+    pub tile_width: usize,
+    /// The most terms in one pass over a block.
+    pub depth: usize,
+    /// The most columns in a block: a whole number of tiles.
+    pub width: usize,
+    pub a: Access,
+    pub b: Access,
+    pub c: Access,
+    /// Whether to finish with a panel of B before the next, and not with rows of A.
+    pub streams_b: bool,
+}
+
+/// One way to look at a product: as it is, or as its transpose.
+struct Way<'a> {
+    m: &'a Axes,
+    n: &'a Axes,
+    k: &'a Axes,
+    a: usize,
+    b: usize,
+    unit: isize,
+}
+
+impl Way<'_> {
+    /// A rough count of the cycles.
+    fn cost<T: Real>(&self, routines: &Routines<T>) -> f32 {
+        let Self { m, n, k, a, b, unit } = *self;
+        let lanes = routines.lanes;
+        let [rows, columns, terms] = [m.len(), n.len() * unit as usize, k.len() * unit as usize];
+        let strips = columns.div_ceil(lanes);
+        let vectors = |count: usize| count as f32 / lanes as f32;
+        // Cycles to move one vector between scratch and an operand that is contiguous along the
+        // vectors, across them, or neither.
+        let moving = |along: &Axes, across: &Axes, operand| match () {
+            () if along.len() == 1
+                || along.unit_extent(operand, unit) * 4 >= lanes.min(along.len())
+                    && along.unit_extent(operand, unit) > 1 =>
+            {
+                1.5
+            }
+            () if unit == 1 && across.unit_extent(operand, 1) >= 4 => 7.0,
+            () => 1.5 * lanes as f32,
+        };
+        let a_is_in_place = k.unit_extent(a, unit) >= k.len().min(lanes);
+        let c_is_in_place = n.len() == 1 || n.unit_extent(C, unit) > 1;
+        let per_row = match suits_dots(routines, unit, columns, terms) && a_is_in_place {
+            true => dots_cycles(columns, terms, lanes),
+            false => tile_cycles(strips, terms),
+        };
+        rows as f32 * per_row
+            + (terms * strips) as f32 * moving(n, k, b)
+            + if a_is_in_place { 0.0 } else { terms as f32 * vectors(rows) * moving(m, k, a) }
+            + if c_is_in_place { 0.0 } else { rows as f32 * strips as f32 * moving(n, m, C) }
+    }
+}
+
+/// For one row. A tile one vector wide is bound by its loads, not its arithmetic.
+fn tile_cycles(strips: usize, terms: usize) -> f32 {
+    (terms + 4) as f32 * if strips == 1 { 0.65 } else { 0.5 * strips as f32 }
+}
+
+fn dots_cycles(columns: usize, terms: usize, lanes: usize) -> f32 {
+    columns as f32 * (0.6 * terms.div_ceil(lanes) as f32 + 5.0)
+}
+
+#[inline]
+pub fn suits_dots<T: Real>(
+    routines: &Routines<T>,
+    unit: isize,
+    columns: usize,
+    terms: usize,
+) -> bool {
+    let lanes = routines.lanes;
+    unit == 1 && columns < lanes && dots_cycles(columns, terms, lanes) < tile_cycles(1, terms)
+}
+
+/// Transposes the product if that is cheaper, and orders the axes of each dimension.
+#[inline]
+pub fn orient<T: Real>(product: &mut Product<T>, routines: &Routines<T>) {
+    let Product { m, n, k, .. } = &*product;
+    let unit = product.unit();
+    let plain = Way { m, n, k, a: A, b: B, unit };
+    let transposed = Way { m: n, n: m, k, a: B, b: A, unit };
+    // A tie goes to the product as it was given.
+    if product.source == Source::Strided && transposed.cost(routines) < 0.98 * plain.cost(routines)
+    {
+        product.transpose();
+    }
+    let Product { batch, m, n, k, .. } = product;
+    let is_contiguous = |axes: &Axes, operand| axes.unit_extent(operand, unit) > 1;
+    batch.arrange(C);
+    n.arrange(if is_contiguous(n, C) { C } else { B });
+    m.arrange(if is_contiguous(m, C) { C } else { A });
+    k.arrange(if is_contiguous(k, A) { A } else { B });
+}
+
+/// `range` in pieces of `len`, the last shorter.
+#[inline]
+pub fn pieces(range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
+    let Range { mut start, end } = range;
+    std::iter::from_fn(move || {
+        let piece = start..end.min(start.saturating_add(len));
+        start = piece.end;
+        (!piece.is_empty()).then_some(piece)
+    })
+}
+
+/// Into as few even pieces as keep each within `most`, which is a multiple of `multiple`.
+#[inline]
+pub fn even_piece(len: usize, most: usize, multiple: usize) -> usize {
+    if len <= most { len } else { len.div_ceil(len.div_ceil(most)).next_multiple_of(multiple) }
+}
+
+/// The tile's width in vectors that wastes least on `strips`, and its rows.
+#[inline]
+pub fn tile_size<T: Real>(routines: &Routines<T>, strips: usize) -> (usize, usize) {
+    if routines.isa == Isa::Portable {
+        return (portable::COLUMNS / routines.lanes, portable::ROWS);
+    }
+    let widest = if routines.rows_by_strips[MAX_STRIPS - 1] > 0 { MAX_STRIPS } else { 2 };
+    // A last tile one vector wide is slow, which shows when there are few.
+    let chosen = if widest == 4 && matches!(strips, 5 | 9) { 3 } else { strips.min(widest) };
+    (chosen, routines.rows_by_strips[chosen - 1])
+}
+
+impl Plan {
+    #[inline]
+    pub fn new<T: Real>(product: &Product<T>, routines: &Routines<T>) -> Self {
+        let Product { m, n, k, .. } = product;
+        let (lanes, size) = (routines.lanes, size_of::<T>());
+        let terms = k.len().div_ceil(product.parts);
+        let bytes = |one: usize, other: usize| one.saturating_mul(other).saturating_mul(size);
+        let (a_bytes, b_bytes) = (bytes(m.len(), terms), bytes(terms, n.len()));
+        let access = |in_place| if in_place { Access::InPlace } else { Access::Copied };
+        let in_whole_runs = |operand, run: usize| {
+            let contiguous = n.contiguous(operand);
+            contiguous == n.len() || contiguous.is_multiple_of(run)
+        };
+        // The rest of the cache is for A and C passing through, and for a sibling hyperthread.
+        let room_for_b = level2_bytes() / 8 * 3;
+        let strided = product.source == Source::Strided;
+        if strided && k.step(A) == Some(1) && suits_dots(routines, product.unit(), n.len(), terms) {
+            return Self {
+                kernel: Kernel::Dots,
+                tile_rows: dots::ROWS,
+                tile_strips: 1,
+                tile_width: lanes,
+                depth: even_piece(terms, DOTS_DEPTH_BYTES / size, lanes),
+                width: lanes,
+                a: Access::InPlace,
+                b: access(k.step(B) == Some(1)),
+                c: access(in_whole_runs(C, lanes)),
+                streams_b: false,
+            };
+        }
+
+        let (tile_strips, tile_rows) = tile_size(routines, n.len().div_ceil(lanes));
+        let tile_width = tile_strips * lanes;
+        let portable = routines.isa == Isa::Portable;
+        let b_is_readable = strided
+            && product.complex.is_none()
+            && k.step(B).is_some()
+            && in_whole_runs(B, tile_width);
+        let few_rows = m.len() <= STREAMED_TILES * tile_rows;
+        let streams_b = b_is_readable
+            && few_rows
+            && !portable
+            && b_bytes > LARGE_BYTES
+            && n.len() > 4 * tile_width;
+        let a_is_readable = match portable {
+            true => m.step(A).is_some() && k.step(A).is_some(),
+            false => {
+                k.contiguous(A) * size >= CACHE_LINE.min(terms * size) || a_bytes <= SMALL_BYTES
+            }
+        };
+        let depth = match () {
+            () if streams_b => STREAMED_DEPTH,
+            // A is packed again for each block, so wide blocks matter more than long runs.
+            () if !a_is_readable => DEPTH_BYTES / 2 / size,
+            // A narrow B leaves room for longer runs through A.
+            () if n.len() <= tile_width => 4 * DEPTH_BYTES / size / tile_strips.min(MAX_STRIPS),
+            () => DEPTH_BYTES / size,
+        };
+        let depth = even_piece(terms, depth, 2);
+        let width = if streams_b { MAX_WIDTH } else { room_for_b / (depth.max(1) * size) };
+
+        let b_step = k.step(B).unwrap_or(0).unsigned_abs() * size;
+        let b_is_aligned = (product.b.addr() | b_step).is_multiple_of(CACHE_LINE);
+        let b_stays_near = b_bytes <= SMALL_BYTES || b_step <= tile_width * size;
+        let c_is_writable = match portable {
+            true => n.step(C) == Some(1) && m.step(C).is_some_and(|step| step > 0),
+            false => in_whole_runs(C, lanes),
+        };
+        Self {
+            kernel: Kernel::Tiles,
+            tile_rows,
+            tile_strips,
+            tile_width,
+            depth,
+            width: (width.min(MAX_WIDTH) / tile_width).max(1) * tile_width,
+            a: access(a_is_readable),
+            b: access(
+                !strided
+                    || b_is_readable
+                        && (streams_b
+                            || few_rows && b_bytes <= LARGE_BYTES
+                            || b_stays_near && b_is_aligned),
+            ),
+            c: access(c_is_writable),
+            streams_b,
+        }
+    }
+}

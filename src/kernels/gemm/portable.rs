@@ -1,0 +1,37 @@
+//! The tile on CPUs that have no kernel of ours.
+
+use super::tile::Tile;
+use crate::tensor::{Family, Real};
+
+/// Large, because `matrixmultiply` packs and allocates on every call.
+pub const ROWS: usize = 96;
+pub const COLUMNS: usize = 128;
+
+struct Gemm;
+
+impl Family for Gemm {
+    #[rustfmt::skip]
+    type Of<T: Real> = unsafe fn(
+        usize, usize, usize, T, *const T, isize, isize, *const T, isize, isize, T, *mut T, isize, isize,
+    );
+}
+
+/// # Safety
+/// The tile must be valid, with even steps through A, and C's strips next to each other.
+pub unsafe fn run<T: Real>(tile: &Tile<'_, T>) {
+    let first = |offsets: &[isize]| offsets.first().copied().unwrap_or(0);
+    let step = |offsets: &[isize]| offsets.get(1).map_or(1, |second| second - offsets[0]);
+    let columns = tile.c_strips.iter().map(|strip| strip.len).sum();
+    let a = tile.a.wrapping_offset(first(tile.a_rows) + first(tile.a_steps));
+    let c = tile.c.wrapping_offset(first(tile.c_rows) + tile.c_strips[0].offset);
+    let gemm = T::select::<Gemm>(matrixmultiply::sgemm, matrixmultiply::dgemm);
+    // SAFETY: the caller's promise. The rows of C do not overlap, and β = 0 does not read them.
+    unsafe {
+        #[rustfmt::skip]
+        gemm(
+            tile.a_rows.len(), tile.a_steps.len(), columns,
+            tile.alpha, a, step(tile.a_rows), step(tile.a_steps), tile.b, tile.b_step, 1,
+            tile.beta, c, step(tile.c_rows).max(columns as isize), 1,
+        );
+    }
+}

@@ -1,0 +1,239 @@
+//! Cuts a product into blocks of C, and shares them out among the threads that turn up.
+//!
+//! The work is a row of units. Each item of the batch has bands of rows, each band has panels one
+//! tile wide, and each panel has pieces. Threads claim many panels at first, which reuses what they
+//! read, and single pieces at the end, so that they finish together.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use super::plan::{Access, Plan, even_piece};
+use super::product::Product;
+use crate::tensor::Real;
+
+/// Below this many vector multiply-adds, another thread costs more to bring in than it saves.
+pub const MIN_WORK_PER_THREAD: usize = 1 << 14;
+/// A thread that waits for memory does as little as if each element were used this often.
+const MIN_REUSE: usize = 8;
+/// Bounds the tables, and the time from a claim to its end.
+const MAX_HEIGHT: usize = 2048;
+/// Packing a panel of B takes about as long as using it for this many rows.
+const PACKING_ROWS: usize = 12;
+const MIN_PIECE_ROWS: usize = 4 * PACKING_ROWS;
+const MAX_PIECES: usize = 8;
+
+/// How many threads to ask for, for `work` vector multiply-adds.
+#[inline]
+pub fn useful_threads(work: usize, available: impl FnOnce() -> usize) -> usize {
+    match work / MIN_WORK_PER_THREAD {
+        0 | 1 => 1,
+        useful => useful.min(available()).max(1),
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Block {
+    /// Counts the parts of a split sum within each item of the batch.
+    pub item: usize,
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Tiling {
+    pub threads: usize,
+    /// The most rows and columns in a block.
+    pub height: usize,
+    pub width: usize,
+    rows: usize,
+    columns: usize,
+    bands: usize,
+    panels: usize,
+    panel_width: usize,
+    pieces: usize,
+    piece_height: usize,
+    units: usize,
+    /// The fewest units that are worth a claim.
+    least: usize,
+}
+
+impl Tiling {
+    #[inline]
+    pub fn new<T: Real>(
+        product: &Product<T>,
+        plan: &Plan,
+        threads: impl FnOnce() -> usize,
+    ) -> Self {
+        let (rows, columns) = (product.m.len(), product.n.len());
+        let items = product.batch.len() * product.parts;
+        let terms = product.k.len().div_ceil(product.parts) + MIN_REUSE;
+        let lanes = plan.tile_width / plan.tile_strips;
+        let work = [rows.max(MIN_REUSE), columns.div_ceil(lanes), terms]
+            .into_iter()
+            .fold(items, usize::saturating_mul);
+        let threads = useful_threads(work, threads);
+
+        let panels = columns.div_ceil(plan.tile_width);
+        let height = match threads {
+            1 => even_piece(rows, MAX_HEIGHT / plan.tile_rows * plan.tile_rows, plan.tile_rows),
+            _ => band_height(rows, items, panels, plan, threads),
+        };
+        let pieces = if threads == 1 { 1 } else { (height / MIN_PIECE_ROWS).clamp(1, MAX_PIECES) };
+        let piece_height = height.div_ceil(pieces).next_multiple_of(plan.tile_rows);
+        let (bands, pieces) = (rows.div_ceil(height), height.div_ceil(piece_height));
+        let units = items * bands * panels * pieces;
+        let widest = plan.width / plan.tile_width * pieces;
+        Self {
+            threads: threads.min(units),
+            height,
+            width: plan.width.min(panels * plan.tile_width),
+            rows,
+            columns,
+            bands,
+            panels,
+            panel_width: plan.tile_width,
+            pieces,
+            piece_height,
+            units,
+            least: match threads {
+                1 => units,
+                // A narrow claim would stream B in short runs, or pack A once more.
+                _ if plan.streams_b || plan.a == Access::Copied => {
+                    (units / threads).clamp(1, widest)
+                }
+                _ => (MIN_WORK_PER_THREAD / 2).div_ceil((work / units).max(1)),
+            },
+        }
+    }
+
+    /// How many units to claim next to `edge`, which is counted from the nearer end, when `left`
+    /// are unclaimed.
+    fn claim_size(&self, edge: usize, left: usize) -> usize {
+        let widest = self.width / self.panel_width * self.pieces;
+        let share = (left / self.threads * 2 / 3).min(widest).max(self.least).min(left);
+        let (band, within) = (self.panels * self.pieces, edge % self.pieces);
+        if within > 0 || share < self.pieces {
+            share.min(self.pieces - within)
+        } else if share < band {
+            (share / self.pieces * self.pieces).min(band - edge % band)
+        } else {
+            share - (edge + share) % band
+        }
+    }
+
+    /// Takes the first block off `units`.
+    #[inline]
+    fn first_block(&self, units: &mut Range<usize>) -> Option<Block> {
+        if units.start >= units.end {
+            return None;
+        }
+        let (panel, piece) = (units.start / self.pieces, units.start % self.pieces);
+        let (band, panel) = (panel / self.panels, panel % self.panels);
+        let (item, band) = (band / self.bands, band % self.bands);
+        let (panels, pieces) = match piece > 0 || units.len() < self.pieces {
+            true => (1, units.len().min(self.pieces - piece)),
+            false => {
+                let wanted = (units.len() / self.pieces).min(self.panels - panel);
+                (even_piece(wanted, self.width / self.panel_width, 1), self.pieces)
+            }
+        };
+        units.start += panels * pieces;
+        let row = |piece: usize| {
+            self.rows.min(band * self.height + self.height.min(piece * self.piece_height))
+        };
+        let column = |panel: usize| self.columns.min(panel * self.panel_width);
+        Some(Block {
+            item,
+            rows: row(piece)..row(piece + pieces),
+            columns: column(panel)..column(panel + panels),
+        })
+    }
+}
+
+/// The height of bands that would finish soonest, if every thread took whole panels. Each band
+/// packs B again, and each claim reads A again, so a thread's share should be about square.
+fn band_height(rows: usize, items: usize, panels: usize, plan: &Plan, threads: usize) -> usize {
+    let height = |bands: usize| rows.div_ceil(bands).next_multiple_of(plan.tile_rows).min(rows);
+    let per_item = threads.div_ceil(items);
+    let square = (rows.saturating_mul(per_item) / (panels * plan.tile_width)).isqrt().min(per_item);
+    let fewest = square.max(rows.div_ceil(MAX_HEIGHT)).max(per_item.div_ceil(panels));
+    // When A is the one that is packed for each claim, sharing out its rows packs it least.
+    let fewest =
+        if plan.a == Access::Copied { fewest.max((2 * square).min(per_item)) } else { fewest };
+    let time = |&height: &usize| {
+        (items * rows.div_ceil(height) * panels)
+            .div_ceil(threads)
+            .saturating_mul(height + PACKING_ROWS)
+    };
+    // Pieces even out the last panels, so only short bands need to divide well.
+    let choices = if height(fewest) >= MAX_PIECES * MIN_PIECE_ROWS && threads <= panels {
+        1
+    } else {
+        fewest.min(16) + 1
+    };
+    (fewest..fewest + choices).map(height).min_by_key(time).unwrap_or(rows)
+}
+
+/// The units that nobody has claimed. They guard no data that the executor's own synchronisation
+/// does not, so no access needs an ordering.
+pub struct Claims<'a> {
+    tiling: &'a Tiling,
+    /// How many steps have gone from the front, in the low half, and from the back.
+    taken: AtomicU64,
+    /// Units in a step: 1, unless there are more than half a word can count.
+    step: usize,
+    joined: AtomicUsize,
+}
+
+impl<'a> Claims<'a> {
+    #[inline]
+    pub fn new(tiling: &'a Tiling) -> Self {
+        Self { tiling, taken: 0.into(), step: (tiling.units >> 31) + 1, joined: 0.into() }
+    }
+
+    fn unclaimed(&self, taken: u64) -> Range<usize> {
+        let [front, back] =
+            [taken as u32, (taken >> 32) as u32].map(|steps| steps as usize * self.step);
+        front..self.tiling.units.saturating_sub(back)
+    }
+
+    #[inline]
+    pub fn is_exhausted(&self) -> bool {
+        self.unclaimed(self.taken.load(Relaxed)).is_empty()
+    }
+
+    fn claim(&self, from_back: bool) -> Option<Range<usize>> {
+        let mut claimed = 0..0;
+        let take = |taken| {
+            let Range { start, end } =
+                Some(self.unclaimed(taken)).filter(|left| !left.is_empty())?;
+            let edge = if from_back { self.tiling.units - end } else { start };
+            let steps = self.tiling.claim_size(edge, end - start).div_ceil(self.step);
+            let len = (steps * self.step).min(end - start);
+            claimed = if from_back { end - len..end } else { start..start + len };
+            Some(taken + ((steps as u64) << if from_back { 32 } else { 0 }))
+        };
+        self.taken.fetch_update(Relaxed, Relaxed, take).ok().map(|_| claimed)
+    }
+
+    /// The blocks for one more thread, claimed as it asks for them. Threads work inwards from the
+    /// two ends, so that each stays near what it has in its cache, also from one call to the next.
+    #[inline]
+    pub fn join(&self) -> impl Iterator<Item = Block> {
+        let alone = self.tiling.threads == 1;
+        let from_back = !alone && self.joined.fetch_add(1, Relaxed) % 2 == 1;
+        let mut units = 0..if alone { self.tiling.units } else { 0 };
+        std::iter::from_fn(move || {
+            loop {
+                match self.tiling.first_block(&mut units) {
+                    Some(block) if block.rows.is_empty() => {}
+                    None if !alone => units = self.claim(from_back)?,
+                    block => return block,
+                }
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests;

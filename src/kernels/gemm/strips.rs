@@ -1,0 +1,86 @@
+//! A range of one dimension of an operand, cut into strips of a vector's length.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use super::axes::Axes;
+use super::scratch::{Arena, fill};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Spacing {
+    Adjacent,
+    /// Every lane is the same element.
+    Repeated,
+    Irregular,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Strip {
+    /// Of the first lane.
+    pub offset: isize,
+    /// Only the last strip of a range has fewer lanes than a vector.
+    pub len: usize,
+    pub spacing: Spacing,
+}
+
+#[derive(Clone, Copy)]
+pub struct Strips<'a> {
+    pub strips: &'a [Strip],
+    /// The offset of every lane. Empty if all are adjacent.
+    pub lanes: &'a [isize],
+}
+
+/// Room for [`Strips`].
+pub struct StripTable<'a> {
+    strips: &'a mut [MaybeUninit<Strip>],
+    lanes: &'a mut [MaybeUninit<isize>],
+}
+
+impl<'a> StripTable<'a> {
+    /// For up to `len` indices of `axes` in `operand`.
+    #[inline]
+    pub fn new(
+        arena: &mut Arena<'a>,
+        axes: &Axes,
+        operand: usize,
+        len: usize,
+        lanes: usize,
+    ) -> Self {
+        let tabulated = if axes.step(operand) == Some(1) { 0 } else { len };
+        Self { strips: arena.take(len.div_ceil(lanes)), lanes: arena.take(tabulated) }
+    }
+
+    #[inline]
+    pub fn adjacent(&mut self, range: Range<usize>, lanes: usize) -> Strips<'_> {
+        let strip = |start: usize| Strip {
+            offset: start as isize,
+            len: lanes.min(range.end - start),
+            spacing: Spacing::Adjacent,
+        };
+        Strips { strips: fill(self.strips, range.clone().step_by(lanes).map(strip)), lanes: &[] }
+    }
+
+    #[inline]
+    pub fn cut(
+        &mut self,
+        axes: &Axes,
+        operand: usize,
+        range: Range<usize>,
+        lanes: usize,
+    ) -> Strips<'_> {
+        if self.lanes.is_empty() {
+            return self.adjacent(range, lanes);
+        }
+        let offsets = axes.tabulate(operand, range.start, &mut self.lanes[..range.len()]);
+        let strip = |lanes: &[isize]| {
+            let keeps = |step| lanes.windows(2).all(|pair| pair[1] - pair[0] == step);
+            let spacing = match () {
+                () if keeps(1) => Spacing::Adjacent,
+                () if keeps(0) => Spacing::Repeated,
+                () => Spacing::Irregular,
+            };
+            Strip { offset: lanes[0], len: lanes.len(), spacing }
+        };
+        Strips { strips: fill(self.strips, offsets.chunks(lanes).map(strip)), lanes: offsets }
+    }
+}

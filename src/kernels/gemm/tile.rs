@@ -1,0 +1,179 @@
+//! The micro-kernel: a few rows by a few vectors of C, summed in registers.
+
+use super::strips::Strip;
+use crate::kernels::simd::{CACHE_LINE, Routine, Simd, prefetch_near};
+use crate::tensor::Real;
+
+/// `C = α · A · B + β · C` for one tile. Every size of tile does the same arithmetic for an
+/// element, in the same order, so how C is cut up never changes its bits.
+///
+/// It is valid if every address described below is readable, and those of C writable.
+pub struct Tile<'a, T> {
+    /// `A[i, p]` is at `a + a_rows[i] + a_steps[p]`, which covers packed and strided operands alike.
+    pub a: *const T,
+    pub a_rows: &'a [isize],
+    pub a_steps: &'a [isize],
+    /// Row `p` of B is whole vectors from `b + p · b_step`.
+    pub b: *const T,
+    pub b_step: isize,
+    /// How far beyond each row of B to prefetch, or 0 not to.
+    pub b_ahead: isize,
+    /// Whether B's last vector is only as long as the last strip of C.
+    pub b_is_ragged: bool,
+    /// Strip `s` of row `i` is adjacent elements from `c + c_rows[i] + c_strips[s].offset`.
+    pub c: *mut T,
+    pub c_rows: &'a [isize],
+    pub c_strips: &'a [Strip],
+    pub alpha: T,
+    pub beta: T,
+}
+
+struct Sized<'a, T, const ROWS: usize, const STRIPS: usize>(&'a Tile<'a, T>);
+
+impl<T: Real> Tile<'_, T> {
+    /// # Safety
+    /// The CPU must have `S`, and the tile be valid and of this size.
+    pub unsafe fn run<S: Simd<T>, const ROWS: usize, const STRIPS: usize>(tile: &Tile<'_, T>) {
+        // SAFETY: the caller's promise.
+        unsafe { S::enter(&Sized::<T, ROWS, STRIPS>(tile)) }
+    }
+}
+
+/// The sums so far, and where the next terms are.
+struct Sums<T: Real, S: Simd<T>, const ROWS: usize, const STRIPS: usize> {
+    simd: S,
+    sums: [[S::Vector; STRIPS]; ROWS],
+    a_rows: [*const T; ROWS],
+    b: *const T,
+    b_step: isize,
+    b_ahead: isize,
+}
+
+impl<T: Real, S: Simd<T>, const ROWS: usize, const STRIPS: usize> Sums<T, S, ROWS, STRIPS> {
+    /// Adds one column of A times the next row of B, whose last vector has `last_len` lanes if given.
+    ///
+    /// # Safety
+    /// Both must be readable.
+    #[inline(always)]
+    unsafe fn step(&mut self, a_step: isize, last_len: Option<usize>, prefetch: bool) {
+        let simd = self.simd;
+        let mut b = [simd.splat(T::ZERO); STRIPS];
+        for (strip, b) in b.iter_mut().enumerate() {
+            let from = self.b.wrapping_add(strip * S::LANES);
+            // SAFETY: the caller's promise.
+            *b = unsafe {
+                match last_len {
+                    Some(len) if strip + 1 == STRIPS => simd.load_first(from, len),
+                    _ => simd.load(from),
+                }
+            };
+            if prefetch && (strip * size_of::<S::Vector>()).is_multiple_of(CACHE_LINE) {
+                prefetch_near(from.wrapping_offset(self.b_ahead));
+            }
+        }
+        self.b = self.b.wrapping_offset(self.b_step);
+        for row in 0..ROWS {
+            // SAFETY: the caller's promise.
+            let a = simd.splat(unsafe { self.a_rows[row].wrapping_offset(a_step).read() });
+            for (sum, &b) in self.sums[row].iter_mut().zip(&b) {
+                *sum = simd.pin(simd.mul_add(a, b, *sum));
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for each step.
+    #[inline(always)]
+    unsafe fn unrolled(&mut self, fours: &[[isize; 4]], prefetch: bool) {
+        for &[first, second, third, fourth] in fours {
+            // SAFETY: the caller's promise.
+            unsafe {
+                self.step(first, None, prefetch);
+                self.step(second, None, prefetch);
+                self.step(third, None, prefetch);
+                self.step(fourth, None, prefetch);
+            }
+        }
+    }
+
+    /// # Safety
+    /// The tile must be valid.
+    #[inline(always)]
+    unsafe fn write_back(mut self, tile: &Tile<'_, T>) {
+        let simd = self.simd;
+        let (rows, strips) = (&tile.c_rows[..ROWS], &tile.c_strips[..STRIPS]);
+        if tile.alpha != T::ONE {
+            for sum in self.sums.as_flattened_mut() {
+                *sum = simd.mul(*sum, simd.splat(tile.alpha));
+            }
+        }
+        // All loads come before any store, since a load waits for a masked store near it.
+        if tile.beta != T::ZERO {
+            for (row, sums) in rows.iter().zip(&mut self.sums) {
+                for (s, sum) in sums.iter_mut().enumerate() {
+                    let from = tile.c.wrapping_offset(row + strips[s].offset);
+                    // SAFETY: the caller's promise. Only the last strip can be short.
+                    let old = unsafe {
+                        if s + 1 < STRIPS {
+                            simd.load(from)
+                        } else {
+                            simd.load_first(from, strips[s].len)
+                        }
+                    };
+                    *sum = simd.mul_add(simd.splat(tile.beta), old, *sum);
+                }
+            }
+        }
+        // Copies, or each store would make the compiler read them again.
+        let (c, strips): (_, [Strip; STRIPS]) = (tile.c, strips.try_into().unwrap());
+        for (row, sums) in rows.iter().zip(&self.sums) {
+            let row = c.wrapping_offset(*row);
+            for (s, &sum) in sums.iter().enumerate() {
+                let to = row.wrapping_offset(strips[s].offset);
+                // SAFETY: as for the loads.
+                unsafe {
+                    if s + 1 < STRIPS {
+                        simd.store(to, sum)
+                    } else {
+                        simd.store_first(to, strips[s].len, sum)
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl<T: Real, const ROWS: usize, const STRIPS: usize> Routine<T> for Sized<'_, T, ROWS, STRIPS> {
+    #[inline(always)]
+    unsafe fn run<S: Simd<T>>(&self, simd: S) {
+        let tile = self.0;
+        let mut a_rows = [tile.a; ROWS];
+        for (row, &offset) in a_rows.iter_mut().zip(&tile.a_rows[..ROWS]) {
+            *row = row.wrapping_offset(offset);
+        }
+        let Tile { b, b_step, b_ahead, .. } = *tile;
+        let sums = [[simd.splat(T::ZERO); STRIPS]; ROWS];
+        let mut sums = Sums::<T, S, ROWS, STRIPS> { simd, sums, a_rows, b, b_step, b_ahead };
+
+        // SAFETY: the tile is valid, and each of its steps is taken once, in order.
+        unsafe {
+            if tile.b_is_ragged {
+                let len = tile.c_strips[STRIPS - 1].len;
+                for &step in tile.a_steps {
+                    sums.step(step, Some(len), false);
+                }
+            } else {
+                let (fours, rest) = tile.a_steps.as_chunks();
+                if b_ahead == 0 {
+                    sums.unrolled(fours, false)
+                } else {
+                    sums.unrolled(fours, true)
+                }
+                for &step in rest {
+                    sums.step(step, None, false);
+                }
+            }
+            sums.write_back(tile);
+        }
+    }
+}

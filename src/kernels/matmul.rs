@@ -1,0 +1,203 @@
+//! Matrix products, batched and broadcast as in NumPy.
+
+use super::gemm::{self, Axis, Conjugate, Product, Source};
+use super::{Activation, Isa, Packed};
+use crate::executor::Executor;
+use crate::tensor::{Element, Error, Layout, View, ViewMut, refuse};
+
+/// `out = activation(α · a · b + β · out + bias)`, written into the caller's memory.
+///
+/// The last two axes of each factor are a matrix, and any before them are a batch, which
+/// broadcasts. A factor with one axis is a row on the left or a column on the right, and the output
+/// lacks that axis. All this is as for NumPy's `matmul`.
+///
+/// ```
+/// use unsnag::{Activation, Matmul, Pool, View, ViewMut};
+///
+/// let pool = Pool::builder().threads(2).build()?;
+/// let inputs = View::new(&[1.0f32, 2.0, 3.0, 4.0], &[2, 2])?;
+/// let weights = View::new(&[1.0, -1.0, 1.0, -1.0], &[2, 2])?;
+/// let mut outputs = [0.0; 4];
+/// Matmul::new(inputs, weights)
+///     .bias(View::new(&[0.5, 4.0], &[2])?)
+///     .activation(Activation::Relu)
+///     .run(&pool, ViewMut::new(&mut outputs, &[2, 2])?)?;
+/// assert_eq!(outputs, [3.5, 1.0, 7.5, 0.0]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Matmul<'a, T: Element> {
+    a: View<'a, T>,
+    b: View<'a, T>,
+    alpha: T,
+    beta: T,
+    bias: Option<View<'a, T>>,
+    activation: Activation,
+    conjugate: Conjugate,
+    source: Source,
+}
+
+impl<'a, T: Element> Matmul<'a, T> {
+    /// The plain product: α is 1 and β is 0.
+    #[inline]
+    pub fn new(a: impl Into<View<'a, T>>, b: impl Into<View<'a, T>>) -> Self {
+        Self {
+            a: a.into(),
+            b: b.into(),
+            alpha: T::ONE,
+            beta: T::ZERO,
+            bias: None,
+            activation: Activation::Identity,
+            conjugate: Conjugate::default(),
+            source: Source::Strided,
+        }
+    }
+
+    /// The same, with a right-hand factor that was packed earlier.
+    pub fn with_packed(a: impl Into<View<'a, T>>, b: &'a Packed<T>) -> Self {
+        Self { source: b.source, ..Self::new(a, b.view()) }
+    }
+
+    /// Scales the product. With 0, neither factor is read.
+    #[inline]
+    pub fn alpha(self, alpha: T) -> Self {
+        Self { alpha, ..self }
+    }
+
+    /// Adds this multiple of what the output held. With 0, the output is not read.
+    #[inline]
+    pub fn beta(self, beta: T) -> Self {
+        Self { beta, ..self }
+    }
+
+    /// Adds a tensor that broadcasts to the output, such as one value for each column.
+    pub fn bias(self, bias: impl Into<View<'a, T>>) -> Self {
+        Self { bias: Some(bias.into()), ..self }
+    }
+
+    /// Applies a function to each element, last of all.
+    pub fn activation(self, activation: Activation) -> Self {
+        Self { activation, ..self }
+    }
+
+    /// Uses the complex conjugates of the left factor's elements.
+    #[inline]
+    pub fn conjugate_a(self) -> Self {
+        Self { conjugate: Conjugate { a: true, ..self.conjugate }, ..self }
+    }
+
+    /// Uses the complex conjugates of the right factor's elements.
+    #[inline]
+    pub fn conjugate_b(self) -> Self {
+        Self { conjugate: Conjugate { b: true, ..self.conjugate }, ..self }
+    }
+
+    /// The shape that the output must have.
+    ///
+    /// # Errors
+    /// If the factors do not fit each other.
+    pub fn output_shape(&self) -> Result<Vec<usize>, Error> {
+        let mut shape = Vec::new();
+        output_axes(self.a.layout(), self.b.layout(), |len, _| shape.insert(0, len))?;
+        Ok(shape)
+    }
+
+    /// Computes the product, with the same bits on any executor.
+    ///
+    /// # Errors
+    /// If the shapes do not fit, or a complex product has an activation; the output is then
+    /// untouched. Also if the executor cancels, or there is no memory for scratch.
+    #[inline]
+    pub fn run<'o>(
+        &self,
+        executor: &(impl Executor + ?Sized),
+        out: impl Into<ViewMut<'o, T>>,
+    ) -> Result<(), Error> {
+        self.run_on(Isa::current(), &executor, &mut out.into())
+    }
+
+    pub(super) fn run_on(
+        &self,
+        isa: Isa,
+        executor: &dyn Executor,
+        out: &mut ViewMut<'_, T>,
+    ) -> Result<(), Error> {
+        if T::IS_COMPLEX && self.activation != Activation::Identity {
+            refuse!(Unsupported, "{:?} is not defined for complex numbers", self.activation);
+        }
+        let bias = self.bias.as_ref().map(|bias| bias.layout().broadcast(out.shape())).transpose();
+        let bias = bias
+            .map_err(|error| Error::Shape(format!("the bias does not fit the output: {error}")))?;
+
+        let mut product = Product::new(self.a.as_ptr(), self.b.as_ptr(), out.as_mut_ptr());
+        let (mut unmatched, mut fits) = (out.layout().rank(), true);
+        let (terms, strides) = output_axes(self.a.layout(), self.b.layout(), |len, [a, b]| {
+            fits &= unmatched > 0 && out.shape()[unmatched - 1] == len;
+            if fits {
+                unmatched -= 1;
+                let bias = bias.as_ref().map_or(0, |bias| bias.strides()[unmatched]);
+                product
+                    .keep(Axis { len, strides: [a, b, out.layout().strides()[unmatched], bias] });
+            }
+        })?;
+        if !fits || unmatched > 0 {
+            let (a, b, shape) = (self.a.shape(), self.b.shape(), self.output_shape()?);
+            refuse!(
+                Shape,
+                "the product of {a:?} and {b:?} has shape {shape:?}, but the output has {:?}",
+                out.shape()
+            );
+        }
+        product.sum(terms, strides);
+        product.read_b_from(self.source);
+        product.conjugate(self.conjugate);
+        product.scale(self.alpha.parts(), self.beta.parts());
+        product.finish_with(self.bias.as_ref().map(View::as_ptr), self.activation);
+        // SAFETY: each axis has the extent and strides of the views, or stride 0. The borrow of the
+        // output keeps it apart from the rest. Callers pass an instruction set that the CPU has.
+        unsafe { gemm::run(&mut product, isa, executor) }
+    }
+}
+
+/// Calls `keep` with each axis of the output, last first: its extent, and its stride in each
+/// factor. Returns the same for the axis that is summed over.
+#[inline]
+fn output_axes(
+    a: &Layout,
+    b: &Layout,
+    mut keep: impl FnMut(usize, [isize; 2]),
+) -> Result<(usize, [isize; 2]), Error> {
+    let (mut a_axes, mut b_axes) = (a.axes().rev(), b.axes().rev());
+    let (a, b) = (a.shape(), b.shape());
+    let columns = if b.len() > 1 { b_axes.next() } else { None };
+    let (Some((a_terms, a_step)), Some((b_terms, b_step))) = (a_axes.next(), b_axes.next()) else {
+        refuse!(Shape, "cannot multiply shapes {a:?} and {b:?}: each factor needs an axis");
+    };
+    if a_terms != b_terms {
+        refuse!(
+            Shape,
+            "cannot multiply shapes {a:?} and {b:?}: the sum has {a_terms} terms in the first but {b_terms} in the second"
+        );
+    }
+    if let Some((len, stride)) = columns {
+        keep(len, [0, stride]);
+    }
+    if let Some((len, stride)) = a_axes.next() {
+        keep(len, [stride, 0]);
+    }
+    for _ in 0..a_axes.len().max(b_axes.len()) {
+        match (a_axes.next().unwrap_or((1, 0)), b_axes.next().unwrap_or((1, 0))) {
+            ((1, _), (len, stride)) => keep(len, [0, stride]),
+            ((len, stride), (1, _)) => keep(len, [stride, 0]),
+            ((len, in_a), (other, in_b)) if len == other => keep(len, [in_a, in_b]),
+            ((len, _), (other, _)) => {
+                refuse!(
+                    Shape,
+                    "cannot multiply shapes {a:?} and {b:?}: batch extents {len} and {other} differ, and neither is 1"
+                )
+            }
+        }
+    }
+    Ok((a_terms, [a_step, b_step]))
+}

@@ -1,0 +1,81 @@
+//! A matrix that is packed once and multiplied many times.
+
+use std::fmt;
+
+use super::gemm::{self, Source};
+use super::{Isa, Matmul};
+use crate::executor::Serial;
+use crate::tensor::{Element, Error, Layout, Tensor, View, refuse};
+
+/// A right-hand factor, such as a layer's weights, copied into the order that the kernel reads.
+///
+/// It helps most when the other factor has few rows. For weights on the left, pack their transpose
+/// and write to a transposed view of the output.
+///
+/// ```
+/// use unsnag::{Matmul, Packed, Serial, Tensor};
+///
+/// let weights = Packed::new(&Tensor::from_fn(&[300, 200], |_| 0.5f32)?)?;
+/// let inputs = Tensor::from_fn(&[8, 300], |_| 2.0)?;
+/// let mut outputs = Tensor::zeros(&[8, 200])?;
+/// Matmul::with_packed(&inputs, &weights).run(&Serial, &mut outputs)?;
+/// assert_eq!(outputs.as_slice()[0], 300.0);
+/// # Ok::<(), unsnag::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Packed<T: Element> {
+    data: Tensor<T>,
+    /// The matrix's shape, with row-major strides.
+    layout: Layout,
+    pub(super) source: Source,
+}
+
+impl<T: Element> Packed<T> {
+    /// Copies a matrix.
+    ///
+    /// # Errors
+    /// If it does not have two axes, or the memory cannot be had.
+    pub fn new<'a>(matrix: impl Into<View<'a, T>>) -> Result<Self, Error> {
+        Self::for_isa(matrix.into(), Isa::current())
+    }
+
+    /// The CPU must have `isa`, and the result must be used with it.
+    pub(super) fn for_isa(matrix: View<'_, T>, isa: Isa) -> Result<Self, Error> {
+        let &[rows, columns] = matrix.shape() else {
+            refuse!(Shape, "only a matrix can be packed, not shape {:?}", matrix.shape());
+        };
+        let layout = Layout::row_major(matrix.shape())?;
+        // Complex panels depend on the conjugations and on α, so those are packed on each call.
+        let (width, source) = match T::IS_COMPLEX || columns == 0 {
+            true => (columns.max(1), Source::Strided),
+            false => (gemm::panel_width::<T::Real>(isa, columns), Source::Panels),
+        };
+        let mut data = Tensor::zeros(&[columns.div_ceil(width), rows, width])?;
+        // An empty product plus a bias is a copy, with any strides.
+        let nothing = |shape: &[usize]| View::new(&[], shape);
+        for (index, start) in (0..columns).step_by(width).enumerate().take_while(|_| rows > 0) {
+            let len = width.min(columns - start);
+            let mut panel = data.view_mut().index(0, index)?.slice(1, 0..len)?;
+            let copy = Matmul::new(nothing(&[rows, 0])?, nothing(&[0, len])?);
+            copy.bias(matrix.slice(1, start..start + len)?).run_on(isa, &Serial, &mut panel)?;
+        }
+        Ok(Self { data, layout, source })
+    }
+
+    /// The shape of the matrix.
+    pub fn shape(&self) -> &[usize] {
+        self.layout.shape()
+    }
+
+    /// The storage, with the matrix's shape. Its elements are in place only for `Source::Strided`.
+    pub(super) fn view(&self) -> View<'_, T> {
+        // SAFETY: the storage has at least as many elements, and is borrowed.
+        unsafe { View::from_raw_parts(self.data.as_slice().as_ptr(), self.layout.clone()) }
+    }
+}
+
+impl<T: Element> fmt::Debug for Packed<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Packed").field("shape", &self.shape()).finish_non_exhaustive()
+    }
+}

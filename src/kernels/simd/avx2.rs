@@ -1,0 +1,111 @@
+//! AVX2 with FMA: 16 registers of 32 bytes.
+
+use std::arch::x86_64::*;
+
+use bytemuck::cast;
+
+use super::vector::{Routine, Simd, intrinsics, pin};
+
+#[derive(Clone, Copy)]
+pub struct Avx2(());
+
+impl Avx2 {
+    /// All ones in the first `bytes` bytes.
+    #[inline(always)]
+    fn mask(self, bytes: usize) -> __m256i {
+        let starts = cast([0i32, 4, 8, 12, 16, 20, 24, 28]);
+        // SAFETY: `self` proves that the CPU has the instructions.
+        unsafe { _mm256_cmpgt_epi32(_mm256_set1_epi32(bytes as i32), starts) }
+    }
+
+    #[inline(always)]
+    fn exchange_bytes(self, a: __m256, b: __m256, bytes: usize) -> [__m256; 2] {
+        // SAFETY: `self` proves that the CPU has the instructions.
+        unsafe {
+            match bytes {
+                16 => [_mm256_permute2f128_ps(a, b, 0x20), _mm256_permute2f128_ps(a, b, 0x31)],
+                8 => [_mm256_shuffle_ps(a, b, 0x44), _mm256_shuffle_ps(a, b, 0xee)],
+                _ => [
+                    _mm256_blend_ps(a, _mm256_moveldup_ps(b), 0xaa),
+                    _mm256_blend_ps(_mm256_movehdup_ps(a), b, 0xaa),
+                ],
+            }
+        }
+    }
+}
+
+macro_rules! vectors {
+    (
+        $real:ty, $vector:ty, $lanes:literal,
+        $splat:ident $add:ident $mul:ident $fma:ident $max:ident
+        $load:ident $store:ident $load_masked:ident $store_masked:ident
+    ) => {
+        impl Simd<$real> for Avx2 {
+            type Vector = $vector;
+            const LANES: usize = $lanes;
+            const REGISTERS: usize = 16;
+
+            #[target_feature(enable = "avx2,fma")]
+            unsafe fn enter<R: Routine<$real>>(routine: &R) {
+                // SAFETY: the caller's promise.
+                unsafe { routine.run(Self(())) }
+            }
+
+            pin!($vector, "avx", ymm_reg);
+
+            intrinsics! {
+                fn splat(value: $real) = $splat(value);
+                fn add(a: $vector, b: $vector) = $add(a, b);
+                fn mul(a: $vector, b: $vector) = $mul(a, b);
+                fn mul_add(a: $vector, b: $vector, c: $vector) = $fma(a, b, c);
+                fn max(a: $vector, b: $vector) = $max(a, b);
+            }
+
+            #[inline(always)]
+            fn exchange(self, a: $vector, b: $vector, block: usize) -> [$vector; 2] {
+                cast(self.exchange_bytes(cast(a), cast(b), block * size_of::<$real>()))
+            }
+
+            #[inline(always)]
+            unsafe fn load(self, from: *const $real) -> $vector {
+                // SAFETY: the caller's promise.
+                unsafe { $load(from) }
+            }
+
+            #[inline(always)]
+            unsafe fn store(self, to: *mut $real, vector: $vector) {
+                // SAFETY: the caller's promise.
+                unsafe { $store(to, vector) }
+            }
+
+            // Masked moves are slow on AMD, so full vectors avoid them.
+
+            #[inline(always)]
+            unsafe fn load_first(self, from: *const $real, len: usize) -> $vector {
+                let mask = self.mask(len * size_of::<$real>());
+                // SAFETY: the caller's promise; masked lanes are not touched.
+                unsafe { if len == $lanes { $load(from) } else { $load_masked(from, mask) } }
+            }
+
+            #[inline(always)]
+            unsafe fn store_first(self, to: *mut $real, len: usize, vector: $vector) {
+                let mask = self.mask(len * size_of::<$real>());
+                // SAFETY: the caller's promise; masked lanes are not touched.
+                unsafe {
+                    if len == $lanes { $store(to, vector) } else { $store_masked(to, mask, vector) }
+                }
+            }
+        }
+    };
+}
+
+vectors!(
+    f32, __m256, 8,
+    _mm256_set1_ps _mm256_add_ps _mm256_mul_ps _mm256_fmadd_ps _mm256_max_ps
+    _mm256_loadu_ps _mm256_storeu_ps _mm256_maskload_ps _mm256_maskstore_ps
+);
+vectors!(
+    f64, __m256d, 4,
+    _mm256_set1_pd _mm256_add_pd _mm256_mul_pd _mm256_fmadd_pd _mm256_max_pd
+    _mm256_loadu_pd _mm256_storeu_pd _mm256_maskload_pd _mm256_maskstore_pd
+);

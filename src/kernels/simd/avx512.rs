@@ -1,0 +1,93 @@
+//! AVX-512F: 32 registers of 64 bytes, with masks.
+
+use std::arch::x86_64::*;
+
+use super::vector::{Routine, Simd, intrinsics, pin};
+
+#[derive(Clone, Copy)]
+pub struct Avx512(());
+
+/// The lane of `a` or, from `LANES` on, of `b` that each lane of each result of an exchange takes.
+macro_rules! exchange_indices {
+    ($index:ty, $lanes:literal, $block:expr) => {{
+        let mut indices = [[0 as $index; $lanes]; 2];
+        for lane in 0..$lanes {
+            let from = if lane & $block == 0 { lane } else { lane - $block + $lanes };
+            indices[0][lane] = from as $index;
+            indices[1][lane] = (from + $block) as $index;
+        }
+        bytemuck::cast::<_, [__m512i; 2]>(indices)
+    }};
+}
+
+macro_rules! vectors {
+    (
+        $real:ty, $vector:ty, $index:ty, $lanes:literal,
+        $splat:ident $add:ident $mul:ident $fma:ident $max:ident $permute:ident
+        $load:ident $store:ident $load_masked:ident $store_masked:ident
+    ) => {
+        impl Simd<$real> for Avx512 {
+            type Vector = $vector;
+            const LANES: usize = $lanes;
+            const REGISTERS: usize = 32;
+
+            #[target_feature(enable = "avx512f")]
+            unsafe fn enter<R: Routine<$real>>(routine: &R) {
+                // SAFETY: the caller's promise.
+                unsafe { routine.run(Self(())) }
+            }
+
+            pin!($vector, "avx512f", zmm_reg);
+
+            intrinsics! {
+                fn splat(value: $real) = $splat(value);
+                fn add(a: $vector, b: $vector) = $add(a, b);
+                fn mul(a: $vector, b: $vector) = $mul(a, b);
+                fn mul_add(a: $vector, b: $vector, c: $vector) = $fma(a, b, c);
+                fn max(a: $vector, b: $vector) = $max(a, b);
+            }
+
+            #[inline(always)]
+            fn exchange(self, a: $vector, b: $vector, block: usize) -> [$vector; 2] {
+                let [first, second] = exchange_indices!($index, $lanes, block);
+                // SAFETY: `self` proves that the CPU has the instruction.
+                unsafe { [$permute(a, first, b), $permute(a, second, b)] }
+            }
+
+            #[inline(always)]
+            unsafe fn load(self, from: *const $real) -> $vector {
+                // SAFETY: the caller's promise.
+                unsafe { $load(from) }
+            }
+
+            #[inline(always)]
+            unsafe fn store(self, to: *mut $real, vector: $vector) {
+                // SAFETY: the caller's promise.
+                unsafe { $store(to, vector) }
+            }
+
+            #[inline(always)]
+            unsafe fn load_first(self, from: *const $real, len: usize) -> $vector {
+                // SAFETY: the caller's promise; masked lanes are not touched.
+                unsafe { $load_masked(((1u32 << len) - 1) as _, from) }
+            }
+
+            #[inline(always)]
+            unsafe fn store_first(self, to: *mut $real, len: usize, vector: $vector) {
+                // SAFETY: the caller's promise; masked lanes are not touched.
+                unsafe { $store_masked(to, ((1u32 << len) - 1) as _, vector) }
+            }
+        }
+    };
+}
+
+vectors!(
+    f32, __m512, i32, 16,
+    _mm512_set1_ps _mm512_add_ps _mm512_mul_ps _mm512_fmadd_ps _mm512_max_ps _mm512_permutex2var_ps
+    _mm512_loadu_ps _mm512_storeu_ps _mm512_maskz_loadu_ps _mm512_mask_storeu_ps
+);
+vectors!(
+    f64, __m512d, i64, 8,
+    _mm512_set1_pd _mm512_add_pd _mm512_mul_pd _mm512_fmadd_pd _mm512_max_pd _mm512_permutex2var_pd
+    _mm512_loadu_pd _mm512_storeu_pd _mm512_maskz_loadu_pd _mm512_mask_storeu_pd
+);

@@ -1,0 +1,146 @@
+//! What the kernels need from an instruction set.
+//!
+//! Everything between [`Simd::enter`] and the intrinsics must be `#[inline(always)]` and free of
+//! closures, or it is compiled without the instruction set.
+
+use crate::tensor::Real;
+
+/// The most elements in any vector.
+pub const MAX_LANES: usize = 16;
+
+/// Code that is written once and compiled for each instruction set.
+pub trait Routine<T: Real> {
+    /// # Safety
+    /// As the implementing type says.
+    unsafe fn run<S: Simd<T>>(&self, simd: S);
+}
+
+/// Vectors of `T`. A value of the implementing type proves that the CPU has the instructions.
+pub trait Simd<T: Real>: Copy {
+    type Vector: Copy;
+    const LANES: usize;
+    const REGISTERS: usize;
+
+    /// Runs `routine`, compiled with the instruction set.
+    ///
+    /// # Safety
+    /// The CPU must have the instruction set, and the routine's own conditions must hold.
+    unsafe fn enter<R: Routine<T>>(routine: &R);
+
+    fn splat(self, value: T) -> Self::Vector;
+    fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    fn mul(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    /// `a · b + c`.
+    fn mul_add(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
+    /// `b` where it is NaN or not below `a`, and `a` elsewhere.
+    fn max(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
+
+    /// Returns `vector`, and keeps the compiler from moving its computation past later loads. In an
+    /// unrolled loop it would otherwise do all the loads first, and run out of registers.
+    #[inline(always)]
+    fn pin(self, vector: Self::Vector) -> Self::Vector {
+        vector
+    }
+
+    /// Cuts both vectors into blocks of `block` lanes, and swaps the odd blocks of `a` with the
+    /// even blocks of `b`. `block` is a power of two below `LANES`, and known at compile time.
+    fn exchange(self, a: Self::Vector, b: Self::Vector, block: usize) -> [Self::Vector; 2];
+
+    /// # Safety
+    /// `LANES` elements must be readable. They need no more than their own alignment.
+    unsafe fn load(self, from: *const T) -> Self::Vector;
+
+    /// # Safety
+    /// `LANES` elements must be writable.
+    unsafe fn store(self, to: *mut T, vector: Self::Vector);
+
+    /// Loads `len` lanes, which is at most `LANES`, and makes the rest zero.
+    ///
+    /// # Safety
+    /// `len` elements must be readable.
+    #[inline(always)]
+    unsafe fn load_first(self, from: *const T, len: usize) -> Self::Vector {
+        let mut lanes = [T::ZERO; MAX_LANES];
+        // SAFETY: the caller's promise, and `lanes` holds any vector.
+        unsafe {
+            if len == Self::LANES {
+                return self.load(from);
+            }
+            from.copy_to_nonoverlapping(lanes.as_mut_ptr(), len);
+            self.load(lanes.as_ptr())
+        }
+    }
+
+    /// Stores `len` lanes, which is at most `LANES`.
+    ///
+    /// # Safety
+    /// `len` elements must be writable.
+    #[inline(always)]
+    unsafe fn store_first(self, to: *mut T, len: usize, vector: Self::Vector) {
+        let mut lanes = [T::ZERO; MAX_LANES];
+        // SAFETY: the caller's promise, and `lanes` holds any vector.
+        unsafe {
+            if len == Self::LANES {
+                return self.store(to, vector);
+            }
+            self.store(lanes.as_mut_ptr(), vector);
+            to.copy_from_nonoverlapping(lanes.as_ptr(), len);
+        }
+    }
+}
+
+/// Transposes the square in the first `LANES` vectors.
+#[inline(always)]
+pub fn transpose<T: Real, S: Simd<T>>(simd: S, square: &mut [S::Vector; MAX_LANES]) {
+    exchange_all::<T, S, 8>(simd, square);
+    exchange_all::<T, S, 4>(simd, square);
+    exchange_all::<T, S, 2>(simd, square);
+    exchange_all::<T, S, 1>(simd, square);
+}
+
+#[inline(always)]
+fn exchange_all<T: Real, S: Simd<T>, const BLOCK: usize>(
+    simd: S,
+    square: &mut [S::Vector; MAX_LANES],
+) {
+    if BLOCK < S::LANES {
+        for pair in 0..S::LANES / 2 {
+            let row = pair / BLOCK * 2 * BLOCK + pair % BLOCK;
+            [square[row], square[row + BLOCK]] =
+                simd.exchange(square[row], square[row + BLOCK], BLOCK);
+        }
+    }
+}
+
+/// Implements methods of [`Simd`] that are one intrinsic each.
+#[allow(unused_macros)]
+macro_rules! intrinsics {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) = $body:expr;)*) => {$(
+        #[inline(always)]
+        fn $name(self, $($argument: $type),*) -> Self::Vector {
+            // SAFETY: `self` proves that the CPU has the instruction.
+            unsafe { $body }
+        }
+    )*};
+}
+
+/// Implements [`Simd::pin`].
+#[allow(unused_macros)]
+macro_rules! pin {
+    ($vector:ty, $feature:literal, $class:ident) => {
+        #[inline(always)]
+        fn pin(self, vector: $vector) -> $vector {
+            #[inline]
+            #[target_feature(enable = $feature)]
+            fn pin(mut vector: $vector) -> $vector {
+                // SAFETY: there is no instruction.
+                unsafe { std::arch::asm!("/* {0} */", inout($class) vector, options(nostack, preserves_flags)) };
+                vector
+            }
+            // SAFETY: `self` proves that the CPU has the feature.
+            unsafe { pin(vector) }
+        }
+    };
+}
+#[allow(unused_imports)]
+pub(super) use {intrinsics, pin};

@@ -1,0 +1,120 @@
+//! Random operands with random strides, surrounded by values that must be neither used nor changed.
+
+use num_complex::{Complex32, Complex64};
+use rand::Rng;
+use rand::rngs::SmallRng;
+use rand::seq::SliceRandom;
+
+use crate::{Element, View, ViewMut};
+
+pub trait Number: Element {
+    const EPSILON: f64;
+    fn narrow(value: Complex64) -> Self;
+    fn widen(self) -> Complex64;
+
+    fn draw(random: &mut SmallRng) -> Self {
+        Self::narrow(Complex64::new(random.random_range(-1.0..1.0), random.random_range(-1.0..1.0)))
+    }
+
+    fn nan() -> Self {
+        Self::narrow(Complex64::new(f64::NAN, f64::NAN))
+    }
+}
+
+macro_rules! numbers {
+    ($($real:ty, $complex:ty;)*) => {$(
+        impl Number for $real {
+            const EPSILON: f64 = <$real>::EPSILON as f64;
+            fn narrow(value: Complex64) -> Self {
+                value.re as $real
+            }
+            fn widen(self) -> Complex64 {
+                Complex64::new(self.into(), 0.0)
+            }
+        }
+        impl Number for $complex {
+            const EPSILON: f64 = 2.0 * <$real>::EPSILON as f64;
+            fn narrow(value: Complex64) -> Self {
+                Self::new(value.re as $real, value.im as $real)
+            }
+            fn widen(self) -> Complex64 {
+                Complex64::new(self.re.into(), self.im.into())
+            }
+        }
+    )*};
+}
+numbers!(f32, Complex32; f64, Complex64;);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Input,
+    Output,
+}
+
+#[derive(Clone)]
+pub struct Operand<T> {
+    /// NaN wherever it is not an element.
+    pub data: Vec<T>,
+    offset: usize,
+    shape: Vec<usize>,
+    strides: Vec<isize>,
+}
+
+impl<T: Number> Operand<T> {
+    /// Half are dense in some order of axes. The rest have gaps, run backwards, or repeat.
+    pub fn draw(random: &mut SmallRng, shape: &[usize], role: Role) -> Self {
+        let mut order: Vec<usize> = (0..shape.len()).rev().collect();
+        if random.random() {
+            order.shuffle(random);
+        }
+        let odd = if random.random() { 0.0 } else { 0.25 };
+        let (mut strides, mut offset) = (vec![0; shape.len()], random.random_range(0..2) * 17);
+        let mut span = 1 + usize::from(random.random_bool(odd));
+        for axis in order {
+            if role == Role::Input && random.random_bool(odd / 2.0) {
+                continue;
+            }
+            strides[axis] = span as isize;
+            if random.random_bool(odd) {
+                strides[axis] *= -1;
+                offset += span * shape[axis].saturating_sub(1);
+            }
+            span = span * shape[axis].max(1) + if random.random_bool(odd) { 3 } else { 0 };
+        }
+        let mut operand =
+            Self { data: vec![T::nan(); span + 40], offset, shape: shape.to_vec(), strides };
+        for index in operand.positions() {
+            operand.data[index] = T::draw(random);
+        }
+        operand
+    }
+
+    /// Where each element is in `data`, in row-major order.
+    pub fn positions(&self) -> Vec<usize> {
+        let axes = self.shape.iter().zip(&self.strides);
+        axes.fold(vec![self.offset], |outer, (&len, &stride)| {
+            let along = |start: usize| {
+                (0..len).map(move |i| start.wrapping_add_signed(i as isize * stride))
+            };
+            outer.into_iter().flat_map(along).collect()
+        })
+    }
+
+    pub fn view(&self) -> View<'_, T> {
+        View::strided(&self.data, self.offset, &self.shape, &self.strides).unwrap()
+    }
+
+    pub fn view_mut(&mut self) -> ViewMut<'_, T> {
+        ViewMut::strided(&mut self.data, self.offset, &self.shape, &self.strides).unwrap()
+    }
+
+    pub fn bits(&self) -> &[u8] {
+        bytemuck::cast_slice(&self.data)
+    }
+
+    pub fn gaps_are_untouched(&self) -> bool {
+        let mut gaps = self.data.clone();
+        self.positions().into_iter().for_each(|index| gaps[index] = T::nan());
+        gaps.iter().all(|gap| gap.widen().re.is_nan())
+    }
+}
