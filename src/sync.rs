@@ -24,6 +24,11 @@ pub use std::sync::atomic as untracked;
 /// Whether sleeps time out and the monitor runs. The protocol must be live without either.
 pub const SAFETY_NETS: bool = true;
 
+/// How many threads the system can run at once for us, if it says.
+pub fn cpus() -> Option<usize> {
+    std::thread::available_parallelism().ok().map(usize::from)
+}
+
 /// Starts a detached thread.
 pub fn spawn(
     name: String,

@@ -1,7 +1,5 @@
 //! How many threads to use when the program does not say.
 
-use std::num::NonZero;
-
 use super::builder::MAX_THREADS;
 use super::error::BuildError;
 
@@ -37,7 +35,7 @@ impl ThreadBudget {
     }
 
     pub(super) fn from_cpus() -> Self {
-        let cpus = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let cpus = crate::sync::cpus().unwrap_or(1);
         Self { threads: cpus.min(MAX_THREADS), variable: None }
     }
 }

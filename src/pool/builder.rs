@@ -18,6 +18,8 @@ pub type Hook = Box<dyn Fn(usize) + Send + Sync>;
 
 pub struct Settings {
     pub threads: usize,
+    /// How many of them a kernel should plan for.
+    pub kernel_threads: usize,
     pub max_spares: usize,
     pub name: String,
     pub stack_size: usize,
@@ -51,6 +53,7 @@ impl PoolBuilder {
     pub(super) fn new() -> Self {
         let settings = Settings {
             threads: 1,
+            kernel_threads: 1,
             max_spares: 512,
             name: "unsnag".to_owned(),
             stack_size: 8 << 20,
@@ -133,7 +136,10 @@ impl PoolBuilder {
             Some(threads) => threads,
             None => ThreadBudget::from_env()?.threads,
         };
-        let settings = Settings { threads, ..self.settings };
+        // A hook may move workers to CPUs that this thread cannot use.
+        let cpus = crate::sync::cpus().filter(|_| self.settings.on_start.is_none());
+        let kernel_threads = cpus.map_or(threads, |cpus| cpus.min(threads));
+        let settings = Settings { threads, kernel_threads, ..self.settings };
         check("threads", threads, 1, MAX_THREADS)?;
         check("max_spares", settings.max_spares, 0, MAX_SPARES)?;
         if settings.name.contains('\0') {

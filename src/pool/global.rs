@@ -62,7 +62,7 @@ pub struct CurrentPool;
 
 impl Executor for CurrentPool {
     fn threads(&self) -> usize {
-        with_pool(|pool| pool.settings.threads)
+        with_pool(|pool| pool.settings.kernel_threads)
     }
 
     #[track_caller]

@@ -297,8 +297,10 @@ fn run_kernel(pool: &Arc<Shared>, site: Site, helpers: usize, work: &(dyn Fn() +
 }
 
 impl Executor for Pool {
+    /// No more than the CPUs that were available when the pool was built. Cutting a kernel up for
+    /// threads that must share a core would only shrink its blocks and evict them from the cache.
     fn threads(&self) -> usize {
-        self.threads()
+        self.shared.settings.kernel_threads
     }
 
     #[track_caller]

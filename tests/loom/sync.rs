@@ -19,6 +19,10 @@ macro_rules! loom_thread_local {
 }
 pub(crate) use loom_thread_local as thread_local;
 
+pub fn cpus() -> Option<usize> {
+    None
+}
+
 /// Room for a panic's unwinding. Loom counts in words.
 pub const STACK_WORDS: usize = 1 << 13;
 

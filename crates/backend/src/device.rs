@@ -72,7 +72,7 @@ impl Device {
         DeviceBuilder::default()
     }
 
-    /// How many threads compute at once.
+    /// How many threads the executor offers to kernels.
     pub fn threads(&self) -> usize {
         self.0.executor.threads()
     }
