@@ -299,6 +299,7 @@ fn run_kernel(pool: &Arc<Shared>, site: Site, helpers: usize, work: &(dyn Fn() +
 impl Executor for Pool {
     /// No more than the CPUs that were available when the pool was built. Cutting a kernel up for
     /// threads that must share a core would only shrink its blocks and evict them from the cache.
+    #[expect(clippy::misnamed_getters)]
     fn threads(&self) -> usize {
         self.shared.settings.kernel_threads
     }

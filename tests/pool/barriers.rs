@@ -58,7 +58,7 @@ fn barrier_inside_nested_joins_is_met() {
 fn blocked_loop_items_leave_room_for_the_rest() {
     on_pools(|pool| {
         let all_blocked = std::sync::Barrier::new(60);
-        pool.for_each(0..60, |_| unsnag::blocking(|| drop(all_blocked.wait())));
+        pool.for_each(0..60, |_| unsnag::blocking(|| _ = all_blocked.wait()));
     });
 }
 

@@ -33,7 +33,7 @@ fn panic_reaches_the_caller_of_every_kind_of_call() {
         assert_fails(pool, || pool.scope(|_| fail()));
         assert_fails(pool, || pool.scope(|scope| scope.spawn(|scope| scope.spawn(|_| fail()))));
         assert_fails(pool, || pool.for_each(0..usize::MAX, at_50));
-        assert_fails(pool, || pool.try_for_each(0..100, |i| Ok::<_, ()>(at_50(i))));
+        assert_fails(pool, || pool.try_for_each(0..100, |i| (at_50(i), Ok::<(), ()>(())).1));
         assert_fails(pool, || pool.for_each_chunk_mut(&mut [0; 100], 1, |i, _| at_50(i)));
         assert_fails(pool, || pool.map_reduce(0..100, at_50, |(), ()| ()));
         assert_fails(pool, || pool.spawn(fail).join());
@@ -145,7 +145,8 @@ fn cancel_ends_every_kind_of_wait_and_the_try_loops() {
                 scope.spawn(|_| Pool::global().install(|| gives_up(&|| latch.wait())));
                 scope.spawn(|_| drop(pool.team(3, |_| gives_up(&|| barrier.wait())).unwrap()));
                 started.wait().unwrap();
-                let looped = pool.try_for_each(0..usize::MAX, |_| Ok::<_, ()>(token.cancel()));
+                let looped =
+                    pool.try_for_each(0..usize::MAX, |_| (token.cancel(), Ok::<(), ()>(())).1);
                 assert_eq!(looped, Err(LoopError::Cancelled));
             });
             assert!(pool.is_cancelled());

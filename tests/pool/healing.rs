@@ -12,7 +12,7 @@ use crate::{compute_for, eventually, on, on_pools};
 fn std_barrier_with_more_parties_than_threads_opens() {
     on_pools(|pool| {
         let barrier = Barrier::new(pool.threads() + 20);
-        let party = || drop(barrier.wait());
+        let party = || _ = barrier.wait();
         pool.scope(|scope| (0..pool.threads() + 20).for_each(|_| scope.spawn(|_| party())));
         assert!(pool.report().recoveries().spares > 0);
     });
@@ -22,7 +22,7 @@ fn std_barrier_with_more_parties_than_threads_opens() {
 fn default_cap_allows_hundreds_of_blocked_tasks() {
     on(Pool::builder().threads(4), |pool| {
         let barrier = Barrier::new(260);
-        pool.scope(|scope| (0..260).for_each(|_| scope.spawn(|_| drop(barrier.wait()))));
+        pool.scope(|scope| (0..260).for_each(|_| scope.spawn(|_| _ = barrier.wait())));
     });
 }
 
@@ -68,7 +68,9 @@ fn detached_task_gets_a_worker_while_callers_hold_every_place() {
                 callers.spawn(|| {
                     pool.install(|| {
                         inside.wait();
-                        while !ran.load(SeqCst) {}
+                        while !ran.load(SeqCst) {
+                            std::hint::spin_loop();
+                        }
                     });
                 });
             }
@@ -118,7 +120,7 @@ fn stall_report_says_who_waits_for_whom_and_where() {
         let (token, stolen, never) = (CancelToken::new(), AtomicBool::new(false), Latch::new(1));
         let line = line!();
         let thief = || (stolen.store(true, SeqCst), never.wait()).1;
-        let stall = || pool.join(|| while !stolen.load(SeqCst) {}, thief).1;
+        let stall = || pool.join(|| eventually(|| stolen.load(SeqCst)), thief).1;
         let report = std::thread::scope(|outside| {
             let caller = outside.spawn(|| pool.with_cancel(&token, stall));
             let report = reports.recv().unwrap();

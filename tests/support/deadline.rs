@@ -15,7 +15,7 @@ pub fn deadline<R, D: Display>(report: impl Fn() -> D + Send, test: impl FnOnce(
         scope.spawn(move || {
             if ended.recv_timeout(DEADLINE) == Err(RecvTimeoutError::Timeout) {
                 // Not `eprintln`, which the test harness would capture and lose.
-                writeln!(std::io::stderr(), "{name} hangs\n{}", report()).unwrap();
+                _ = writeln!(std::io::stderr(), "{name} hangs\n{}", report());
                 std::process::exit(1);
             }
         });

@@ -125,7 +125,8 @@ impl Graph {
             self.matmul(other, gradient)
         }?;
         let summed = self.sum_to(product, &shapes[position])?;
-        self.reshape(summed, &self.shape(factors[position])?.to_vec())
+        let shape = self.shape(factors[position])?.to_vec();
+        self.reshape(summed, &shape)
     }
 
     /// Undoes a broadcast from `shape`.

@@ -145,12 +145,8 @@ impl Plan {
         for feed in &self.feeds {
             let data = feed.find_in(inputs)?;
             // SAFETY: we borrow the plan mutably, so no earlier output is still lent.
-            kernels::run(
-                Kernel::Map(Map::Copy),
-                [Some(data), None, None],
-                unsafe { feed.slot.view_mut(arena) }?,
-                executor,
-            )?;
+            let slot = unsafe { feed.slot.view_mut(arena) }?;
+            kernels::run(Kernel::Map(Map::Copy), [Some(data), None, None], slot, executor)?;
         }
 
         let turns = &self.device.0.turns;

@@ -62,12 +62,12 @@ impl<'a, T: Real> Small<'a, T> {
         let rows = batch.len() * m.len();
         let threads = useful_threads(rows.saturating_mul(row_work), || crew.executor.threads());
         if threads == 1 && rows.saturating_mul(row_work) <= MAX_CLAIM {
+            if crew.is_cancelled() {
+                return Err(Error::Cancelled);
+            }
             // SAFETY: the caller's promise.
-            return if crew.is_cancelled() {
-                Err(Error::Cancelled)
-            } else {
-                Ok(unsafe { self.rows(0, rows) })
-            };
+            unsafe { self.rows(0, rows) };
+            return Ok(());
         }
         let (claim, next) =
             (rows.div_ceil(threads).min(MAX_CLAIM / row_work + 1), AtomicUsize::new(0));
