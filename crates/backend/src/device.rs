@@ -47,7 +47,8 @@ impl DeviceBuilder {
     }
 
     /// Runs on the host's threads, such as an `Arc<Pool>`, and starts none. Its `run` is called
-    /// from inside its own work, and must cope with that.
+    /// from inside its own work, and must cope with that. If `run` takes up unrelated work while it
+    /// waits, a plan started that way gives an error where it would have waited for the first.
     pub fn executor(self, executor: impl Executor + Send + 'static) -> Self {
         Self { threads: Threads::Host(Box::new(executor)) }
     }

@@ -61,7 +61,7 @@ impl Parameter {
     /// If an interrupted step has left it half updated, or the memory cannot be had.
     pub fn get(&self) -> Result<Tensor<f32>, Error> {
         let mut copy = Tensor::zeros(self.shape())?;
-        let _turn = self.0.device.0.turns.read();
+        let _turn = self.0.device.0.turns.read()?;
         self.check_whole()?;
         // SAFETY: it is our turn, and the copy is as long.
         unsafe {
@@ -86,7 +86,7 @@ impl Parameter {
                 values.shape()
             );
         }
-        let _turn = self.0.device.0.turns.write();
+        let _turn = self.0.device.0.turns.write()?;
         // SAFETY: it is our turn, and no view of a parameter is ever lent to a user.
         let elements = unsafe { std::slice::from_raw_parts_mut(self.0.first, self.0.layout.len()) };
         elements.iter_mut().zip(values.iter()).for_each(|(element, value)| *element = value);

@@ -8,6 +8,7 @@ use unsnag::{Executor, Layout, Tensor, View, ViewMut};
 use crate::error::{bad_shape, misuse};
 use crate::kernels::{self, MIN_COST_PER_THREAD};
 use crate::op::{Kernel, Map};
+use crate::turns::Working;
 use crate::{Device, Error, Parameter, Value};
 
 /// A compiled graph, with the memory for its inputs, its outputs and everything between.
@@ -150,7 +151,7 @@ impl Plan {
         }
 
         let turns = &self.device.0.turns;
-        let _turn = if self.updated.is_empty() { turns.read() } else { turns.write() };
+        let _turn = if self.updated.is_empty() { turns.read() } else { turns.write() }?;
         self.parameters.iter().try_for_each(Parameter::check_whole)?;
         let mut updating = false;
         for wave in &self.waves {
@@ -197,9 +198,10 @@ unsafe fn run_wave(
     let others = steps.iter().skip(1).fold(0usize, |cost, step| cost.saturating_add(step.cost));
     let helpers = (others / MIN_COST_PER_THREAD).min(steps.len().saturating_sub(1));
     let arena = &arena;
-    // SAFETY: the caller's promise, and each index is given to one thread.
-    kernels::for_each(executor, helpers, steps.len(), |index| unsafe {
-        steps[index].run(*arena, executor)
+    kernels::for_each(executor, helpers, steps.len(), |index| {
+        let _working = Working::begin();
+        // SAFETY: the caller's promise, and each index is given to one thread.
+        unsafe { steps[index].run(*arena, executor) }
     })
 }
 

@@ -1,12 +1,20 @@
 //! Who may use a device's parameters: many readers, or one writer.
 
+use std::cell::Cell;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
+use crate::Error;
+use crate::error::misuse;
+
 const WRITER: usize = 1;
 const READER: usize = 2;
 const POLL: Duration = Duration::from_micros(200);
+
+thread_local! {
+    static IS_IN_A_TURN: Cell<bool> = const { Cell::new(false) };
+}
 
 /// Waiters poll, since a lock's wake-up can be lost and a turn lasts a whole step anyway.
 #[derive(Default)]
@@ -15,26 +23,33 @@ pub struct Turns(AtomicUsize);
 pub struct Turn<'a> {
     turns: &'a Turns,
     role: usize,
+    working: Working,
+}
+
+/// Marks a thread that a turn cannot end without.
+pub struct Working {
+    was_in_a_turn: bool,
 }
 
 impl Turns {
-    pub fn read(&self) -> Turn<'_> {
+    pub fn read(&self) -> Result<Turn<'_>, Error> {
         self.enter(READER)
     }
 
-    pub fn write(&self) -> Turn<'_> {
+    pub fn write(&self) -> Result<Turn<'_>, Error> {
         // New readers are kept out first, so that a stream of them cannot starve a writer.
-        let turn = self.enter(WRITER);
+        let turn = self.enter(WRITER)?;
         // Pairs with the subtraction in `Turn::drop`.
-        wait_until(|| self.0.load(Acquire) == WRITER);
-        turn
+        turn.working.wait_until(|| self.0.load(Acquire) == WRITER)?;
+        Ok(turn)
     }
 
-    fn enter(&self, role: usize) -> Turn<'_> {
+    fn enter(&self, role: usize) -> Result<Turn<'_>, Error> {
         let admit = |state| (state & WRITER == 0).then_some(state + role);
+        let working = Working::begin();
         // Pairs with the subtraction in `Turn::drop`.
-        wait_until(|| self.0.fetch_update(Acquire, Relaxed, admit).is_ok());
-        Turn { turns: self, role }
+        working.wait_until(|| self.0.fetch_update(Acquire, Relaxed, admit).is_ok())?;
+        Ok(Turn { turns: self, role, working: working })
     }
 }
 
@@ -44,12 +59,32 @@ impl Drop for Turn<'_> {
     }
 }
 
-fn wait_until(ready: impl Fn() -> bool) {
-    if !ready() {
+impl Working {
+    pub fn begin() -> Self {
+        Self { was_in_a_turn: IS_IN_A_TURN.replace(true) }
+    }
+
+    fn wait_until(&self, ready: impl Fn() -> bool) -> Result<(), Error> {
+        if ready() {
+            return Ok(());
+        }
+        if self.was_in_a_turn {
+            misuse!(
+                "the executor started this call in the middle of a plan that it must wait for; \
+                 its `run` must not take up other work"
+            );
+        }
         unsnag::blocking(|| {
             while !ready() {
                 std::thread::sleep(POLL);
             }
         });
+        Ok(())
+    }
+}
+
+impl Drop for Working {
+    fn drop(&mut self) {
+        IS_IN_A_TURN.set(self.was_in_a_turn);
     }
 }

@@ -235,3 +235,31 @@ fn mistakes_are_named() -> Outcome {
     assert!(message(device.compile(&graph, &[huge])).starts_with("cannot allocate"));
     Ok(())
 }
+
+/// A work-stealing host may start another job on a thread that is in the middle of a step.
+#[test]
+fn call_from_inside_a_step_is_refused_and_does_not_hang() -> Outcome {
+    #[derive(Default)]
+    struct Stealing {
+        job: std::sync::OnceLock<Parameter>,
+        refusals: AtomicUsize,
+    }
+    impl Executor for Stealing {
+        fn threads(&self) -> usize {
+            2
+        }
+        fn run(&self, _: usize, work: &(dyn Fn() + Sync)) {
+            assert!(matches!(self.job.get().unwrap().get(), Err(Error::Misuse(_))));
+            self.refusals.fetch_add(1, Relaxed);
+            std::thread::scope(|scope| drop(scope.spawn(work)));
+        }
+    }
+    let host = Arc::new(Stealing::default());
+    let device = Device::builder().executor(host.clone()).build()?;
+    let Network { mut graph, loss, parameters, .. } = network(&device, 3, [200, 200])?;
+    host.job.set(parameters[0].clone()).unwrap();
+    let step = graph.sgd(loss, 0.1)?;
+    device.compile(&graph, &[step])?.run(&[])?;
+    assert!(host.refusals.load(Relaxed) > 0);
+    Ok(())
+}

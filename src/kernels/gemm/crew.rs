@@ -33,13 +33,26 @@ impl<'a> Crew<'a> {
         work: &(dyn Fn() -> Result<(), Error> + Sync),
     ) -> Result<(), Error> {
         if threads > 1 {
-            // A thread that gets no scratch leaves its share to the others.
-            self.executor.run(threads - 1, &|| drop(work()));
+            self.executor.run(threads - 1, &|| {
+                let unwinding = Abandon(&self.cancelled);
+                // A thread that gets no scratch leaves its share to the others.
+                drop(work());
+                std::mem::forget(unwinding);
+            });
         }
         // An executor that skipped `work` has left blocks too.
         if !is_all_claimed() && !self.cancelled.load(Relaxed) {
             work()?;
         }
         if self.cancelled.load(Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
+    }
+}
+
+/// A thread that unwinds has left a block undone, and its executor might swallow the panic.
+struct Abandon<'a>(&'a AtomicBool);
+
+impl Drop for Abandon<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Relaxed);
     }
 }

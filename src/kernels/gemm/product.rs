@@ -120,6 +120,8 @@ impl<T: Real> Product<T> {
                 axes.strides_mut().for_each(|(_, strides)| strides[A..=B].fill(0));
             }
             self.source = Source::Strided;
+            // The empty sum is then -0, the one number that leaves the sign of any zero alone.
+            self.alpha[0] = if beta == [T::ZERO; 2] { T::ONE } else { -T::ONE };
         } else {
             self.alpha = alpha;
         }

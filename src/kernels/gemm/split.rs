@@ -65,6 +65,11 @@ pub unsafe fn run<T: Real>(
             ..*product
         };
         second.k.push(Axis { len: parts, strides: [0, len as isize, 0, 0] });
+        if product.complex.is_some() && [product.alpha[1], product.beta[1]] == [T::ZERO; 2] {
+            // Multiplying by a complex 1 would turn an infinity in one part into NaN in the other.
+            second.complex = None;
+            second.n.push(Axis { len: 2, strides: [0, 1, 1, 1] });
+        }
         let mut dense = product.unit();
         for axes in [&mut first.n, &mut first.m, &mut first.batch] {
             for (len, strides) in axes.strides_mut() {

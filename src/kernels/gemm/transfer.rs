@@ -130,7 +130,9 @@ impl<T: Real, const GATHER: bool> Directed<'_, T, GATHER> {
                     simd.store(slot, simd.load(start))
                 }
                 (Spacing::Adjacent, true) => simd.store(slot, simd.load_first(start, strip.len)),
-                (Spacing::Adjacent, false) => simd.store_first(start, strip.len, simd.load(slot)),
+                (Spacing::Adjacent, false) => {
+                    simd.store_first(start, strip.len, simd.load_first(slot, strip.len))
+                }
                 _ => {
                     if GATHER && strip.len < S::LANES {
                         simd.store(slot, simd.splat(T::ZERO));
@@ -188,7 +190,7 @@ impl<T: Real, const GATHER: bool> Directed<'_, T, GATHER> {
                 if GATHER && i < lanes.len() {
                     *vector = simd.load_first(row.wrapping_offset(lanes[i]), run);
                 } else if !GATHER && i < run {
-                    *vector = simd.load(slot.add(i * step));
+                    *vector = simd.load_first(slot.add(i * step), lanes.len());
                 }
             }
         }

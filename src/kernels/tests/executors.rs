@@ -90,3 +90,21 @@ fn slow_thread_holds_up_only_what_it_has_claimed() {
     let executor = OneSlow { polls: 0.into(), ended: 0.into() };
     assert_eq!(accumulate(&executor), accumulate(&Serial));
 }
+
+#[test]
+fn swallowed_panic_does_not_pass_for_a_result() {
+    struct Swallower(AtomicUsize);
+    impl Executor for Swallower {
+        fn threads(&self) -> usize {
+            2
+        }
+        fn run(&self, _: usize, work: &(dyn Fn() + Sync)) {
+            drop(std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)));
+        }
+        fn is_cancelled(&self) -> bool {
+            assert!(self.0.fetch_add(1, Relaxed) > 0, "the first block is lost");
+            false
+        }
+    }
+    assert_eq!(accumulate(&Swallower(0.into())), Err(Error::Cancelled));
+}

@@ -164,6 +164,26 @@ fn zero_alpha_reads_neither_factor_and_relu_keeps_nan() {
 }
 
 #[test]
+fn scaling_keeps_the_sign_of_zero() {
+    let factor = Tensor::<f32>::zeros(&[20, 20]).unwrap();
+    for isa in instruction_sets() {
+        let mut out = Tensor::from_fn(&[20, 20], |i| [0.0, -0.0][i % 2]).unwrap();
+        let scaling = Matmul::new(&factor, &factor).alpha(0.0).beta(2.0);
+        scaling.run_on(isa, &Serial, &mut out.view_mut()).unwrap();
+        assert!(
+            out.as_slice().iter().enumerate().all(|(i, x)| x.is_sign_negative() == (i % 2 == 1))
+        );
+    }
+}
+
+#[test]
+fn overflow_in_one_part_of_a_long_complex_sum_leaves_the_other() {
+    let large = [Complex32::new(1e19, 0.0)];
+    let long = View::strided(&large, 0, &[1 << 20], &[0]).unwrap();
+    assert_eq!(matmul(&long, &long).unwrap().as_slice(), [Complex32::new(f32::INFINITY, 0.0)]);
+}
+
+#[test]
 fn wrong_shapes_are_named_and_leave_the_output_alone() {
     let ones = |shape: &[usize]| Tensor::from_fn(shape, |_| 1.0f32).unwrap();
     let message = |a: &[usize], b: &[usize], bias: &[usize], shape: &[usize]| {
