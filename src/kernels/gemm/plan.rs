@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::axes::{A, Axes, B, C};
 use super::product::{Product, Source};
-use super::routines::{MAX_STRIPS, Routines};
+use super::routines::{MAX_ROWS, MAX_STRIPS, Routines};
 use super::{dots, portable};
 use crate::kernels::simd::{CACHE_LINE, Isa, level2_bytes};
 use crate::tensor::Real;
@@ -14,9 +14,12 @@ use crate::tensor::Real;
 /// a tile, and leave less room in the cache for B's columns.
 const DEPTH_BYTES: usize = 2048;
 const DOTS_DEPTH_BYTES: usize = 8192;
-/// With few rows, B is read straight from memory, this many of its rows side by side. The
-/// hardware's prefetchers follow about so many streams.
-const STREAMED_DEPTH: usize = 32;
+/// With few rows, B is read where it lies, this many of its rows side by side.
+const STREAMED_DEPTH: usize = 64;
+/// With so few that only memory sets the pace, fewer streams come faster.
+const UNCACHED_DEPTH: usize = 12;
+/// An operand larger than this is taken to come from main memory.
+const UNCACHED_BYTES: usize = 16 << 20;
 /// An operand larger than this is taken to come from beyond the core's own caches.
 const LARGE_BYTES: usize = 512 << 10;
 /// Up to this many tiles down, packing B costs more than it saves.
@@ -58,6 +61,9 @@ pub struct Plan {
     pub c: Access,
     /// Whether to finish with a panel of B before the next, and not with rows of A.
     pub streams_b: bool,
+    /// Whether A and C are too large to be waiting in the core's own caches.
+    pub prefetches_a: bool,
+    pub prefetches_c: bool,
 }
 
 /// One way to look at a product: as it is, or as its transpose.
@@ -186,7 +192,7 @@ impl Plan {
             contiguous == n.len() || contiguous.is_multiple_of(run)
         };
         // The rest of the cache is for A and C passing through, and for a sibling hyperthread.
-        let room_for_b = level2_bytes() / 8 * 3;
+        let room_for_b = level2_bytes() / 2;
         let strided = product.source == Source::Strided;
         if strided && k.step(A) == Some(1) && suits_dots(routines, product.unit(), n.len(), terms) {
             return Self {
@@ -200,6 +206,8 @@ impl Plan {
                 b: access(k.step(B) == Some(1)),
                 c: access(in_whole_runs(C, lanes)),
                 streams_b: false,
+                prefetches_a: false,
+                prefetches_c: false,
             };
         }
 
@@ -223,6 +231,7 @@ impl Plan {
             }
         };
         let depth = match () {
+            () if streams_b && m.len() <= MAX_ROWS && b_bytes > UNCACHED_BYTES => UNCACHED_DEPTH,
             () if streams_b => STREAMED_DEPTH,
             // A is packed again for each block, so wide blocks matter more than long runs.
             () if !a_is_readable => DEPTH_BYTES / 2 / size,
@@ -257,6 +266,10 @@ impl Plan {
             ),
             c: access(c_is_writable),
             streams_b,
+            prefetches_a: a_is_readable
+                && !streams_b
+                && a_bytes.saturating_mul(product.batch.len()) > LARGE_BYTES,
+            prefetches_c: c_is_writable && bytes(product.outputs(), 1) > LARGE_BYTES,
         }
     }
 }

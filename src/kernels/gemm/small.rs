@@ -117,12 +117,13 @@ impl<'a, T: Real> Small<'a, T> {
                         a_steps,
                         b: product.b.wrapping_offset(origin[B]).wrapping_add(column),
                         b_step: term_steps[1],
+                        a_ahead: 0,
                         b_ahead: 0,
                         b_is_ragged: width < c_strips.len() * lanes,
                         c: product.c.wrapping_offset(origin[C] + row * c_step),
                         c_rows: &c_rows[..rows.len()],
                         c_strips,
-
+                        prefetches_c: false,
                         alpha: product.alpha[0],
                         beta: product.beta[0],
                     };

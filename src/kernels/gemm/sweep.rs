@@ -78,6 +78,13 @@ impl<T: Real> Sweep<'_, T> {
             a: self.a,
             a_rows: &self.a_rows[rows.clone()],
             a_steps: self.a_steps,
+            // The last tile across fetches the next rows, as late as still hides the wait.
+            a_ahead: match self.a_rows.get(rows.end) {
+                Some(next) if self.plan.prefetches_a && panel + 1 == self.panels.len() => {
+                    next - self.a_rows[rows.start]
+                }
+                _ => 0,
+            },
             b,
             b_step,
             b_ahead: match self.plan.streams_b {
@@ -87,6 +94,7 @@ impl<T: Real> Sweep<'_, T> {
             c: self.output.c,
             c_rows: &self.output.rows[rows],
             c_strips: &strips[..strips.len().min(self.plan.tile_strips)],
+            prefetches_c: self.plan.prefetches_c,
             alpha: self.alpha,
             beta: self.beta,
             b_is_ragged,

@@ -1,7 +1,7 @@
 //! The micro-kernel: a few rows by a few vectors of C, summed in registers.
 
 use super::strips::Strip;
-use crate::kernels::simd::{CACHE_LINE, Routine, Simd, prefetch_near};
+use crate::kernels::simd::{CACHE_LINE, Routine, Simd, prefetch_far, prefetch_near};
 use crate::tensor::Real;
 
 /// `C = α · A · B + β · C` for one tile. Every size of tile does the same arithmetic for an
@@ -13,6 +13,8 @@ pub struct Tile<'a, T> {
     pub a: *const T,
     pub a_rows: &'a [isize],
     pub a_steps: &'a [isize],
+    /// How far beyond each row of A to prefetch, or 0 not to.
+    pub a_ahead: isize,
     /// Row `p` of B is whole vectors from `b + p · b_step`.
     pub b: *const T,
     pub b_step: isize,
@@ -24,6 +26,7 @@ pub struct Tile<'a, T> {
     pub c: *mut T,
     pub c_rows: &'a [isize],
     pub c_strips: &'a [Strip],
+    pub prefetches_c: bool,
     pub alpha: T,
     pub beta: T,
 }
@@ -155,6 +158,14 @@ impl<T: Real, const ROWS: usize, const STRIPS: usize> Routine<T> for Sized<'_, T
         let sums = [[simd.splat(T::ZERO); STRIPS]; ROWS];
         let mut sums = Sums::<T, S, ROWS, STRIPS> { simd, sums, a_rows, b, b_step, b_ahead };
 
+        if tile.prefetches_c {
+            for row in &tile.c_rows[..ROWS] {
+                for strip in &tile.c_strips[..STRIPS] {
+                    prefetch_far(tile.c.wrapping_offset(row + strip.offset));
+                }
+            }
+        }
+
         // SAFETY: the tile is valid, and each of its steps is taken once, in order.
         unsafe {
             if tile.b_is_ragged {
@@ -164,7 +175,14 @@ impl<T: Real, const ROWS: usize, const STRIPS: usize> Routine<T> for Sized<'_, T
                 }
             } else {
                 let (fours, rest) = tile.a_steps.as_chunks();
-                if b_ahead == 0 {
+                if tile.a_ahead != 0 {
+                    for line in fours.chunks(CACHE_LINE / size_of::<[T; 4]>()) {
+                        for row in sums.a_rows {
+                            prefetch_far(row.wrapping_offset(line[0][0] + tile.a_ahead));
+                        }
+                        sums.unrolled(line, true);
+                    }
+                } else if b_ahead == 0 {
                     sums.unrolled(fours, false)
                 } else {
                     sums.unrolled(fours, true)
