@@ -9,6 +9,7 @@ mod os_thread;
 #[path = "sync/park.rs"]
 mod park;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 pub use crossbeam_deque::{Steal, Stealer, Worker};
@@ -36,7 +37,9 @@ pub fn spawn(
     main: impl FnOnce() + Send + 'static,
 ) -> std::io::Result<()> {
     let builder = std::thread::Builder::new().name(name);
-    builder.stack_size(stack_size).spawn(main).map(drop)
+    let start = AssertUnwindSafe(|| builder.stack_size(stack_size).spawn(main).map(drop));
+    // std can panic on a size that the system rejects, and a publisher must not unwind.
+    catch_unwind(start).unwrap_or_else(|_| Err(std::io::ErrorKind::InvalidInput.into()))
 }
 
 /// Polls `ready` for about as long as a sleep and a wake-up would take, and says if it came true.

@@ -42,6 +42,12 @@ impl Crew {
         self.alive.load(Acquire) == 0
     }
 
+    /// Whether the system has refused a thread, and there may be no worker. One that is counted
+    /// may be another attempt that is about to fail.
+    pub fn is_denied(&self) -> bool {
+        self.refused.is_postponed() && self.alive.load(Relaxed) <= 1
+    }
+
     /// Frees a worker's seat, and its share of the cap.
     pub fn dismiss(&self, seat: &Seat) {
         seat.free();
@@ -58,7 +64,9 @@ impl Shared {
     }
 
     fn may_start(&self) -> bool {
-        self.crew.alive.load(Relaxed) < self.max_workers() && self.crew.refused.is_due()
+        self.crew.alive.load(Relaxed) < self.max_workers()
+            && self.crew.refused.is_due()
+            && !worker::is_exiting(self)
     }
 
     /// Whether `staff` is worth trying.

@@ -27,7 +27,6 @@ pub enum Helpers {
 struct Gang<'a> {
     frame: Frame<'a>,
     work: &'a (dyn Fn() + Sync),
-    helpers: Helpers,
 }
 
 struct Gate {
@@ -35,6 +34,7 @@ struct Gate {
     state: AtomicUsize,
     /// A `Gang`, which stays alive while the gate is open or a helper is inside.
     gang: *const (),
+    helpers: Helpers,
 }
 
 // SAFETY: a `Gang` is `Sync`, and the pointer is only followed from inside the gate.
@@ -62,27 +62,32 @@ impl Gate {
     unsafe fn accept(gate: *const (), post: Post<'_>) {
         // SAFETY: `invite` gave the job a reference.
         let gate = unsafe { Arc::from_raw(gate.cast::<Self>()) };
+        if matches!(gate.helpers, Helpers::AtMost(_)) || gate.state.load(Relaxed) & SHUT != 0 {
+            return gate.pass(post);
+        }
+        // Outside the gate, so that we hold up nobody if we freeze here. Unannounced, since a thread
+        // that blocks looks for work to hand over.
+        // SAFETY: the lease ends here, while `post` borrows the pool.
+        let lease = unsafe { post.pool.lanes.lease(Frame::label(None), post.near) };
+        gate.invite(&lease, 1);
+        gate.pass(post);
+        Self::withdraw(&lease, 1);
+    }
+
+    /// Helps with the work, unless the gate is shut. The caller must have stolen an invitation.
+    fn pass(&self, post: Post<'_>) {
         // The steal has already acquired the gang; this only counts us in.
         let enter = |state| (state & SHUT == 0).then_some(state + HELPER);
-        if gate.state.fetch_update(Relaxed, Relaxed, enter).is_err() {
+        if self.state.fetch_update(Relaxed, Relaxed, enter).is_err() {
             return;
         }
         // SAFETY: we are inside the gate.
-        let Gang { frame, work, helpers } = unsafe { &*gate.gang.cast::<Gang<'_>>() };
-        Context::adopt(post, frame, frame.site, |context| match helpers {
-            Helpers::AtMost(_) => work(),
-            Helpers::Renewed(_) => {
-                // Unannounced: a thread that blocks looks for work to hand over, and waking from
-                // inside the gate would hold up the caller if we froze.
-                gate.invite(context.lease(), 1);
-                frame.run(work);
-                Self::withdraw(context.lease(), 1);
-            }
-        });
+        let Gang { frame, work } = unsafe { &*self.gang.cast::<Gang<'_>>() };
+        Context::adopt(post, frame, frame.site, |_| work());
         // The seat belongs to the pool; the gang may be gone as soon as we are out.
         let owner = frame.seat();
         // Pairs with the loads in `run`.
-        if gate.state.fetch_sub(HELPER, Release) == SHUT + HELPER {
+        if self.state.fetch_sub(HELPER, Release) == SHUT + HELPER {
             owner.bell.ring();
         }
     }
@@ -93,13 +98,14 @@ pub fn run(context: &Context<'_>, site: Site, helpers: Helpers, work: &(dyn Fn()
     if count == 0 {
         return work();
     }
-    let gang = Gang { frame: context.frame(site), work, helpers };
-    let gate = Arc::new(Gate { state: AtomicUsize::new(0), gang: (&raw const gang).cast() });
+    let gang = Gang { frame: context.frame(site), work };
+    let gate =
+        Arc::new(Gate { state: AtomicUsize::new(0), gang: (&raw const gang).cast(), helpers });
     gate.invite(context.lease(), count);
     context.post.pool.announce(count, context.heritage.origin);
 
     context.within(&gang.frame, work);
-    // Both pair with the subtraction in `accept`.
+    // Both pair with the subtraction in `pass`.
     let alone = gate.state.fetch_add(SHUT, Acquire) == 0;
     Gate::withdraw(context.lease(), count);
     if !alone {

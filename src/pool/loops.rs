@@ -8,6 +8,7 @@ use super::error::LoopError;
 use super::gang::{self, Helpers};
 use super::join::join;
 use super::list::List;
+use super::panic::Contained;
 use super::seat::Site;
 use crate::sync::AtomicUsize;
 
@@ -84,7 +85,7 @@ pub fn try_for_each<E: Send>(
     body: impl Fn(usize) -> Result<(), E> + Sync,
 ) -> Result<(), LoopError<E>> {
     /// An error that is only moved, never shared.
-    struct Failure<E>(usize, LoopError<E>);
+    struct Failure<E>(usize, Contained<LoopError<E>>);
     // SAFETY: nothing reads a failure through a shared reference.
     unsafe impl<E: Send> Sync for Failure<E> {}
 
@@ -102,11 +103,12 @@ pub fn try_for_each<E: Send>(
             };
             let Err(error) = outcome else { return true };
             first_failed.fetch_min(index, Relaxed);
-            failures.push(Failure(index, error));
+            failures.push(Failure(index, Contained(Some(error))));
             false
         })
     });
-    failures.drain().min_by_key(|failure| failure.0).map_or(Ok(()), |failure| Err(failure.1))
+    let first = failures.drain().min_by_key(|failure| failure.0);
+    first.and_then(|mut failure| failure.1.0.take()).map_or(Ok(()), Err)
 }
 
 pub fn for_each_chunk_mut<T: Send>(

@@ -78,8 +78,9 @@ use shared::Shared;
 /// # Ok::<(), unsnag::BuildError>(())
 /// ```
 ///
-/// Dropping a pool waits for its spawned tasks and its workers. From inside a task of any pool, or
-/// while panicking, it returns at once and they finish on their own.
+/// Dropping a pool waits for its workers, and for its spawned tasks unless their joiners are running
+/// them. From inside a task of any pool, or while panicking, it returns at once and they finish on
+/// their own.
 pub struct Pool {
     shared: Arc<Shared>,
 }

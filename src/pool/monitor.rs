@@ -86,12 +86,11 @@ struct Monitor<'a> {
     sampled: Instant,
     /// How many places went unused at the last tick, if work was queued then.
     unused: Option<usize>,
-    stalled: bool,
 }
 
 impl<'a> Monitor<'a> {
     fn new(pool: &'a Arc<Shared>) -> Self {
-        Self { pool, pulses: HashMap::new(), sampled: Instant::now(), unused: None, stalled: false }
+        Self { pool, pulses: HashMap::new(), sampled: Instant::now(), unused: None }
     }
 
     fn run(mut self) {
@@ -163,19 +162,27 @@ impl<'a> Monitor<'a> {
         };
         let callers =
             pool.callers.iter().filter(|seat| seat.is_taken() && !is_blocked(seat)).count();
-        let needy = pool.detached.len() > 0 || pool.busy_seats().any(is_blocked);
-        if needy && callers > 1 { (callers + 1).saturating_sub(pool.settings.threads) } else { 0 }
+        let needy = pool.detached.len() > 0
+            || pool.busy_seats().any(is_blocked)
+            || self.pulses.values().any(Pulse::is_stuck);
+        // A caller that is alone gives its place away as soon as it waits.
+        let is_crowd = pool.callers.iter().filter(|seat| seat.is_taken()).count() > 1;
+        if needy && is_crowd { (callers + 1).saturating_sub(pool.settings.threads) } else { 0 }
     }
 
     /// A stall is one thread stuck in undeclared blocking, or all of them standing still.
     fn report_stall(&mut self) {
         let is_still = |pulse: &Pulse| pulse.still_for() >= self.pool.settings.stall_time;
-        let stalled = self.pulses.values().any(|pulse| pulse.is_stuck() && is_still(pulse))
-            || !self.pulses.is_empty() && self.pulses.values().all(is_still);
-        if stalled && !self.stalled {
+        let all_are_still = self.pulses.values().all(is_still);
+        let mut is_news = false;
+        for pulse in self.pulses.values_mut() {
+            if all_are_still || pulse.is_stuck() && is_still(pulse) {
+                is_news |= pulse.mark_reported();
+            }
+        }
+        if is_news {
             self.pool.counters.count(Recovery::Stall);
             panic::contain(|| (self.pool.settings.on_stall)(&Report::of(self.pool)));
         }
-        self.stalled = stalled;
     }
 }

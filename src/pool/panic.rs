@@ -27,6 +27,15 @@ fn discard(payload: Payload) {
     std::mem::forget(catch(|| drop(payload)));
 }
 
+/// A user's value that may be dropped while a panic unwinds, when a second would abort.
+pub struct Contained<T>(pub Option<T>);
+
+impl<T> Drop for Contained<T> {
+    fn drop(&mut self) {
+        contain(|| drop(self.0.take()));
+    }
+}
+
 /// Has no destructor: the call's owner always ends with `resume` if a part failed.
 pub struct FirstPanic(AtomicPtr<Payload>);
 

@@ -32,6 +32,8 @@ pub struct Pulse {
     /// When it last did that or used a core.
     moved: Instant,
     verdict: Verdict,
+    /// Whether a stall report has covered it since it last moved.
+    reported: bool,
 }
 
 impl Pulse {
@@ -42,8 +44,16 @@ impl Pulse {
         let runs_user_code = matches!(waits, None | Some(Call::Blocking));
         let cpu_time = runs_user_code.then(|| thread.cpu_time()).flatten();
         let verdict = if waits.is_some() { Verdict::Waiting } else { Verdict::Computing };
-        let mut pulse =
-            Self { thread, progress, cpu_time, taken: now, progressed: now, moved: now, verdict };
+        let mut pulse = Self {
+            thread,
+            progress,
+            cpu_time,
+            taken: now,
+            progressed: now,
+            moved: now,
+            verdict,
+            reported: false,
+        };
 
         let Some(earlier) = earlier.filter(|earlier| earlier.thread == thread) else {
             return pulse;
@@ -64,7 +74,7 @@ impl Pulse {
         if earlier.progress == progress
             && (!runs_user_code || asleep && used == Some(Duration::ZERO))
         {
-            pulse.moved = earlier.moved;
+            (pulse.moved, pulse.reported) = (earlier.moved, earlier.reported);
         }
         pulse
     }
@@ -75,6 +85,11 @@ impl Pulse {
 
     pub fn is_stuck(&self) -> bool {
         self.verdict == Verdict::Stuck
+    }
+
+    /// Says whether that is new.
+    pub fn mark_reported(&mut self) -> bool {
+        !std::mem::replace(&mut self.reported, true)
     }
 
     pub fn still_for(&self) -> Duration {

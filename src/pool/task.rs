@@ -222,8 +222,8 @@ impl<T> Future for Task<T> {
     type Output = T;
 
     fn poll(self: Pin<&mut Self>, context: &mut std::task::Context<'_>) -> Poll<T> {
-        if self.pool.crew.is_gone() && !self.pool.can_staff() {
-            // The system gives us no thread, so nobody else will run it.
+        if self.pool.crew.is_denied() {
+            // The system gives us no thread, so nobody else may ever run it.
             self.run_here(self.cell.header.site);
         }
         self.cell.header.finished.arm(context.waker().clone());

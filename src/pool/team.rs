@@ -4,9 +4,10 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
 use super::barrier::Barrier;
-use super::context::Context;
+use super::context::{Context, Finally};
 use super::error::{TeamError, WaitError};
 use super::latch::Latch;
+use super::panic::Contained;
 use super::scope::scope;
 use super::seat::{Call, Site};
 use super::shared::Shared;
@@ -28,6 +29,8 @@ struct Team {
     size: usize,
     barrier: Barrier,
     deserted: AtomicBool,
+    /// For a thread outside the pool that waits on a member's behalf, and cannot see the call fail.
+    panicked: AtomicBool,
 }
 
 impl Member<'_> {
@@ -47,18 +50,28 @@ impl Member<'_> {
     /// If another member has returned or panicked, or the team is cancelled.
     #[track_caller]
     pub fn wait(&self) -> Result<(), WaitError> {
-        // Pairs with the store in `serve`: the rounds that the deserter finished are seen as over.
-        let deserted = || self.team.deserted.load(Acquire).then_some(WaitError::Deserted);
-        self.team.barrier.wait_unless(Site::here(Call::Barrier), deserted)
+        let Team { barrier, deserted, panicked, .. } = self.team;
+        // Both pair with the stores in `leave`: the rounds that the leaver finished are seen as over.
+        let left = || match (deserted.load(Acquire), panicked.load(Acquire)) {
+            (_, true) => Some(WaitError::Panicked),
+            (deserted, false) => deserted.then_some(WaitError::Deserted),
+        };
+        barrier.wait_unless(Site::here(Call::Barrier), left)
     }
 }
 
 impl Team {
     fn serve<R>(&self, index: usize, body: impl Fn(&Member<'_>) -> R) -> R {
+        let unwinding = Finally(|| self.leave(&self.panicked));
         let result = body(&Member { index, team: self });
-        self.deserted.store(true, Release);
-        self.barrier.bells.ring();
+        std::mem::forget(unwinding);
+        self.leave(&self.deserted);
         result
+    }
+
+    fn leave(&self, how: &AtomicBool) {
+        how.store(true, Release);
+        self.barrier.bells.ring();
     }
 }
 
@@ -73,10 +86,15 @@ pub fn team<R: Send>(
     if size > limit {
         return Err(TeamError::TooLarge { size, limit });
     }
-    let mut results: Vec<Option<R>> = (0..size).map(|_| None).collect();
+    let mut results: Vec<Contained<R>> = (0..size).map(|_| Contained(None)).collect();
     let Some((own, others)) = results.split_first_mut() else { return Ok(Vec::new()) };
 
-    let team = &Team { size, barrier: Barrier::new(size), deserted: AtomicBool::new(false) };
+    let team = &Team {
+        size,
+        barrier: Barrier::new(size),
+        deserted: AtomicBool::new(false),
+        panicked: AtomicBool::new(false),
+    };
     let (present, decided, go) =
         (&Latch::new(others.len()), &Latch::new(1), &AtomicBool::new(false));
     let body = &body;
@@ -86,15 +104,15 @@ pub fn team<R: Send>(
                 present.count_down();
                 // Only the leader decides, so that all start or none does. `decided` orders `go`.
                 decided.wait_regardless(site);
-                *result = go.load(Relaxed).then(|| team.serve(index, body));
+                result.0 = go.load(Relaxed).then(|| team.serve(index, body));
             });
         }
         let mustered = muster(pool, site, present, size);
         go.store(mustered.is_ok(), Relaxed);
         decided.count_down();
-        mustered.map(|()| *own = Some(team.serve(0, body)))
+        mustered.map(|()| own.0 = Some(team.serve(0, body)))
     })?;
-    Ok(results.into_iter().flatten().collect())
+    Ok(results.iter_mut().filter_map(|result| result.0.take()).collect())
 }
 
 /// Waits until every other member has a thread. Each that arrives blocks, which brings a spare.

@@ -1,5 +1,7 @@
 //! A worker's life: search, run, sleep, exit.
 
+use std::cell::Cell;
+use std::ptr;
 use std::sync::Arc;
 
 use super::bell::{self, Patience};
@@ -15,6 +17,16 @@ use crate::sync::{self, OsThread, Parked};
 
 /// After this many jobs a worker moves on to the next lane, so that a busy one starves no other.
 const JOBS_PER_TURN: usize = 32;
+
+sync::thread_local! {
+    static EXITING: Cell<*const Shared> = const { Cell::new(ptr::null()) };
+}
+
+/// Whether this thread is in the pool's exit hook. A worker that the hook started would run the
+/// hook in its turn, and so on for ever. The offer after the hook makes up for any that is not.
+pub fn is_exiting(pool: &Shared) -> bool {
+    EXITING.with(|exiting| ptr::eq(exiting.get(), pool))
+}
 
 /// Starts as a searcher, in the place that its starter reserved.
 pub fn main(pool: &Arc<Shared>, seat: &Node<Seat>) {
@@ -36,7 +48,9 @@ pub fn main(pool: &Arc<Shared>, seat: &Node<Seat>) {
             break;
         }
     }
+    EXITING.with(|exiting| exiting.set(Arc::as_ptr(pool)));
     run_hook(post, &pool.settings.on_exit, seat.index);
+    EXITING.with(|exiting| exiting.set(ptr::null()));
     pool.crew.dismiss(seat);
     // A publisher may have found the pool at its cap, and us not idle.
     pool.offer(0);

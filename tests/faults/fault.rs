@@ -15,6 +15,8 @@ thread_local! {
 pub enum Step {
     /// Waking or starting another thread.
     Wake,
+    /// Pushing, popping or stealing.
+    Deque,
     Other,
 }
 

@@ -114,6 +114,18 @@ fn worker_frozen_as_it_steals_wakes_or_goes_to_sleep_holds_at_most_one_task() {
     }
 }
 
+#[test]
+fn helper_frozen_as_it_steals_or_publishes_does_not_hold_up_a_loop() {
+    at_every_step(Some(Step::Deque), 5, |freeze| {
+        let (pool, exits) = with_frozen_worker(Pool::builder().threads(2), freeze);
+        let nap = |_| thread::sleep(Duration::from_millis(1));
+        deadline(|| pool.report(), || pool.for_each(0..20, nap));
+        eventually(|| freeze.is_frozen() || exits.load(SeqCst));
+        freeze.thaw();
+        freeze.is_frozen()
+    });
+}
+
 /// The picture in the TensorFlow report, where the stalled waker held work that all others needed.
 #[test]
 fn worker_frozen_in_the_wake_call_holds_nothing() {

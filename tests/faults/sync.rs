@@ -10,13 +10,13 @@ pub use crate::real_sync::*;
 
 /// Takes a step each time that it is used.
 #[derive(Debug)]
-pub struct Stepping<T>(T);
+pub struct Stepping<T, const IS_DEQUE: bool = false>(T);
 
-impl<T> Deref for Stepping<T> {
+impl<T, const IS_DEQUE: bool> Deref for Stepping<T, IS_DEQUE> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        step(Step::Other);
+        step(if IS_DEQUE { Step::Deque } else { Step::Other });
         &self.0
     }
 }
@@ -34,8 +34,8 @@ macro_rules! atomics {
 }
 atomics!(AtomicBool: bool, AtomicU64: u64, AtomicUsize: usize, AtomicPtr<T>: *mut T);
 
-pub type Worker<T> = Stepping<real_sync::Worker<T>>;
-pub type Stealer<T> = Stepping<real_sync::Stealer<T>>;
+pub type Worker<T> = Stepping<real_sync::Worker<T>, true>;
+pub type Stealer<T> = Stepping<real_sync::Stealer<T>, true>;
 
 impl<T> Worker<T> {
     pub fn new_lifo() -> Self {

@@ -117,3 +117,15 @@ fn task_drops_its_own_pool() {
         done.wait().unwrap();
     });
 }
+
+#[test]
+fn exit_hook_that_joins_starts_no_endless_line_of_workers() {
+    model(|| {
+        let builder = Pool::builder().threads(2).max_spares(0);
+        let pool = builder.on_exit(|_| _ = crate::pool::join(|| (), || ())).build().unwrap();
+        let done = Countdown::new(1);
+        done.notify_from(&pool);
+        done.wait();
+        drop(pool);
+    });
+}

@@ -184,3 +184,39 @@ fn barrier_is_usable_after_a_wait_gave_up() {
         assert_eq!(pool.join(meet, meet), (2, 2));
     });
 }
+
+#[test]
+fn results_that_panic_when_dropped_beside_a_panic_do_not_abort() {
+    struct Bomb;
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            resume_unwind(Box::new("a result's"));
+        }
+    }
+    on(Pool::builder().threads(2), |pool| {
+        assert_fails(pool, || {
+            pool.team(2, |member| (member.index() == 0).then(|| Bomb).ok_or_else(fail))
+        });
+        let both = std::sync::Barrier::new(2);
+        let item = |index| {
+            both.wait();
+            (index == 1).then(fail).ok_or_else(|| Bomb)
+        };
+        assert_fails(pool, || pool.try_for_each(0..2, item));
+    });
+}
+
+#[test]
+fn panic_ends_the_wait_of_an_outside_thread_that_stands_in_for_a_member() {
+    on_pools(|pool| {
+        let told = AtomicBool::new(false);
+        let stand_in = |member: &unsnag::Member<'_>| {
+            let waited = std::thread::scope(|scope| scope.spawn(|| member.wait()).join().unwrap());
+            told.store(waited == Err(WaitError::Panicked), SeqCst);
+        };
+        assert_fails(pool, || {
+            pool.team(2, |it| if it.index() == 0 { stand_in(it) } else { fail() })
+        });
+        assert!(told.load(SeqCst));
+    });
+}

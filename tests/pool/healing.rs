@@ -81,6 +81,29 @@ fn detached_task_gets_a_worker_while_callers_hold_every_place() {
     });
 }
 
+#[test]
+fn blocked_caller_gets_a_worker_while_other_callers_hold_every_place() {
+    let waits: [fn(&Latch); 2] =
+        [|latch| latch.wait().unwrap(), |latch| eventually(|| latch.is_open())];
+    for (threads, wait) in [1, 2].into_iter().flat_map(|threads| waits.map(|wait| (threads, wait)))
+    {
+        on(Pool::builder().threads(threads), |pool| {
+            let (inside, latch) = (Barrier::new(threads + 1), Latch::new(1));
+            let crowd = || {
+                inside.wait();
+                while !latch.is_open() {
+                    std::hint::spin_loop();
+                }
+            };
+            std::thread::scope(|callers| {
+                (0..threads).for_each(|_| drop(callers.spawn(|| pool.install(crowd))));
+                inside.wait();
+                pool.join(|| wait(&latch), || latch.count_down());
+            });
+        });
+    }
+}
+
 fn reporting_stalls(threads: usize) -> (PoolBuilder, mpsc::Receiver<String>) {
     let (sender, reports) = mpsc::channel();
     let builder = Pool::builder().threads(threads).stall_time(Duration::from_millis(300));
@@ -133,6 +156,20 @@ fn stall_report_says_who_waits_for_whom_and_where() {
         assert!(report.contains(&format!("waits in join {}", at(2))), "{report}");
         assert!(report.contains(", for worker 0"), "{report}");
         assert!(reports.try_recv().is_err(), "one stall is reported once");
+    });
+}
+
+#[test]
+fn stall_that_goes_on_does_not_hide_a_later_one() {
+    let (builder, reports) = reporting_stalls(2);
+    on(builder, |pool| {
+        let mut senders = Vec::new();
+        for blocked in 1..=2 {
+            let (sender, receiver) = mpsc::channel::<()>();
+            senders.push(sender);
+            pool.spawn(move || receiver.recv());
+            assert_eq!(reports.recv().unwrap().matches("blocked on something").count(), blocked);
+        }
     });
 }
 

@@ -135,3 +135,21 @@ fn global_pool_cannot_be_configured_after_use() {
     assert_eq!(unsnag::join(|| 1, || 2), (1, 2));
     assert_eq!(Pool::builder().build_global(), Err(BuildError::GlobalExists));
 }
+
+#[test]
+fn awaited_task_runs_however_long_ago_its_thread_was_refused() {
+    on(Pool::builder().threads(2).stack_size(1 << 60), |pool| {
+        for millis in [0, 30, 55, 60, 65] {
+            let task = std::pin::pin!(pool.spawn(|| 5));
+            std::thread::sleep(Duration::from_millis(millis));
+            let mut context = std::task::Context::from_waker(std::task::Waker::noop());
+            assert_eq!(task.poll(&mut context), std::task::Poll::Ready(5));
+        }
+    });
+}
+
+#[test]
+fn exit_hook_that_uses_the_pool_does_not_keep_it_alive() {
+    let builder = Pool::builder().threads(2).on_exit(|_| _ = unsnag::join(|| (), || ()));
+    on(builder, |pool| pool.team(2, |_| ()).unwrap());
+}

@@ -49,7 +49,7 @@ impl Turns {
         let working = Working::begin();
         // Pairs with the subtraction in `Turn::drop`.
         working.wait_until(|| self.0.fetch_update(Acquire, Relaxed, admit).is_ok())?;
-        Ok(Turn { turns: self, role, working: working })
+        Ok(Turn { turns: self, role, working })
     }
 }
 
