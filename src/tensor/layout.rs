@@ -12,7 +12,7 @@ pub const MAX_RANK: usize = 64;
 const INLINE: usize = 4;
 type Dims<T> = SmallVec<[T; INLINE]>;
 
-/// `from_slice` calls `memcpy`, which shows in the time of a tiny product.
+/// `from_slice` and `clone` are calls, which show in the time of a tiny product.
 #[inline]
 fn dims<T: Copy + Default>(values: &[T]) -> Dims<T> {
     match values.len() {
@@ -25,13 +25,20 @@ fn dims<T: Copy + Default>(values: &[T]) -> Dims<T> {
 }
 
 /// The extent of each axis, and the distance in elements between neighbours along it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
     // The product of the non-zero extents fits an `isize`, and so does the distance between any two
     // elements. The stride of an axis with fewer than two elements, or of an empty layout, is
     // never used.
     shape: Dims<usize>,
     strides: Dims<isize>,
+}
+
+impl Clone for Layout {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { shape: dims(&self.shape), strides: dims(&self.strides) }
+    }
 }
 
 impl Layout {

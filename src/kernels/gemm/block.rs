@@ -123,7 +123,7 @@ impl<T: Real> Pass<'_, T> {
         // SAFETY: the caller's promise.
         unsafe {
             match self.job.plan.kernel {
-                Kernel::Tiles => left.sweep(self, right.panels(self)),
+                Kernel::Tiles | Kernel::Stream => left.sweep(self, right.panels(self)),
                 Kernel::Dots => self.dots(left, right),
             }
         }

@@ -30,7 +30,7 @@ impl<'a, T: Real> Left<'a, T> {
     #[inline(always)]
     pub fn new(job: Job<'_, T>, height: usize, arena: &mut Arena<'a>) -> Self {
         let Job { product, plan, routines } = job;
-        let steps = arena.take(if plan.kernel == Kernel::Tiles { plan.depth } else { 0 });
+        let steps = arena.take(if plan.kernel == Kernel::Dots { 0 } else { plan.depth });
         if plan.a == Access::InPlace {
             return Self { rows: arena.take(height), steps, packed: None };
         }

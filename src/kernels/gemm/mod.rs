@@ -19,6 +19,7 @@ mod schedule;
 mod scratch;
 mod small;
 mod split;
+mod stream;
 mod strips;
 mod sweep;
 mod target;

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::axes::{A, Axes, B, C};
 use super::product::{Product, Source};
 use super::routines::{MAX_ROWS, MAX_STRIPS, Routines};
-use super::{dots, portable};
+use super::{dots, portable, stream};
 use crate::kernels::simd::{CACHE_LINE, Isa, level2_bytes};
 use crate::tensor::Real;
 
@@ -16,8 +16,6 @@ const DEPTH_BYTES: usize = 2048;
 const DOTS_DEPTH_BYTES: usize = 8192;
 /// With few rows, B is read where it lies, this many of its rows side by side.
 const STREAMED_DEPTH: usize = 64;
-/// With so few that only memory sets the pace, fewer streams come faster.
-const UNCACHED_DEPTH: usize = 12;
 /// An operand larger than this is taken to come from main memory.
 const UNCACHED_BYTES: usize = 16 << 20;
 /// An operand larger than this is taken to come from beyond the core's own caches.
@@ -34,6 +32,7 @@ const SMALL_BYTES: usize = 32 << 10;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kernel {
     Tiles,
+    Stream,
     Dots,
 }
 
@@ -231,7 +230,6 @@ impl Plan {
             }
         };
         let depth = match () {
-            () if streams_b && m.len() <= MAX_ROWS && b_bytes > UNCACHED_BYTES => UNCACHED_DEPTH,
             () if streams_b => STREAMED_DEPTH,
             // A is packed again for each block, so wide blocks matter more than long runs.
             () if !a_is_readable => DEPTH_BYTES / 2 / size,
@@ -249,7 +247,7 @@ impl Plan {
             true => n.step(C) == Some(1) && m.step(C).is_some_and(|step| step > 0),
             false => in_whole_runs(C, lanes),
         };
-        Self {
+        let plan = Self {
             kernel: Kernel::Tiles,
             tile_rows,
             tile_strips,
@@ -270,6 +268,18 @@ impl Plan {
                 && !streams_b
                 && a_bytes.saturating_mul(product.batch.len()) > LARGE_BYTES,
             prefetches_c: c_is_writable && bytes(product.outputs(), 1) > LARGE_BYTES,
+        };
+        let is_memory_bound = m.len() <= MAX_ROWS && b_bytes > UNCACHED_BYTES;
+        if !(streams_b && is_memory_bound && in_whole_runs(B, stream::STRIPS * lanes)) {
+            return plan;
+        }
+        Self {
+            kernel: Kernel::Stream,
+            tile_rows: MAX_ROWS,
+            tile_strips: stream::STRIPS,
+            tile_width: stream::STRIPS * lanes,
+            depth: even_piece(terms, stream::DEPTH, stream::DEPTH),
+            ..plan
         }
     }
 }

@@ -44,8 +44,8 @@ impl<'a, T: Real> Right<'a, T> {
             (Kernel::Dots, Access::Copied) => {
                 (n.len(), k, plan.depth.next_multiple_of(routines.lanes))
             }
-            (Kernel::Tiles, Access::Copied) => (plan.depth, n, width),
-            (Kernel::Tiles, Access::InPlace) => (0, n, 0),
+            (_, Access::Copied) => (plan.depth, n, width),
+            (_, Access::InPlace) => (0, n, 0),
         };
         Self {
             rows: arena.take(rows),

@@ -3,6 +3,7 @@
 use super::dots::Dots;
 use super::finish::Finish;
 use super::portable;
+use super::stream::Stream;
 use super::tile::Tile;
 use super::transfer::Transfer;
 use crate::kernels::simd::{self, Isa, Simd};
@@ -24,6 +25,7 @@ pub struct Routines<T: 'static> {
     pub dot_columns: usize,
     /// By width in vectors and by rows, each less one.
     tiles: [[Option<TileRoutine<T>>; MAX_ROWS]; MAX_STRIPS],
+    pub stream: TileRoutine<T>,
     pub dots: unsafe fn(&Dots<'_, T>),
     pub gather: unsafe fn(&Transfer<'_, T>),
     pub scatter: unsafe fn(&Transfer<'_, T>),
@@ -64,6 +66,7 @@ impl<T: Real> Routines<T> {
             rows_by_strips: [0; MAX_STRIPS],
             dot_columns: if S::REGISTERS >= 32 { 4 } else { 3 },
             tiles: [[None; MAX_ROWS]; MAX_STRIPS],
+            stream: Stream::run::<S>,
             dots: Dots::run::<S>,
             gather: Transfer::gather::<S>,
             scatter: Transfer::scatter::<S>,

@@ -12,7 +12,7 @@ use super::product::Product;
 use crate::tensor::Real;
 
 /// Below this many vector multiply-adds, another thread costs more to bring in than it saves.
-pub const MIN_WORK_PER_THREAD: usize = 12_000;
+pub const MIN_WORK_PER_THREAD: usize = 1 << 13;
 /// A thread that waits for memory does as little as if each element were used this often.
 const MIN_REUSE: usize = 8;
 /// Bounds the tables, and the time from a claim to its end.

@@ -19,7 +19,7 @@ use crate::tensor::{Error, Real};
 const MAX_TERMS: usize = 256;
 const MAX_FACTOR_BYTES: usize = 64 << 10;
 /// A claim is at most this much work, so that a large batch ends evenly.
-const MAX_CLAIM: usize = 8 * MIN_WORK_PER_THREAD;
+const MAX_CLAIM: usize = 16 * MIN_WORK_PER_THREAD;
 
 pub struct Small<'a, T: 'static> {
     product: &'a Product<T>,

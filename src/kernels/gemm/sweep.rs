@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::finish::{Bias, Finish};
-use super::plan::Plan;
+use super::plan::{Kernel, Plan};
 use super::routines::{MAX_ROWS, Routines};
 use super::strips::Strips;
 use super::tile::Tile;
@@ -106,7 +106,12 @@ impl<T: Real> Sweep<'_, T> {
     #[inline]
     unsafe fn compute(&self, tile: &Tile<'_, T>) {
         // SAFETY: the caller's promise, and the routine is for this size.
-        unsafe { self.routines.tile(tile.a_rows.len(), tile.c_strips.len())(tile) }
+        unsafe {
+            match self.plan.kernel {
+                Kernel::Stream => (self.routines.stream)(tile),
+                _ => self.routines.tile(tile.a_rows.len(), tile.c_strips.len())(tile),
+            }
+        }
     }
 
     /// # Safety
