@@ -22,6 +22,8 @@ pub enum Helpers {
     AtMost(usize),
     /// This many, and each leaves an invitation for a spare in case someone blocks.
     Renewed(usize),
+    /// At most this many, and none is woken to share a CPU with another of the pool's threads.
+    OnFreeCpus(usize),
 }
 
 struct Gang<'a> {
@@ -62,7 +64,7 @@ impl Gate {
     unsafe fn accept(gate: *const (), post: Post<'_>) {
         // SAFETY: `invite` gave the job a reference.
         let gate = unsafe { Arc::from_raw(gate.cast::<Self>()) };
-        if matches!(gate.helpers, Helpers::AtMost(_)) || gate.state.load(Relaxed) & SHUT != 0 {
+        if !matches!(gate.helpers, Helpers::Renewed(_)) || gate.state.load(Relaxed) & SHUT != 0 {
             return gate.pass(post);
         }
         // Outside the gate, so that we hold up nobody if we freeze here. Unannounced, since a thread
@@ -94,7 +96,7 @@ impl Gate {
 }
 
 pub fn run(context: &Context<'_>, site: Site, helpers: Helpers, work: &(dyn Fn() + Sync)) {
-    let (Helpers::AtMost(count) | Helpers::Renewed(count)) = helpers;
+    let (Helpers::AtMost(count) | Helpers::Renewed(count) | Helpers::OnFreeCpus(count)) = helpers;
     if count == 0 {
         return work();
     }
@@ -102,7 +104,9 @@ pub fn run(context: &Context<'_>, site: Site, helpers: Helpers, work: &(dyn Fn()
     let gate =
         Arc::new(Gate { state: AtomicUsize::new(0), gang: (&raw const gang).cast(), helpers });
     gate.invite(context.lease(), count);
-    context.post.pool.announce(count, context.heritage.origin);
+    let pool = context.post.pool;
+    let free = if matches!(helpers, Helpers::OnFreeCpus(_)) { pool.free_cpus() } else { count };
+    pool.announce(count.min(free), context.heritage.origin);
 
     context.within(&gang.frame, work);
     // Both pair with the subtraction in `pass`.

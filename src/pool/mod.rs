@@ -293,7 +293,7 @@ impl Pool {
 }
 
 fn run_kernel(pool: &Arc<Shared>, site: Site, helpers: usize, work: &(dyn Fn() + Sync)) {
-    let helpers = Helpers::AtMost(helpers.min(pool.settings.threads - 1));
+    let helpers = Helpers::OnFreeCpus(helpers.min(pool.settings.threads - 1));
     Context::enter(pool, site, |context| gang::run(context, site, helpers, work));
 }
 

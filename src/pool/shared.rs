@@ -46,6 +46,18 @@ impl Shared {
         }
     }
 
+    /// How many more threads could compute without sharing a CPU. Where the pool fits the machine,
+    /// its places already see to that.
+    #[inline]
+    pub fn free_cpus(&self) -> usize {
+        let Settings { threads, kernel_threads, .. } = self.settings;
+        if kernel_threads == threads {
+            return usize::MAX;
+        }
+        let census = self.places.census();
+        kernel_threads.saturating_sub(census.running.saturating_sub(census.searching))
+    }
+
     /// Finds threads for `jobs` that were just pushed, as parts of the call `within`.
     #[inline]
     pub fn announce(self: &Arc<Self>, jobs: usize, within: Option<&Frame<'_>>) {

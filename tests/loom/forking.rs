@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::executor::Executor;
-use crate::harness::{Countdown, Data, model, pool};
+use crate::harness::{Countdown, Data, finish, model, pool};
 
 #[test]
 fn join_half_is_stolen_or_taken_back() {
@@ -70,6 +70,23 @@ fn late_helper_never_touches_the_closure() {
         let data = Data::default();
         pool.run(1, &|| assert_eq!(data.get(), 0));
         data.add(1);
+    });
+}
+
+/// The models have two CPUs, so the inner kernel may find none free, and then wakes nobody.
+#[test]
+fn kernel_ends_when_no_cpu_is_free() {
+    model(|| {
+        let (pool, stolen) = (pool(3, 0), Countdown::new(1));
+        let data = Data::default();
+        let thief = || {
+            stolen.notify();
+            pool.run(1, &|| assert_eq!(data.get(), 0));
+            data.add(1);
+        };
+        pool.join(|| stolen.wait(), thief);
+        assert_eq!(data.get(), 1);
+        finish(pool);
     });
 }
 

@@ -20,7 +20,7 @@ macro_rules! loom_thread_local {
 pub(crate) use loom_thread_local as thread_local;
 
 pub fn cpus() -> Option<usize> {
-    None
+    Some(2)
 }
 
 /// Room for a panic's unwinding. Loom counts in words.

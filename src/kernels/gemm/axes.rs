@@ -51,6 +51,10 @@ impl Axes {
         self.len *= axis.len;
     }
 
+    pub fn without_fastest(&self) -> Self {
+        self.iter().skip(1).copied().collect()
+    }
+
     #[inline]
     pub fn len(&self) -> usize {
         self.len
@@ -181,6 +185,15 @@ impl Axes {
                 offset -= std::mem::take(digit) as isize * axis.strides[operand];
             }
         }
+    }
+}
+
+impl FromIterator<Axis> for Axes {
+    #[inline]
+    fn from_iter<I: IntoIterator<Item = Axis>>(fastest_first: I) -> Self {
+        let mut axes = Self::new();
+        fastest_first.into_iter().for_each(|axis| axes.push(axis));
+        axes
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::axes::{A, B, C};
 use super::dots::Dots;
 use super::left::Left;
-use super::plan::{Kernel, Plan, pieces};
+use super::plan::{Kernel, Plan, even_piece, pieces};
 use super::product::Product;
 use super::right::Right;
 use super::routines::Routines;
@@ -23,7 +23,7 @@ pub struct Job<'a, T: 'static> {
     pub routines: &'a Routines<T>,
 }
 
-/// Some terms of the sum, added to some rows of a block. It is valid if it lies within a block that
+/// Some terms of the sum, added to a part of a block. It is valid if it lies within a block that
 /// this thread has claimed, and is no larger than the workspace was made for.
 pub struct Pass<'a, T: 'static> {
     pub job: Job<'a, T>,
@@ -31,11 +31,28 @@ pub struct Pass<'a, T: 'static> {
     pub a: *const T,
     pub b: *const T,
     pub rows: Range<usize>,
-    pub block: &'a Block,
+    pub columns: Range<usize>,
     pub terms: Range<usize>,
     pub output: Output<'a, T>,
     pub beta: T,
     pub is_last: bool,
+}
+
+/// Which item, rows or columns, and terms of a factor are packed, so that passes can share them.
+pub struct Holds<T>(pub Option<(*const T, Range<usize>, Range<usize>)>);
+
+impl<T> Holds<T> {
+    /// Says whether these are not what is held, and notes them as held.
+    #[inline]
+    pub fn changes_to(
+        &mut self,
+        item: *const T,
+        kept: &Range<usize>,
+        terms: &Range<usize>,
+    ) -> bool {
+        let wanted = Some((item, kept.clone(), terms.clone()));
+        std::mem::replace(&mut self.0, wanted.clone()) != wanted
+    }
 }
 
 /// One thread's scratch for one product.
@@ -65,8 +82,8 @@ impl<'a, T: Real> Workspace<'a, T> {
         let target = Target::new(job, tiling, arena);
         Self {
             job,
-            left: Left::new(job, target.height, arena),
-            right: Right::new(job, tiling.width, arena),
+            left: Left::new(job, target.height, tiling.width > job.plan.width, arena),
+            right: Right::new(job, tiling.width.min(job.plan.width), arena),
             target,
         }
     }
@@ -78,7 +95,7 @@ impl<'a, T: Real> Workspace<'a, T> {
     #[inline]
     pub unsafe fn compute(&mut self, block: &Block, is_cancelled: &impl Fn() -> bool) -> bool {
         let Self { job, left, right, target } = self;
-        let Job { product, plan, .. } = *job;
+        let Job { product, plan, routines } = *job;
         let (item, part, all_terms) = product.part_of(block.item);
         let origin = product.batch.locate(item);
         let (a, b) = (product.a.wrapping_offset(origin[A]), product.b.wrapping_offset(origin[B]));
@@ -89,23 +106,26 @@ impl<'a, T: Real> Workspace<'a, T> {
             for terms in
                 pieces(all_terms.clone(), plan.depth).chain(all_terms.is_empty().then_some(0..0))
             {
-                if is_cancelled() {
-                    return false;
-                }
                 let is_last = terms.is_empty() || terms.end == all_terms.end;
-                let pass = Pass {
-                    job: *job,
-                    a,
-                    b,
-                    rows: rows.clone(),
-                    block,
-                    terms,
-                    output,
-                    beta,
-                    is_last,
-                };
-                // SAFETY: the pass is within the block, and the plan bounds its terms.
-                unsafe { pass.run(left, right) };
+                let first = block.columns.start;
+                for columns in pieces(
+                    block.columns.clone(),
+                    even_piece(block.columns.len(), plan.width, plan.tile_width),
+                ) {
+                    if is_cancelled() {
+                        return false;
+                    }
+                    let output = output.columns(
+                        routines.strips(columns.start - first)
+                            ..routines.strips(columns.end - first),
+                        routines.lanes,
+                    );
+                    let (rows, terms) = (rows.clone(), terms.clone());
+                    let pass =
+                        Pass { job: *job, a, b, rows, columns, terms, output, beta, is_last };
+                    // SAFETY: the pass is within the block, and the plan bounds its terms and columns.
+                    unsafe { pass.run(left, right) };
+                }
                 beta = T::ONE;
             }
             true

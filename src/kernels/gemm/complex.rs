@@ -5,12 +5,14 @@
 //! This is the "1m" method of Van Zee (2020), and the real kernel runs it at its full speed.
 
 use super::axes::Axis;
+use super::plan::pieces;
 use super::product::{Conjugate, Product};
 use super::strips::Strips;
 use super::transfer::Dense;
+use crate::kernels::simd::{Routine, Simd};
 use crate::tensor::Real;
 
-/// Adds the parts of the elements as axes. B is gathered twice over, for [`twist`] to fix.
+/// Adds the parts of the elements as axes. Only A has both parts of a term; [`Twist`] makes B's.
 #[inline]
 pub fn spell_out<T: Real>(product: &mut Product<T>) {
     if product.complex.is_some() {
@@ -27,47 +29,69 @@ fn times<T: Real>([a, b]: [T; 2], [c, d]: [T; 2]) -> [T; 2] {
 }
 
 /// What is left of α or β for the kernel, which takes only real factors. One that is not real is
-/// applied by [`twist`] or [`scale`].
+/// applied by [`Twist`] or [`scale`].
 #[inline]
 pub fn real_factor<T: Real>([re, im]: [T; 2]) -> T {
     if im == T::ZERO { re } else { T::ONE }
 }
 
 /// Fills in the odd rows of packed B from the even ones, and applies the conjugations and a
-/// complex α.
-///
-/// # Safety
-/// `rows` by `columns` must have been gathered into `packed`, whose rows are a panel wide.
-pub unsafe fn twist<T: Real>(
-    packed: Dense<T>,
-    rows: usize,
-    columns: usize,
-    conjugate: Conjugate,
-    alpha: [T; 2],
-) {
-    let sign = |conjugated| if conjugated { -T::ONE } else { T::ONE };
-    let (a_sign, b_sign, width) = (sign(conjugate.a), sign(conjugate.b), packed.row_step);
-    for (panel, start) in (0..columns).step_by(width).enumerate() {
-        for row in (0..rows).step_by(2) {
-            let [even, odd] = [row, row + 1].map(|row| {
-                let first = packed.first.wrapping_add(panel * packed.panel_step + row * width);
-                // SAFETY: the caller's promise, and the two rows do not overlap.
-                unsafe {
-                    std::slice::from_raw_parts_mut(
-                        first.cast::<[T; 2]>(),
-                        width.min(columns - start) / 2,
-                    )
-                }
-            });
-            if conjugate.b || alpha[1] != T::ZERO {
-                for element in &mut *even {
-                    let plain = [element[0], b_sign * element[1]];
-                    *element = if alpha[1] == T::ZERO { plain } else { times(alpha, plain) };
+/// complex α. It is valid if the even rows have been gathered into `packed`, a panel wide.
+pub struct Twist<T> {
+    pub packed: Dense<T>,
+    pub rows: usize,
+    pub columns: usize,
+    pub conjugate: Conjugate,
+    pub alpha: [T; 2],
+}
+
+impl<T: Real> Twist<T> {
+    /// # Safety
+    /// The CPU must have `S`, and the argument be valid.
+    pub unsafe fn run<S: Simd<T>>(twist: &Self) {
+        // SAFETY: the caller's promise.
+        unsafe { S::enter(twist) }
+    }
+}
+
+/// One value in the real lanes, and another in the imaginary ones.
+#[inline(always)]
+fn alternating<T: Real, S: Simd<T>>(simd: S, re: T, im: T) -> S::Vector {
+    simd.exchange(simd.splat(re), simd.splat(im), 1)[0]
+}
+
+#[inline(always)]
+fn swap_parts<T: Real, S: Simd<T>>(simd: S, elements: S::Vector) -> S::Vector {
+    let [re, im] = simd.exchange(elements, elements, 1);
+    simd.exchange(im, re, 1)[0]
+}
+
+impl<T: Real> Routine<T> for Twist<T> {
+    #[inline(always)]
+    unsafe fn run<S: Simd<T>>(&self, simd: S) {
+        let Self { packed, rows, columns, conjugate, alpha: [re, im] } = *self;
+        let a_sign = if conjugate.a { -T::ONE } else { T::ONE };
+        let b_signs = alternating(simd, T::ONE, if conjugate.b { -T::ONE } else { T::ONE });
+        let (odd_signs, cross) = (alternating(simd, -a_sign, a_sign), alternating(simd, -im, im));
+        let width = packed.row_step;
+        for (panel, columns) in pieces(0..columns, width).enumerate() {
+            for pair in 0..rows / 2 {
+                let row = packed.first.wrapping_add(panel * packed.panel_step + 2 * pair * width);
+                for strip in 0..columns.len().div_ceil(S::LANES) {
+                    let at = row.wrapping_add(strip * S::LANES);
+                    // SAFETY: the argument is valid, and a short strip was padded.
+                    let mut even = simd.mul(unsafe { simd.load(at) }, b_signs);
+                    if im != T::ZERO {
+                        let straight = simd.mul(even, simd.splat(re));
+                        even = simd.mul_add(swap_parts(simd, even), cross, straight);
+                    }
+                    // SAFETY: as above.
+                    unsafe {
+                        simd.store(at, even);
+                        simd.store(at.add(width), simd.mul(swap_parts(simd, even), odd_signs));
+                    }
                 }
             }
-            odd.iter_mut()
-                .zip(even)
-                .for_each(|(odd, &mut [re, im])| *odd = [-a_sign * im, a_sign * re]);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Reading A: where it lies if its terms are adjacent, and through a packed copy if not.
 
 use super::axes::{A, Table, count};
-use super::block::{Job, Pass};
+use super::block::{Holds, Job, Pass};
 use super::complex;
 use super::plan::{Access, Kernel, PACKED_ROWS, pieces};
 use super::product::Product;
@@ -24,11 +24,14 @@ struct Packed<'a, T> {
     width: usize,
     strips: StripTable<'a>,
     steps: Table<'a>,
+    /// How far apart each [`PACKED_ROWS`] are kept, or 0 if they take turns in one place.
+    spacing: usize,
+    holds: Holds<T>,
 }
 
 impl<'a, T: Real> Left<'a, T> {
     #[inline(always)]
-    pub fn new(job: Job<'_, T>, height: usize, arena: &mut Arena<'a>) -> Self {
+    pub fn new(job: Job<'_, T>, height: usize, is_reused: bool, arena: &mut Arena<'a>) -> Self {
         let Job { product, plan, routines } = job;
         let steps = arena.take(if plan.kernel == Kernel::Dots { 0 } else { plan.depth });
         if plan.a == Access::InPlace {
@@ -37,9 +40,14 @@ impl<'a, T: Real> Left<'a, T> {
         // `matrixmultiply` needs one stride for all the rows.
         let width =
             if routines.isa == Isa::Portable { PACKED_ROWS } else { CACHE_LINE / size_of::<T>() };
-        let height = height.min(PACKED_ROWS).next_multiple_of(width);
+        let (places, height) =
+            (height.div_ceil(PACKED_ROWS), height.min(PACKED_ROWS).next_multiple_of(width));
+        let len = height / width * Dense::<T>::panel_len(plan.depth, width);
+        let spacing = if is_reused || places == 1 { len } else { 0 };
         let packed = Packed {
-            first: arena.take_elements(height / width * Dense::<T>::panel_len(plan.depth, width)),
+            first: arena.take_elements((places - 1) * spacing + len),
+            spacing,
+            holds: Holds(None),
             width,
             strips: StripTable::new(arena, &product.m, A, height, routines.lanes),
             steps: arena.take(plan.depth),
@@ -65,7 +73,9 @@ impl<'a, T: Real> Left<'a, T> {
         let alpha = complex::real_factor(product.alpha);
         let sweep =
             Sweep { plan, routines, a, a_rows: &[], a_steps, panels, output, alpha, beta, is_last };
-        let Some(Packed { first, width, ref mut strips, ref mut steps }) = self.packed else {
+        let Some(Packed { first, width, ref mut strips, ref mut steps, spacing, ref mut holds }) =
+            self.packed
+        else {
             let a_rows = m.tabulate(A, pass.rows.start, &mut self.rows[..pass.rows.len()]);
             // SAFETY: the caller's promise.
             return unsafe { Sweep { a_rows, ..sweep }.run() };
@@ -76,14 +86,23 @@ impl<'a, T: Real> Left<'a, T> {
         let panel_rows =
             |panel| (0..width).map(move |row| (panel * dense.panel_step + row) as isize);
         let packed_rows = fill(self.rows, (0..).flat_map(panel_rows));
-        for rows in pieces(0..pass.rows.len(), PACKED_ROWS) {
-            let (start, end) = (pass.rows.start + rows.start, pass.rows.start + rows.end);
-            let strips = strips.cut(m, A, start..end, routines.lanes);
-            // SAFETY: these are rows and terms of A, and there is room for them.
-            unsafe {
-                (routines.gather)(&Transfer { strided: a.cast_mut(), rows: a_steps, strips, dense })
-            };
-
+        let is_packed = spacing > 0 && !holds.changes_to(a, &pass.rows, &pass.terms);
+        for (place, rows) in pieces(0..pass.rows.len(), PACKED_ROWS).enumerate() {
+            let first = first.wrapping_add(place * spacing);
+            if !is_packed {
+                let (start, end) = (pass.rows.start + rows.start, pass.rows.start + rows.end);
+                let (strips, dense) =
+                    (strips.cut(m, A, start..end, routines.lanes), Dense { first, ..dense });
+                // SAFETY: these are rows and terms of A, and there is room for them.
+                unsafe {
+                    (routines.gather)(&Transfer {
+                        strided: a.cast_mut(),
+                        rows: a_steps,
+                        strips,
+                        dense,
+                    })
+                };
+            }
             let (a_rows, output) = (&packed_rows[..rows.len()], output.part(rows));
             // SAFETY: the caller's promise, and the rows are now packed.
             unsafe { Sweep { a: first, a_rows, a_steps: packed_steps, output, ..sweep }.run() };

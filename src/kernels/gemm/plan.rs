@@ -12,7 +12,7 @@ use crate::tensor::Real;
 
 /// How many terms a tile sums before it adds to C. Long runs hide the cost of starting and ending
 /// a tile, and leave less room in the cache for B's columns.
-const DEPTH_BYTES: usize = 2048;
+const DEPTH_BYTES: usize = 4096;
 const DOTS_DEPTH_BYTES: usize = 8192;
 /// With few rows, B is read where it lies, this many of its rows side by side.
 const STREAMED_DEPTH: usize = 64;
@@ -53,8 +53,9 @@ pub struct Plan {
     pub tile_width: usize,
     /// The most terms in one pass over a block.
     pub depth: usize,
-    /// The most columns in a block: a whole number of tiles.
+    /// The most columns of B that are packed at once, and the most in a block. Both are whole tiles.
     pub width: usize,
+    pub block_width: usize,
     pub a: Access,
     pub b: Access,
     pub c: Access,
@@ -201,6 +202,7 @@ impl Plan {
                 tile_width: lanes,
                 depth: even_piece(terms, DOTS_DEPTH_BYTES / size, lanes),
                 width: lanes,
+                block_width: lanes,
                 a: Access::InPlace,
                 b: access(k.step(B) == Some(1)),
                 c: access(in_whole_runs(C, lanes)),
@@ -223,22 +225,30 @@ impl Plan {
             && !portable
             && b_bytes > LARGE_BYTES
             && n.len() > 4 * tile_width;
+        let spreads_over_sets =
+            |step: isize| !(step.unsigned_abs() * size).is_multiple_of(4 * CACHE_LINE);
         let a_is_readable = match portable {
             true => m.step(A).is_some() && k.step(A).is_some(),
             false => {
-                k.contiguous(A) * size >= CACHE_LINE.min(terms * size) || a_bytes <= SMALL_BYTES
+                k.contiguous(A) * size >= CACHE_LINE.min(terms * size)
+                    || a_bytes <= SMALL_BYTES
+                    || a_bytes <= LARGE_BYTES
+                        && m.step(A) == Some(1)
+                        && k.step(A).is_some_and(spreads_over_sets)
             }
         };
         let depth = match () {
             () if streams_b => STREAMED_DEPTH,
-            // A is packed again for each block, so wide blocks matter more than long runs.
+            // Packed A is read once for each width of B, so that matters more than long runs.
             () if !a_is_readable => DEPTH_BYTES / 2 / size,
             // A narrow B leaves room for longer runs through A.
-            () if n.len() <= tile_width => 4 * DEPTH_BYTES / size / tile_strips.min(MAX_STRIPS),
+            () if n.len() <= tile_width => 2 * DEPTH_BYTES / size / tile_strips.min(MAX_STRIPS),
             () => DEPTH_BYTES / size,
         };
         let depth = even_piece(terms, depth, 2);
         let width = if streams_b { MAX_WIDTH } else { room_for_b / (depth.max(1) * size) };
+
+        let width = (width.min(MAX_WIDTH) / tile_width).max(1) * tile_width;
 
         let b_step = k.step(B).unwrap_or(0).unsigned_abs() * size;
         let b_is_aligned = (product.b.addr() | b_step).is_multiple_of(CACHE_LINE);
@@ -253,7 +263,13 @@ impl Plan {
             tile_strips,
             tile_width,
             depth,
-            width: (width.min(MAX_WIDTH) / tile_width).max(1) * tile_width,
+            width,
+            // A wide block packs A once for several widths of B.
+            block_width: if a_is_readable || !c_is_writable {
+                width
+            } else {
+                MAX_WIDTH.max(width) / width * width
+            },
             a: access(a_is_readable),
             b: access(
                 !strided

@@ -4,8 +4,8 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use super::axes::{B, Table, count};
-use super::block::{Job, Pass};
-use super::complex;
+use super::block::{Holds, Job, Pass};
+use super::complex::Twist;
 use super::plan::{Access, Kernel, pieces};
 use super::product::{Product, Source};
 use super::scratch::{Arena, fill};
@@ -20,18 +20,6 @@ pub struct Right<'a, T> {
     panels: &'a mut [MaybeUninit<Panel<T>>],
     packed: *mut T,
     holds: Holds<T>,
-}
-
-/// The item, columns and terms that are packed. Pieces of one panel then share the work.
-struct Holds<T>(Option<(*const T, Range<usize>, Range<usize>)>);
-
-impl<T> Holds<T> {
-    /// Says whether the pass needs anything else, and notes that as held.
-    #[inline]
-    fn changes_to(&mut self, pass: &Pass<'_, T>) -> bool {
-        let wanted = Some((pass.b, pass.block.columns.clone(), pass.terms.clone()));
-        std::mem::replace(&mut self.0, wanted.clone()) != wanted
-    }
 }
 
 impl<'a, T: Real> Right<'a, T> {
@@ -64,7 +52,7 @@ impl<'a, T: Real> Right<'a, T> {
     #[inline]
     pub unsafe fn panels(&mut self, pass: &Pass<'_, T>) -> &[Panel<T>] {
         let Job { product, plan, routines } = pass.job;
-        let (Product { n, k, .. }, columns, terms) = (product, &pass.block.columns, &pass.terms);
+        let (Product { n, k, .. }, columns, terms) = (product, &pass.columns, &pass.terms);
         let (width, lanes) = (plan.tile_width, routines.lanes);
         let panels = pieces(columns.clone(), width);
         let packed = |first| Panel { first, step: width as isize, is_ragged: false };
@@ -86,15 +74,29 @@ impl<'a, T: Real> Right<'a, T> {
         }
 
         let dense = Dense::panels(self.packed, terms.len(), width, lanes);
-        if self.holds.changes_to(pass) {
-            let rows = k.tabulate(B, terms.start, &mut self.rows[..terms.len()]);
-            let strips = self.strips.cut(n, B, columns.clone(), lanes);
-            // SAFETY: these are terms and columns of B, and there is room for them.
-            unsafe {
-                (routines.gather)(&Transfer { strided: pass.b.cast_mut(), rows, strips, dense });
-                if let Some(conjugate) = product.complex {
-                    complex::twist(dense, terms.len(), columns.len(), conjugate, product.alpha);
+        if self.holds.changes_to(pass.b, &pass.columns, &pass.terms) {
+            let (strided, strips) =
+                (pass.b.cast_mut(), self.strips.cut(n, B, columns.clone(), lanes));
+            if let Some(conjugate) = product.complex {
+                let rows = &mut self.rows[..terms.len() / 2];
+                let rows = k.without_fastest().tabulate(B, terms.start / 2, rows);
+                let even = Dense { row_step: 2 * width, ..dense };
+                let (rows_in_all, columns, alpha) = (terms.len(), columns.len(), product.alpha);
+                // SAFETY: these are terms and columns of B, and there is room for them.
+                unsafe {
+                    (routines.gather)(&Transfer { strided, rows, strips, dense: even });
+                    (routines.twist)(&Twist {
+                        packed: dense,
+                        rows: rows_in_all,
+                        columns,
+                        conjugate,
+                        alpha,
+                    });
                 }
+            } else {
+                let rows = k.tabulate(B, terms.start, &mut self.rows[..terms.len()]);
+                // SAFETY: as above.
+                unsafe { (routines.gather)(&Transfer { strided, rows, strips, dense }) };
             }
         }
         let first = |(index, _)| dense.first.wrapping_add(index * dense.panel_step).cast_const();
@@ -112,7 +114,7 @@ impl<'a, T: Real> Right<'a, T> {
         }
         let dense =
             Dense::row_major(self.packed, pass.terms.len().next_multiple_of(routines.lanes));
-        if self.holds.changes_to(pass) {
+        if self.holds.changes_to(pass.b, &pass.columns, &pass.terms) {
             let (rows, strips) = (
                 n.tabulate(B, 0, self.rows),
                 self.strips.cut(k, B, pass.terms.clone(), routines.lanes),

@@ -1,5 +1,6 @@
 //! The engine's inner loops, compiled for each instruction set.
 
+use super::complex::Twist;
 use super::dots::Dots;
 use super::finish::Finish;
 use super::portable;
@@ -29,6 +30,7 @@ pub struct Routines<T: 'static> {
     pub dots: unsafe fn(&Dots<'_, T>),
     pub gather: unsafe fn(&Transfer<'_, T>),
     pub scatter: unsafe fn(&Transfer<'_, T>),
+    pub twist: unsafe fn(&Twist<T>),
     pub finish: unsafe fn(&Finish<'_, T>),
 }
 
@@ -70,6 +72,7 @@ impl<T: Real> Routines<T> {
             dots: Dots::run::<S>,
             gather: Transfer::gather::<S>,
             scatter: Transfer::scatter::<S>,
+            twist: Twist::run::<S>,
             finish: Finish::run::<S>,
         }
     }

@@ -7,12 +7,12 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use super::plan::{Access, Plan, even_piece};
+use super::plan::{Access, PACKED_ROWS, Plan, even_piece};
 use super::product::Product;
 use crate::tensor::Real;
 
 /// Below this many vector multiply-adds, another thread costs more to bring in than it saves.
-pub const MIN_WORK_PER_THREAD: usize = 1 << 13;
+pub const MIN_WORK_PER_THREAD: usize = 1 << 14;
 /// A thread that waits for memory does as little as if each element were used this often.
 const MIN_REUSE: usize = 8;
 /// Bounds the tables, and the time from a claim to its end.
@@ -21,6 +21,11 @@ const MAX_HEIGHT: usize = 2048;
 const PACKING_ROWS: usize = 12;
 const MIN_PIECE_ROWS: usize = 4 * PACKING_ROWS;
 const MAX_PIECES: usize = 8;
+
+/// A wide block keeps all its rows of A packed.
+fn max_height(plan: &Plan) -> usize {
+    if plan.block_width > plan.width { 8 * PACKED_ROWS } else { MAX_HEIGHT }
+}
 
 /// How many threads to ask for, for `work` vector multiply-adds.
 #[inline]
@@ -75,7 +80,9 @@ impl Tiling {
 
         let panels = columns.div_ceil(plan.tile_width);
         let height = match threads {
-            1 => even_piece(rows, MAX_HEIGHT / plan.tile_rows * plan.tile_rows, plan.tile_rows),
+            1 => {
+                even_piece(rows, max_height(plan) / plan.tile_rows * plan.tile_rows, plan.tile_rows)
+            }
             _ => band_height(rows, items, panels, plan, threads),
         };
         let pieces = if threads == 1 { 1 } else { (height / MIN_PIECE_ROWS).clamp(1, MAX_PIECES) };
@@ -86,7 +93,7 @@ impl Tiling {
         Self {
             threads: threads.min(units),
             height,
-            width: plan.width.min(panels * plan.tile_width),
+            width: plan.block_width.min(panels * plan.tile_width),
             rows,
             columns,
             bands,
@@ -156,7 +163,7 @@ fn band_height(rows: usize, items: usize, panels: usize, plan: &Plan, threads: u
     let height = |bands: usize| rows.div_ceil(bands).next_multiple_of(plan.tile_rows).min(rows);
     let per_item = threads.div_ceil(items);
     let square = (rows.saturating_mul(per_item) / (panels * plan.tile_width)).isqrt().min(per_item);
-    let fewest = square.max(rows.div_ceil(MAX_HEIGHT)).max(per_item.div_ceil(panels));
+    let fewest = square.max(rows.div_ceil(max_height(plan))).max(per_item.div_ceil(panels));
     // When A is the one that is packed for each claim, sharing out its rows packs it least.
     let fewest =
         if plan.a == Access::Copied { fewest.max((2 * square).min(per_item)) } else { fewest };

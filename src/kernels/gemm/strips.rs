@@ -30,6 +30,17 @@ pub struct Strips<'a> {
     pub lanes: &'a [isize],
 }
 
+impl Strips<'_> {
+    #[inline]
+    pub fn part(self, strips: Range<usize>, lanes: usize) -> Self {
+        let lane = |strip: usize| self.lanes.len().min(strip * lanes);
+        Self {
+            lanes: &self.lanes[lane(strips.start)..lane(strips.end)],
+            strips: &self.strips[strips],
+        }
+    }
+}
+
 /// Room for [`Strips`].
 pub struct StripTable<'a> {
     strips: &'a mut [MaybeUninit<Strip>],

@@ -42,6 +42,13 @@ impl<T: Real> Output<'_, T> {
         Self { rows: &self.rows[rows], bias, ..self }
     }
 
+    #[inline]
+    pub fn columns(self, strips: Range<usize>, lanes: usize) -> Self {
+        let bias =
+            self.bias.map(|bias| Bias { strips: bias.strips.part(strips.clone(), lanes), ..bias });
+        Self { strips: self.strips.part(strips, lanes), bias, ..self }
+    }
+
     /// # Safety
     /// The rows must be valid for [`Finish`].
     #[inline]

@@ -95,7 +95,8 @@ fn check_any_type(seed: u64, batch: &[usize], sizes: [usize; 3]) {
 
 /// One shape for each way through the engine: several passes, blocks and bands; streamed B; dot
 /// products; a split sum; outer products.
-const LARGE: [[usize; 3]; 14] = [
+const LARGE: [[usize; 3]; 15] = [
+    [260, 600, 520],
     [200, 300, 530],
     [97, 1100, 300],
     [2100, 70, 40],
