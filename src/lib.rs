@@ -28,8 +28,10 @@
 //! | see why work has stalled | [`Pool::report`] |
 //! | describe your data | [`View`], [`ViewMut`], [`Tensor`] |
 //! | multiply | [`matmul`], [`Matmul`], [`Packed`] |
+//! | contract and permute tensors | [`contract`], [`Contract`], [`einsum()`], [`Einsum`], [`copy`] |
 //! | use your own threads | [`Executor`] |
 
+mod einsum;
 mod executor;
 mod kernels;
 mod ops;
@@ -37,10 +39,11 @@ mod pool;
 mod sync;
 mod tensor;
 
+pub use einsum::{Einsum, EinsumBuilder, Label, Spec};
 pub use executor::{Executor, Serial};
-pub use kernels::{Activation, Isa, Matmul, Packed};
+pub use kernels::{Activation, Contract, Isa, Matmul, Packed, copy};
 pub use num_complex::Complex;
-pub use ops::matmul;
+pub use ops::{contract, einsum, matmul};
 pub use pool::{
     Barrier, BuildError, CancelToken, CurrentPool, Latch, LoopError, Member, Pool, PoolBuilder,
     Recoveries, Report, Scope, Task, TeamError, ThreadBudget, WaitError, blocking, for_each,

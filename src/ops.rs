@@ -1,6 +1,7 @@
 //! The short forms: a kernel, on the current pool, into a new tensor.
 
-use crate::kernels::Matmul;
+use crate::einsum::Einsum;
+use crate::kernels::{Contract, Matmul};
 use crate::pool::CurrentPool;
 use crate::tensor::{Element, Error, Tensor, View};
 
@@ -24,5 +25,48 @@ pub fn matmul<'a, T: Element>(
     let product = Matmul::new(a, b);
     let mut out = Tensor::zeros(&product.output_shape()?)?;
     product.run(&CurrentPool, &mut out)?;
+    Ok(out)
+}
+
+/// Sums over pairs of an axis of `a` and an axis of `b`, as by [`Contract::over`].
+///
+/// # Errors
+/// If the pairs do not fit the shapes, the result cannot be allocated, or the work is cancelled.
+///
+/// ```
+/// use unsnag::Tensor;
+///
+/// let (a, b) = (Tensor::<f64>::zeros(&[3, 4, 5])?, Tensor::zeros(&[5, 6, 3])?);
+/// assert_eq!(unsnag::contract(&a, &b, &[(0, 2), (2, 0)])?.shape(), [4, 6]);
+/// # Ok::<(), unsnag::Error>(())
+/// ```
+pub fn contract<'a, T: Element>(
+    a: impl Into<View<'a, T>>,
+    b: impl Into<View<'a, T>>,
+    pairs: &[(usize, usize)],
+) -> Result<Tensor<T>, Error> {
+    let contraction = Contract::over(a, b, pairs)?;
+    let mut out = Tensor::zeros(&contraction.output_shape())?;
+    contraction.run(&CurrentPool, &mut out)?;
+    Ok(out)
+}
+
+/// NumPy's `einsum`, in an order that it searches for. To run one many times, keep an [`Einsum`].
+///
+/// # Errors
+/// If the spec is wrong or does not fit the shapes, memory cannot be had, or the work is cancelled.
+///
+/// ```
+/// use unsnag::View;
+///
+/// let a = View::new(&[1.0f32, 2.0, 3.0, 4.0], &[2, 2])?;
+/// let trace_of_square = unsnag::einsum("ij,ji", &[a.clone(), a])?;
+/// assert_eq!(trace_of_square.as_slice(), [29.0]);
+/// # Ok::<(), unsnag::Error>(())
+/// ```
+pub fn einsum<T: Element>(spec: &str, operands: &[View<'_, T>]) -> Result<Tensor<T>, Error> {
+    let plan = Einsum::plan(spec, operands)?;
+    let mut out = Tensor::zeros(plan.output_shape())?;
+    plan.run(&CurrentPool, operands, &mut out)?;
     Ok(out)
 }

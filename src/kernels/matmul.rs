@@ -1,7 +1,8 @@
 //! Matrix products, batched and broadcast as in NumPy.
 
-use super::gemm::{self, Axis, Conjugate, Product, Source};
-use super::{Activation, Isa, Packed};
+use super::gemm::{self, Axis, Product, Source};
+use super::options::{Options, option_setters};
+use super::{Isa, Packed};
 use crate::executor::Executor;
 use crate::tensor::{Element, Error, Layout, View, ViewMut, refuse};
 
@@ -30,11 +31,7 @@ use crate::tensor::{Element, Error, Layout, View, ViewMut, refuse};
 pub struct Matmul<'a, T: Element> {
     a: View<'a, T>,
     b: View<'a, T>,
-    alpha: T,
-    beta: T,
-    bias: Option<View<'a, T>>,
-    activation: Activation,
-    conjugate: Conjugate,
+    options: Options<'a, T>,
     source: Source,
 }
 
@@ -42,16 +39,7 @@ impl<'a, T: Element> Matmul<'a, T> {
     /// The plain product: α is 1 and β is 0.
     #[inline]
     pub fn new(a: impl Into<View<'a, T>>, b: impl Into<View<'a, T>>) -> Self {
-        Self {
-            a: a.into(),
-            b: b.into(),
-            alpha: T::ONE,
-            beta: T::ZERO,
-            bias: None,
-            activation: Activation::Identity,
-            conjugate: Conjugate::default(),
-            source: Source::Strided,
-        }
+        Self { a: a.into(), b: b.into(), options: Options::new(), source: Source::Strided }
     }
 
     /// The same, with a right-hand factor that was packed earlier.
@@ -59,39 +47,7 @@ impl<'a, T: Element> Matmul<'a, T> {
         Self { source: b.source, ..Self::new(a, b.view()) }
     }
 
-    /// Scales the product. With 0, neither factor is read.
-    #[inline]
-    pub fn alpha(self, alpha: T) -> Self {
-        Self { alpha, ..self }
-    }
-
-    /// Adds this multiple of what the output held. With 0, the output is not read.
-    #[inline]
-    pub fn beta(self, beta: T) -> Self {
-        Self { beta, ..self }
-    }
-
-    /// Adds a tensor that broadcasts to the output, such as one value for each column.
-    pub fn bias(self, bias: impl Into<View<'a, T>>) -> Self {
-        Self { bias: Some(bias.into()), ..self }
-    }
-
-    /// Applies a function to each element, last of all.
-    pub fn activation(self, activation: Activation) -> Self {
-        Self { activation, ..self }
-    }
-
-    /// Uses the complex conjugates of the left factor's elements.
-    #[inline]
-    pub fn conjugate_a(self) -> Self {
-        Self { conjugate: Conjugate { a: true, ..self.conjugate }, ..self }
-    }
-
-    /// Uses the complex conjugates of the right factor's elements.
-    #[inline]
-    pub fn conjugate_b(self) -> Self {
-        Self { conjugate: Conjugate { b: true, ..self.conjugate }, ..self }
-    }
+    option_setters!('a);
 
     /// The shape that the output must have.
     ///
@@ -123,13 +79,7 @@ impl<'a, T: Element> Matmul<'a, T> {
         executor: &dyn Executor,
         out: &mut ViewMut<'_, T>,
     ) -> Result<(), Error> {
-        if T::IS_COMPLEX && self.activation != Activation::Identity {
-            refuse!(Unsupported, "{:?} is not defined for complex numbers", self.activation);
-        }
-        let bias = self.bias.as_ref().map(|bias| bias.layout().broadcast(out.shape())).transpose();
-        let bias = bias
-            .map_err(|error| Error::Shape(format!("the bias does not fit the output: {error}")))?;
-
+        let bias = self.options.check(out.shape())?;
         let mut product = Product::new(self.a.as_ptr(), self.b.as_ptr(), out.as_mut_ptr());
         let (mut unmatched, mut fits) = (out.layout().rank(), true);
         let (terms, strides) = output_axes(self.a.layout(), self.b.layout(), |len, [a, b]| {
@@ -151,9 +101,7 @@ impl<'a, T: Element> Matmul<'a, T> {
         }
         product.sum(terms, strides);
         product.read_b_from(self.source);
-        product.conjugate(self.conjugate);
-        product.scale(self.alpha.parts(), self.beta.parts());
-        product.finish_with(self.bias.as_ref().map(View::as_ptr), self.activation);
+        self.options.apply(&mut product);
         // SAFETY: each axis has the extent and strides of the views, or stride 0. The borrow of the
         // output keeps it apart from the rest. Callers pass an instruction set that the CPU has.
         unsafe { gemm::run(&mut product, isa, executor) }

@@ -1,14 +1,19 @@
 //! The kernels. They know threads only as an [`Executor`](crate::Executor).
 
 mod activation;
+mod contract;
 mod gemm;
 mod matmul;
+mod options;
 mod packed;
 mod simd;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 pub use activation::Activation;
+pub use contract::{Contract, copy};
+pub(crate) use contract::{reduce, scratch};
+pub(crate) use gemm::Scratch;
 
 pub use matmul::Matmul;
 pub use packed::Packed;

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
+use super::Isa;
+use super::contract::copy_on;
 use super::gemm::{self, Source};
-use super::{Isa, Matmul};
 use crate::executor::Serial;
 use crate::tensor::{Element, Error, Layout, Tensor, View, refuse};
 
@@ -51,13 +52,10 @@ impl<T: Element> Packed<T> {
             false => (gemm::panel_width::<T::Real>(isa, columns), Source::Panels),
         };
         let mut data = Tensor::zeros(&[columns.div_ceil(width), rows, width])?;
-        // An empty product plus a bias is a copy, with any strides.
-        let nothing = |shape: &[usize]| View::new(&[], shape);
         for (index, start) in (0..columns).step_by(width).enumerate().take_while(|_| rows > 0) {
             let len = width.min(columns - start);
             let mut panel = data.view_mut().index(0, index)?.slice(1, 0..len)?;
-            let copy = Matmul::new(nothing(&[rows, 0])?, nothing(&[0, len])?);
-            copy.bias(matrix.slice(1, start..start + len)?).run_on(isa, &Serial, &mut panel)?;
+            copy_on(isa, &Serial, &matrix.slice(1, start..start + len)?, &mut panel)?;
         }
         Ok(Self { data, layout, source })
     }

@@ -13,6 +13,9 @@ pub enum Error {
     /// Strides reach outside the data, make an output overlap itself, or rule out a view.
     #[error("{0}")]
     Strides(String),
+    /// An einsum's spec or order, or a contraction's labels, make no sense.
+    #[error("{0}")]
+    Spec(String),
     /// A size, a rank or a cost is past a limit.
     #[error("{0}")]
     TooLarge(String),
@@ -25,6 +28,15 @@ pub enum Error {
     OutOfMemory {
         /// The size of the request.
         bytes: usize,
+    },
+    /// No plan was found that keeps to a memory limit.
+    #[error("the plan needs {needed} bytes, but the memory limit is {limit}")]
+    #[non_exhaustive]
+    MemoryLimit {
+        /// The least that any plan that was tried needs.
+        needed: usize,
+        /// The limit.
+        limit: usize,
     },
     /// The executor asked for the work to stop.
     #[error("the operation was cancelled")]

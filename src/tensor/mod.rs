@@ -3,6 +3,8 @@
 mod element;
 mod error;
 mod layout;
+#[cfg(feature = "ndarray-0_17")]
+mod ndarray;
 mod owned;
 mod view;
 mod view_mut;
@@ -15,3 +17,21 @@ pub use layout::{Layout, MAX_RANK};
 pub use owned::Tensor;
 pub use view::View;
 pub use view_mut::ViewMut;
+
+impl AsRef<Layout> for Layout {
+    fn as_ref(&self) -> &Layout {
+        self
+    }
+}
+
+macro_rules! has_layout {
+    ($($tensor:ty),*) => {$(
+        impl<T: Element> AsRef<Layout> for $tensor {
+            fn as_ref(&self) -> &Layout {
+                self.layout()
+            }
+        }
+    )*};
+}
+
+has_layout!(Tensor<T>, View<'_, T>, ViewMut<'_, T>);

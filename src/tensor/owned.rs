@@ -19,9 +19,9 @@ const HUGE_PAGE: usize = 2 << 20;
 /// ```
 pub struct Tensor<T> {
     /// Padding for alignment, and then exactly the elements.
-    storage: Vec<T>,
-    padding: usize,
-    layout: Layout,
+    pub(super) storage: Vec<T>,
+    pub(super) padding: usize,
+    pub(super) layout: Layout,
 }
 
 impl<T: Element> Tensor<T> {

@@ -1,6 +1,7 @@
 //! Several axes of the operands, counted through as one dimension of a product.
 
 use std::mem::MaybeUninit;
+use std::ops::Range;
 
 use smallvec::SmallVec;
 
@@ -51,6 +52,29 @@ impl Axes {
         self.len *= axis.len;
     }
 
+    /// Takes out the first axis that `is_wanted` accepts.
+    pub fn remove(&mut self, is_wanted: impl FnMut(&Axis) -> bool) -> Option<Axis> {
+        let index = self.axes.iter().position(is_wanted)?;
+        let axis = self.axes.remove(index);
+        self.len = self.iter().map(|axis| axis.len).product();
+        Some(axis)
+    }
+
+    /// Adds the two parts of a complex element as an axis of A and C.
+    pub fn spell_out(&mut self, unit: isize) {
+        if unit == 2 {
+            self.push_fastest(Axis { len: 2, strides: [1, 0, 1, 0] });
+        }
+    }
+
+    /// The axes of a copy from A to C, for the copy back.
+    pub fn reversed(&self) -> Self {
+        let mut reversed = self.clone();
+        reversed.strides_mut().for_each(|(_, strides)| strides.swap(A, C));
+        reversed.arrange(C);
+        reversed
+    }
+
     pub fn without_fastest(&self) -> Self {
         self.iter().skip(1).copied().collect()
     }
@@ -93,6 +117,12 @@ impl Axes {
     #[inline]
     pub fn unit_extent(&self, operand: usize, unit: isize) -> usize {
         self.iter().find(|axis| axis.strides[operand] == unit).map_or(1, |axis| axis.len)
+    }
+
+    /// Whether two operands each have their unit stride here, on different axes.
+    pub fn crosses(&self, one: usize, other: usize, unit: isize) -> bool {
+        let fastest = |operand: usize| self.iter().position(|axis| axis.strides[operand] == unit);
+        fastest(one).zip(fastest(other)).is_some_and(|(one, other)| one != other)
     }
 
     /// The distance between the first two indices in `operand`, and how many keep that distance.
@@ -141,6 +171,19 @@ impl Axes {
             }
         }
         offsets
+    }
+
+    /// `range` as runs along the fastest axis, each with where it starts.
+    #[inline]
+    pub fn runs(&self, mut range: Range<usize>) -> impl Iterator<Item = (Offsets, Axis)> {
+        let fastest = self.axes.first().copied().unwrap_or(Axis { len: 1, strides: [0; 4] });
+        std::iter::from_fn(move || {
+            let start = (!range.is_empty()).then_some(range.start)?;
+            let within = if start < fastest.len { start } else { start % fastest.len };
+            let len = range.len().min(fastest.len - within);
+            range.start += len;
+            Some((self.locate(start), Axis { len, ..fastest }))
+        })
     }
 
     /// Fills `table` with the offsets in `operand` of the indices from `start` on.

@@ -70,11 +70,16 @@ impl<'a, T: Real> Workspace<'a, T> {
         tiling: &Tiling,
         body: impl FnOnce(&mut Workspace<'_, T>),
     ) -> Result<(), Error> {
-        let mut counter = Arena::counting();
-        Workspace::new(job, tiling, &mut counter);
-        Arena::with(counter.used(), |arena| {
+        Arena::with(Workspace::bytes(job, tiling), |arena| {
             body(&mut Workspace::new(job, tiling, &mut arena.shorten()))
         })
+    }
+
+    #[inline]
+    pub fn bytes(job: Job<'_, T>, tiling: &Tiling) -> usize {
+        let mut counter = Arena::counting();
+        Workspace::new(job, tiling, &mut counter);
+        counter.used()
     }
 
     #[inline(always)]

@@ -1,6 +1,7 @@
 //! The executor, used so that it cannot make a product wrong.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use crate::executor::Executor;
 use crate::tensor::Error;
@@ -45,6 +46,37 @@ impl<'a> Crew<'a> {
             work()?;
         }
         if self.cancelled.load(Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
+    }
+
+    /// Calls `work` once for each index below `len`, with up to `most` at a time.
+    pub fn share_indices(
+        &self,
+        threads: usize,
+        len: usize,
+        most: usize,
+        work: &(dyn Fn(Range<usize>) -> Result<(), Error> + Sync),
+    ) -> Result<(), Error> {
+        // Neither guards data that the executor's own synchronisation does not.
+        let (next, refused) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        let end =
+            |start: usize| (start < len).then(|| start + (len - start).div_ceil(threads).min(most));
+        let outcome = self.share(threads.min(len), || next.load(Relaxed) >= len, &|| {
+            while !self.is_cancelled()
+                && let Ok(start) = next.fetch_update(Relaxed, Relaxed, end)
+            {
+                if let Err(error) = work(start..end(start).unwrap_or(len)) {
+                    if let Error::OutOfMemory { bytes } = error {
+                        refused.store(bytes, Relaxed);
+                    }
+                    self.cancelled.store(true, Relaxed);
+                }
+            }
+            Ok(())
+        });
+        match refused.into_inner() {
+            0 => outcome,
+            bytes => Err(Error::OutOfMemory { bytes }),
+        }
     }
 }
 

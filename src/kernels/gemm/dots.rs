@@ -77,7 +77,7 @@ impl<T: Real> Dots<'_, T> {
 
 /// The sum of each vector's lanes. Each halving step handles two vectors at once.
 #[inline(always)]
-fn add_up_lanes<T: Real, S: Simd<T>>(
+pub fn add_up_lanes<T: Real, S: Simd<T>>(
     simd: S,
     mut vectors: [S::Vector; MAX_LANES],
 ) -> [T; MAX_LANES] {

@@ -41,7 +41,7 @@ impl<T: Real> Bias<'_, T> {
             match strip.spacing {
                 Spacing::Adjacent => simd.load_first(row.wrapping_offset(strip.offset), strip.len),
                 Spacing::Repeated => simd.splat(row.wrapping_offset(strip.offset).read()),
-                Spacing::Irregular => {
+                Spacing::Broken(_) | Spacing::Irregular => {
                     let mut lanes = [T::ZERO; MAX_LANES];
                     let offsets = &self.strips.lanes[index * S::LANES..][..strip.len];
                     for (lane, &offset) in lanes.iter_mut().zip(offsets) {

@@ -5,11 +5,16 @@
 
 mod axes;
 mod block;
+mod boxes;
 mod complex;
 mod crew;
+mod direct;
 mod dots;
 mod finish;
+mod lanes;
 mod left;
+mod orient;
+mod permute;
 mod plan;
 mod portable;
 mod product;
@@ -19,33 +24,67 @@ mod schedule;
 mod scratch;
 mod small;
 mod split;
+mod spool;
+mod staged;
 mod stream;
 mod strips;
 mod sweep;
 mod target;
+mod terms;
 mod tile;
 mod transfer;
 
 pub use axes::Axis;
 pub use product::{Conjugate, Product, Source};
+pub use scratch::Scratch;
 
 use crate::executor::Executor;
 use crate::kernels::Isa;
 use crate::tensor::{Error, Family, Real};
 use block::{Job, Workspace};
 use crew::Crew;
+use direct::Direct;
+use orient::{Placement, orient};
 use plan::Plan;
 use routines::Routines;
 use schedule::{Claims, Tiling};
 use small::Small;
+use staged::Staged;
+
+type Entry<T> = unsafe fn(&mut Product<T>, &Routines<T>, &Crew<'_>) -> Result<(), Error>;
+
+/// What a user's crate calls. None of it is generic, so that the engine is compiled once, here.
+struct Entries<T: 'static> {
+    routines: fn(Isa) -> &'static Routines<T>,
+    run: Entry<T>,
+    copy: Entry<T>,
+    scratch: fn(&mut Product<T>, &Routines<T>) -> Scratch,
+}
+
+#[inline]
+fn entries<T: Real>() -> &'static Entries<T> {
+    struct Table;
+    impl Family for Table {
+        type Of<T: Real> = &'static Entries<T>;
+    }
+    static SINGLE: Entries<f32> = Entries {
+        routines: Routines::<f32>::of,
+        run: run_with,
+        copy: permute::run,
+        scratch: scratch_with,
+    };
+    static DOUBLE: Entries<f64> = Entries {
+        routines: Routines::<f64>::of,
+        run: run_with,
+        copy: permute::run,
+        scratch: scratch_with,
+    };
+    T::select::<Table>(&SINGLE, &DOUBLE)
+}
 
 /// How many columns each panel has in a [`Source::Panels`] of this many.
 pub fn panel_width<T: Real>(isa: Isa, columns: usize) -> usize {
-    struct Table;
-    impl Family for Table {
-        type Of<T: Real> = &'static Routines<T>;
-    }
-    let routines = T::select::<Table>(Routines::<f32>::of(isa), Routines::<f64>::of(isa));
+    let routines = (entries::<T>().routines)(isa);
     plan::tile_size(routines, columns.div_ceil(routines.lanes)).0 * routines.lanes
 }
 
@@ -59,29 +98,69 @@ pub unsafe fn run<T: Real>(
     isa: Isa,
     executor: &dyn Executor,
 ) -> Result<(), Error> {
-    struct Entry;
-    impl Family for Entry {
-        type Of<T: Real> = unsafe fn(&mut Product<T>, Isa, &dyn Executor) -> Result<(), Error>;
-    }
-    // Not generic, so that the engine is compiled once, here, and not in each user's crate.
-    unsafe fn single(
-        product: &mut Product<f32>,
-        isa: Isa,
-        executor: &dyn Executor,
-    ) -> Result<(), Error> {
-        // SAFETY: the caller's promise.
-        unsafe { run_with(product, Routines::<f32>::of(isa), executor) }
-    }
-    unsafe fn double(
-        product: &mut Product<f64>,
-        isa: Isa,
-        executor: &dyn Executor,
-    ) -> Result<(), Error> {
-        // SAFETY: the caller's promise.
-        unsafe { run_with(product, Routines::<f64>::of(isa), executor) }
-    }
+    let Entries { routines, run, .. } = entries();
     // SAFETY: the caller's promise.
-    unsafe { T::select::<Entry>(single, double)(product, isa, executor) }
+    unsafe { run(product, routines(isa), &Crew::new(executor)) }
+}
+
+/// Copies A to C, and takes no scratch.
+///
+/// # Safety
+/// As for [`run`], but B is not read.
+pub unsafe fn copy<T: Real>(
+    product: &mut Product<T>,
+    isa: Isa,
+    executor: &dyn Executor,
+) -> Result<(), Error> {
+    let Entries { routines, copy, .. } = entries();
+    // SAFETY: the caller's promise.
+    unsafe { copy(product, routines(isa), &Crew::new(executor)) }
+}
+
+/// The most that [`run`] takes on any one thread.
+pub fn scratch<T: Real>(product: &mut Product<T>, isa: Isa) -> Scratch {
+    let Entries { routines, scratch, .. } = entries();
+    scratch(product, routines(isa))
+}
+
+/// The way that a product, or a piece of one, goes through the engine.
+enum Route<'a, T: 'static> {
+    Small(Small<'a, T>),
+    Split(&'a Product<T>, usize),
+    Direct(Direct<'a, T>),
+    Staged(Staged<'a, T>),
+    Blocks(&'a mut Product<T>),
+}
+
+/// Calls `take` with routes that add up to the product.
+#[inline(always)]
+fn route<T: Real>(
+    product: &mut Product<T>,
+    routines: &Routines<T>,
+    mut take: impl FnMut(Route<'_, T>) -> Result<(), Error>,
+) -> Result<(), Error> {
+    if product.outputs() == 0 {
+        return Ok(());
+    }
+    if product.is_column_major() {
+        product.transpose();
+    }
+    if let Some(small) = Small::new(product, routines) {
+        return take(Route::Small(small));
+    }
+    orient(product, routines, Placement::Fixed);
+    terms::for_each_piece(product, &mut |piece| {
+        if let parts @ 2.. = split::parts(piece) {
+            return take(Route::Split(piece, parts));
+        }
+        if let Some(direct) = Direct::new(piece, routines) {
+            return take(Route::Direct(direct));
+        }
+        if staged::suits(piece, routines) {
+            return take(Route::Staged(Staged::new(piece, routines)));
+        }
+        take(Route::Blocks(piece))
+    })
 }
 
 /// # Safety
@@ -89,26 +168,52 @@ pub unsafe fn run<T: Real>(
 unsafe fn run_with<T: Real>(
     product: &mut Product<T>,
     routines: &Routines<T>,
-    executor: &dyn Executor,
+    crew: &Crew<'_>,
 ) -> Result<(), Error> {
-    if product.outputs() == 0 {
-        return Ok(());
-    }
-    let crew = &Crew::new(executor);
-    if product.is_column_major() {
-        product.transpose();
-    }
-    if let Some(small) = Small::new(product, routines) {
-        // SAFETY: the caller's promise.
-        return unsafe { small.run(crew) };
-    }
-    plan::orient(product, routines);
-    // SAFETY: the caller's promise; orienting changes which elements are called what, no more.
+    // SAFETY: the caller's promise; a route changes which elements are called what, no more.
+    route(
+        product,
+        routines,
+        #[inline(always)]
+        |route| unsafe {
+            match route {
+                Route::Small(small) => small.run(crew),
+                Route::Split(product, parts) => split::run(product, parts, routines, crew),
+                Route::Direct(direct) => direct.run(routines, crew),
+                Route::Staged(staged) => staged.run(crew),
+                Route::Blocks(product) => run_blocks(product, routines, crew),
+            }
+        },
+    )
+}
+
+fn scratch_with<T: Real>(product: &mut Product<T>, routines: &Routines<T>) -> Scratch {
+    let mut most = Scratch::default();
+    _ = route(product, routines, |route| {
+        most = most.max(match route {
+            Route::Small(_) | Route::Direct(_) => Scratch::default(),
+            Route::Split(product, parts) => split::scratch(product, parts, routines),
+            Route::Staged(staged) => staged.scratch(),
+            Route::Blocks(product) => Scratch::nested(0, block_scratch(product, routines)),
+        });
+        Ok(())
+    });
+    most
+}
+
+/// # Safety
+/// As for [`run`]. The product must be oriented.
+unsafe fn run_unstaged<T: Real>(
+    product: &mut Product<T>,
+    routines: &Routines<T>,
+    crew: &Crew<'_>,
+) -> Result<(), Error> {
+    // SAFETY: the caller's promise.
     unsafe {
-        match split::parts(product) {
-            1 => run_blocks(product, routines, crew),
-            parts => split::run(product, parts, routines, crew),
+        if let Some(direct) = Direct::new(product, routines) {
+            return direct.run(routines, crew);
         }
+        run_blocks(product, routines, crew)
     }
 }
 
@@ -131,4 +236,11 @@ unsafe fn run_blocks<T: Real>(
                 .all(|block| unsafe { workspace.compute(&block, &|| crew.is_cancelled()) });
         })
     })
+}
+
+/// The most bytes that [`run_blocks`] takes on one thread.
+fn block_scratch<T: Real>(product: &mut Product<T>, routines: &Routines<T>) -> usize {
+    complex::spell_out(product);
+    let job = Job { product, plan: &Plan::new(product, routines), routines };
+    Workspace::bytes(job, &Tiling::largest(job.product, job.plan))
 }

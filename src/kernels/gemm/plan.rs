@@ -3,7 +3,8 @@
 
 use std::ops::Range;
 
-use super::axes::{A, Axes, B, C};
+use super::axes::{A, B, C};
+use super::orient::suits_dots;
 use super::product::{Product, Source};
 use super::routines::{MAX_ROWS, MAX_STRIPS, Routines};
 use super::{dots, portable, stream};
@@ -14,20 +15,25 @@ use crate::tensor::Real;
 /// a tile, and leave less room in the cache for B's columns.
 const DEPTH_BYTES: usize = 4096;
 const DOTS_DEPTH_BYTES: usize = 8192;
-/// With few rows, B is read where it lies, this many of its rows side by side.
-const STREAMED_DEPTH: usize = 64;
+/// With few rows, B is read where it lies, this many of its rows side by side, or half as many if
+/// memory alone sets the pace.
+const STREAMED_DEPTH: usize = 128;
 /// An operand larger than this is taken to come from main memory.
-const UNCACHED_BYTES: usize = 16 << 20;
+pub const UNCACHED_BYTES: usize = 16 << 20;
 /// An operand larger than this is taken to come from beyond the core's own caches.
-const LARGE_BYTES: usize = 512 << 10;
+pub const LARGE_BYTES: usize = 512 << 10;
+/// The same for a factor of a staged product, whose boxes each read only a part.
+pub const FAR_BYTES: usize = 4 * LARGE_BYTES;
 /// Up to this many tiles down, packing B costs more than it saves.
-const STREAMED_TILES: usize = 6;
+const UNPACKED_TILES: usize = 6;
+/// The same for a B that is far away: tiles fetch it while they compute, and packing would only wait.
+const STREAMED_TILES: usize = 16;
 /// Bounds the tables when the depth is small.
 const MAX_WIDTH: usize = 4096;
 /// How many rows of A are packed at a time: whole tiles and whole cache lines, for every tile.
 pub const PACKED_ROWS: usize = 96;
 /// An operand this small stays in the first-level cache, whatever its strides.
-const SMALL_BYTES: usize = 32 << 10;
+pub const SMALL_BYTES: usize = 32 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kernel {
@@ -66,89 +72,6 @@ pub struct Plan {
     pub prefetches_c: bool,
 }
 
-/// One way to look at a product: as it is, or as its transpose.
-struct Way<'a> {
-    m: &'a Axes,
-    n: &'a Axes,
-    k: &'a Axes,
-    a: usize,
-    b: usize,
-    unit: isize,
-}
-
-impl Way<'_> {
-    /// A rough count of the cycles.
-    fn cost<T: Real>(&self, routines: &Routines<T>) -> f32 {
-        let Self { m, n, k, a, b, unit } = *self;
-        let lanes = routines.lanes;
-        let [rows, columns, terms] = [m.len(), n.len() * unit as usize, k.len() * unit as usize];
-        let strips = columns.div_ceil(lanes);
-        let vectors = |count: usize| count as f32 / lanes as f32;
-        // Cycles to move one vector between scratch and an operand that is contiguous along the
-        // vectors, across them, or neither.
-        let moving = |along: &Axes, across: &Axes, operand| match () {
-            () if along.len() == 1
-                || along.unit_extent(operand, unit) * 4 >= lanes.min(along.len())
-                    && along.unit_extent(operand, unit) > 1 =>
-            {
-                1.5
-            }
-            () if unit == 1 && across.unit_extent(operand, 1) >= 4 => 7.0,
-            () => 1.5 * lanes as f32,
-        };
-        let a_is_in_place = k.unit_extent(a, unit) >= k.len().min(lanes);
-        let c_is_in_place = n.len() == 1 || n.unit_extent(C, unit) > 1;
-        let per_row = match suits_dots(routines, unit, columns, terms) && a_is_in_place {
-            true => dots_cycles(columns, terms, lanes),
-            false => tile_cycles(strips, terms),
-        };
-        rows as f32 * per_row
-            + (terms * strips) as f32 * moving(n, k, b)
-            + if a_is_in_place { 0.0 } else { terms as f32 * vectors(rows) * moving(m, k, a) }
-            + if c_is_in_place { 0.0 } else { rows as f32 * strips as f32 * moving(n, m, C) }
-    }
-}
-
-/// For one row. A tile one vector wide is bound by its loads, not its arithmetic.
-fn tile_cycles(strips: usize, terms: usize) -> f32 {
-    (terms + 4) as f32 * if strips == 1 { 0.65 } else { 0.5 * strips as f32 }
-}
-
-fn dots_cycles(columns: usize, terms: usize, lanes: usize) -> f32 {
-    columns as f32 * (0.6 * terms.div_ceil(lanes) as f32 + 5.0)
-}
-
-#[inline]
-pub fn suits_dots<T: Real>(
-    routines: &Routines<T>,
-    unit: isize,
-    columns: usize,
-    terms: usize,
-) -> bool {
-    let lanes = routines.lanes;
-    unit == 1 && columns < lanes && dots_cycles(columns, terms, lanes) < tile_cycles(1, terms)
-}
-
-/// Transposes the product if that is cheaper, and orders the axes of each dimension.
-#[inline]
-pub fn orient<T: Real>(product: &mut Product<T>, routines: &Routines<T>) {
-    let Product { m, n, k, .. } = &*product;
-    let unit = product.unit();
-    let plain = Way { m, n, k, a: A, b: B, unit };
-    let transposed = Way { m: n, n: m, k, a: B, b: A, unit };
-    // A tie goes to the product as it was given.
-    if product.source == Source::Strided && transposed.cost(routines) < 0.98 * plain.cost(routines)
-    {
-        product.transpose();
-    }
-    let Product { batch, m, n, k, .. } = product;
-    let is_contiguous = |axes: &Axes, operand| axes.unit_extent(operand, unit) > 1;
-    batch.arrange(C);
-    n.arrange(if is_contiguous(n, C) { C } else { B });
-    m.arrange(if is_contiguous(m, C) { C } else { A });
-    k.arrange(if is_contiguous(k, A) { A } else { B });
-}
-
 /// `range` in pieces of `len`, the last shorter.
 #[inline]
 pub fn pieces(range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
@@ -176,6 +99,20 @@ pub fn tile_size<T: Real>(routines: &Routines<T>, strips: usize) -> (usize, usiz
     // A last tile one vector wide is slow, which shows when there are few.
     let chosen = if widest == 4 && matches!(strips, 5 | 9) { 3 } else { strips.min(widest) };
     (chosen, routines.rows_by_strips[chosen - 1])
+}
+
+/// A narrower tile if that lets B be read in place, because its runs are whole tiles.
+#[inline]
+fn tile_for<T: Real>(
+    Product { n, source, .. }: &Product<T>,
+    routines: &Routines<T>,
+) -> (usize, usize) {
+    let (widest, run) = (tile_size(routines, routines.strips(n.len())), n.contiguous(B));
+    if *source != Source::Strided || routines.isa == Isa::Portable || run == n.len() {
+        return widest;
+    }
+    let fitting = (3..=widest.0).rev().find(|strips| run.is_multiple_of(strips * routines.lanes));
+    fitting.map_or(widest, |strips| tile_size(routines, strips))
 }
 
 impl Plan {
@@ -212,19 +149,20 @@ impl Plan {
             };
         }
 
-        let (tile_strips, tile_rows) = tile_size(routines, n.len().div_ceil(lanes));
+        let a_is_far =
+            product.is_far[A] || a_bytes.saturating_mul(product.batch.len()) > LARGE_BYTES;
+        let b_is_far = product.is_far[B] || b_bytes > LARGE_BYTES;
+        let (tile_strips, tile_rows) = tile_for(product, routines);
         let tile_width = tile_strips * lanes;
         let portable = routines.isa == Isa::Portable;
         let b_is_readable = strided
             && product.complex.is_none()
             && k.step(B).is_some()
             && in_whole_runs(B, tile_width);
-        let few_rows = m.len() <= STREAMED_TILES * tile_rows;
-        let streams_b = b_is_readable
-            && few_rows
-            && !portable
-            && b_bytes > LARGE_BYTES
-            && n.len() > 4 * tile_width;
+        let few_rows =
+            m.len() <= if b_is_far { STREAMED_TILES } else { UNPACKED_TILES } * tile_rows;
+        let streams_b =
+            b_is_readable && few_rows && !portable && b_is_far && n.len() > 4 * tile_width;
         let spreads_over_sets =
             |step: isize| !(step.unsigned_abs() * size).is_multiple_of(4 * CACHE_LINE);
         let a_is_readable = match portable {
@@ -238,6 +176,7 @@ impl Plan {
             }
         };
         let depth = match () {
+            () if streams_b && m.len() <= 2 * MAX_ROWS => STREAMED_DEPTH / 2,
             () if streams_b => STREAMED_DEPTH,
             // Packed A is read once for each width of B, so that matters more than long runs.
             () if !a_is_readable => DEPTH_BYTES / 2 / size,
@@ -274,15 +213,11 @@ impl Plan {
             b: access(
                 !strided
                     || b_is_readable
-                        && (streams_b
-                            || few_rows && b_bytes <= LARGE_BYTES
-                            || b_stays_near && b_is_aligned),
+                        && (streams_b || few_rows && !b_is_far || b_stays_near && b_is_aligned),
             ),
             c: access(c_is_writable),
             streams_b,
-            prefetches_a: a_is_readable
-                && !streams_b
-                && a_bytes.saturating_mul(product.batch.len()) > LARGE_BYTES,
+            prefetches_a: a_is_readable && !streams_b && a_is_far,
             prefetches_c: c_is_writable && bytes(product.outputs(), 1) > LARGE_BYTES,
         };
         let is_memory_bound = m.len() <= MAX_ROWS && b_bytes > UNCACHED_BYTES;

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::axes::{A, Axes, Axis, B, C, Offsets};
+use super::axes::{A, Axes, Axis, B, BIAS, C, Offsets};
+use super::plan::FAR_BYTES;
 use crate::kernels::Activation;
 use crate::tensor::{Element, Real};
 
@@ -34,6 +35,8 @@ pub struct Product<T> {
     pub(super) source: Source,
     /// The sum is cut into this many parts, whose results lie one after another in C.
     pub(super) parts: usize,
+    /// Whether A and B are parts of factors too large for the core's own caches.
+    pub(super) is_far: [bool; 2],
 }
 
 // SAFETY: threads only read through a product, but for the blocks of C that each has claimed.
@@ -74,6 +77,7 @@ impl<T: Real> Product<T> {
             complex: E::IS_COMPLEX.then(Conjugate::default),
             source: Source::Strided,
             parts: 1,
+            is_far: [false; 2],
         }
     }
 
@@ -81,6 +85,11 @@ impl<T: Real> Product<T> {
     #[inline]
     pub(super) fn unit(&self) -> isize {
         if self.complex.is_some() { 2 } else { 1 }
+    }
+
+    #[inline]
+    pub(super) fn element_bytes(&self) -> usize {
+        self.unit() as usize * size_of::<T>()
     }
 
     #[inline]
@@ -93,7 +102,11 @@ impl<T: Real> Product<T> {
     /// that factor as rows or columns do.
     #[inline]
     pub fn keep(&mut self, axis: Axis) {
-        let axis = self.in_reals(axis);
+        self.place(self.in_reals(axis));
+    }
+
+    #[inline]
+    fn place(&mut self, axis: Axis) {
         match axis.strides {
             [_, 0, ..] => self.m.push(axis),
             [0, ..] => self.n.push(axis),
@@ -141,6 +154,13 @@ impl<T: Real> Product<T> {
         self.complex = self.complex.and(Some(conjugate));
     }
 
+    /// Takes B's elements to be real, after the axes. α and β must be real too.
+    pub fn make_b_real(&mut self) {
+        if self.complex.take().is_some() {
+            self.m.push_fastest(Axis { len: 2, strides: [1, 0, 1, 1] });
+        }
+    }
+
     #[inline]
     pub fn read_b_from(&mut self, source: Source) {
         self.source = source;
@@ -149,6 +169,48 @@ impl<T: Real> Product<T> {
     #[inline]
     pub(super) fn outputs(&self) -> usize {
         self.batch.len() * self.m.len() * self.n.len()
+    }
+
+    /// The axes of C.
+    pub(super) fn kept(&self) -> impl Iterator<Item = &Axis> {
+        self.n.iter().chain(self.m.iter()).chain(self.batch.iter())
+    }
+
+    /// The same product for a box of C.
+    pub(super) fn part(&self, origin: Offsets, axes: &[Axis]) -> Self {
+        let mut part = Self {
+            batch: Axes::new(),
+            m: Axes::new(),
+            n: Axes::new(),
+            k: self.k.clone(),
+            a: self.a.wrapping_offset(origin[A]),
+            b: self.b.wrapping_offset(origin[B]),
+            c: self.c.wrapping_offset(origin[C]),
+            bias: self.bias.map(|bias| bias.wrapping_offset(origin[BIAS])),
+            is_far: [&self.m, &self.n].map(|own| {
+                self.batch.len() * own.len() * self.k.len() > FAR_BYTES / self.element_bytes()
+            }),
+            ..*self
+        };
+        axes.iter().for_each(|&axis| part.place(axis));
+        part
+    }
+
+    /// Makes it write to `dense`, with the columns fastest. Returns the axes of C as it was, with
+    /// the strides of `dense` as those of the factor `role`.
+    pub(super) fn redirect(&mut self, dense: *mut T, role: usize) -> Axes {
+        let (mut former, mut step) = (Axes::new(), self.unit());
+        for axes in [&mut self.n, &mut self.m, &mut self.batch] {
+            for (len, strides) in axes.strides_mut() {
+                let mut both = [0, 0, strides[C], strides[BIAS]];
+                (both[role], strides[C]) = (step, step);
+                former.push(Axis { len, strides: both });
+                step *= len as isize;
+            }
+            axes.fuse();
+        }
+        self.c = dense;
+        former
     }
 
     /// The item of the batch, the part of its sum, and that part's terms, for a block's `item`.
@@ -175,6 +237,7 @@ impl<T: Real> Product<T> {
     pub(super) fn transpose(&mut self) {
         std::mem::swap(&mut self.m, &mut self.n);
         std::mem::swap(&mut self.a, &mut self.b);
+        self.is_far.reverse();
         self.complex = self.complex.map(|Conjugate { a, b }| Conjugate { a: b, b: a });
         let swap = |(_, strides): (usize, &mut Offsets)| strides.swap(A, B);
         for axes in [&mut self.batch, &mut self.m, &mut self.n, &mut self.k] {

@@ -1,8 +1,10 @@
 //! The engine's inner loops, compiled for each instruction set.
 
 use super::complex::Twist;
+use super::direct::Chunks;
 use super::dots::Dots;
 use super::finish::Finish;
+use super::permute::Permute;
 use super::portable;
 use super::stream::Stream;
 use super::tile::Tile;
@@ -30,6 +32,8 @@ pub struct Routines<T: 'static> {
     pub dots: unsafe fn(&Dots<'_, T>),
     pub gather: unsafe fn(&Transfer<'_, T>),
     pub scatter: unsafe fn(&Transfer<'_, T>),
+    pub permute: unsafe fn(&Permute<'_, T>),
+    pub direct: unsafe fn(&Chunks<'_, T>),
     pub twist: unsafe fn(&Twist<T>),
     pub finish: unsafe fn(&Finish<'_, T>),
 }
@@ -72,6 +76,8 @@ impl<T: Real> Routines<T> {
             dots: Dots::run::<S>,
             gather: Transfer::gather::<S>,
             scatter: Transfer::scatter::<S>,
+            permute: Permute::run::<S>,
+            direct: Chunks::run::<S>,
             twist: Twist::run::<S>,
             finish: Finish::run::<S>,
         }

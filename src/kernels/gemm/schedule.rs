@@ -113,6 +113,12 @@ impl Tiling {
         }
     }
 
+    /// With blocks as large as on any number of threads.
+    pub fn largest<T: Real>(product: &Product<T>, plan: &Plan) -> Self {
+        let height = product.m.len().min(max_height(plan).next_multiple_of(plan.tile_rows));
+        Self { height, ..Self::new(product, plan, || 1) }
+    }
+
     /// How many units to claim next to `edge`, which is counted from the nearer end, when `left`
     /// are unclaimed.
     fn claim_size(&self, edge: usize, left: usize) -> usize {

@@ -13,6 +13,31 @@ thread_local! {
     static KEPT: RefCell<Vec<Tensor<f64>>> = const { RefCell::new(Vec::new()) };
 }
 
+/// The buffers that a thread keeps for some kernels: one, and another that is used meanwhile.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Scratch([usize; 2]);
+
+impl Scratch {
+    pub(super) fn nested(outer: usize, inner: usize) -> Self {
+        let mut kept = [outer, inner].into_iter().filter(|&bytes| bytes > ON_STACK).map(capacity);
+        Self([(); 2].map(|()| kept.next().unwrap_or(0)))
+    }
+
+    /// For the kernels of both.
+    pub fn max(self, other: Self) -> Self {
+        Self([0, 1].map(|level| self.0[level].max(other.0[level])))
+    }
+
+    pub fn bytes(self) -> usize {
+        self.0.iter().sum()
+    }
+}
+
+/// A power of two, so that a thread grows its buffer only a few times, with a line for alignment.
+fn capacity(bytes: usize) -> usize {
+    bytes.next_power_of_two() + CACHE_LINE
+}
+
 /// Hands out pieces of a buffer. One with no buffer only adds up what was asked for.
 pub struct Arena<'a> {
     /// Starts at a cache line.
@@ -62,7 +87,7 @@ impl<'a> Arena<'a> {
     #[inline]
     pub fn with<R>(bytes: usize, body: impl FnOnce(Arena<'_>) -> R) -> Result<R, Error> {
         let mut small = MaybeUninit::<[u8; ON_STACK + CACHE_LINE]>::uninit();
-        let mut large = if bytes > ON_STACK { Some(borrow(bytes + CACHE_LINE)?) } else { None };
+        let mut large = if bytes > ON_STACK { Some(borrow(capacity(bytes))?) } else { None };
         let start: *mut MaybeUninit<u8> = match &mut large {
             Some(Borrowed(buffer)) => {
                 buffer.as_mut().expect("kept until the drop").as_mut_slice().as_mut_ptr().cast()
@@ -88,8 +113,7 @@ fn borrow(bytes: usize) -> Result<Borrowed, Error> {
     let kept = KEPT.try_with(|kept| kept.borrow_mut().pop()).ok().flatten();
     let buffer = match kept.filter(|buffer| size_of_val(buffer.as_slice()) >= bytes) {
         Some(buffer) => buffer,
-        // Powers of two, so that a thread grows its buffer only a few times.
-        None => Tensor::zeros(&[bytes.next_power_of_two() / size_of::<f64>()])?,
+        None => Tensor::zeros(&[bytes / size_of::<f64>()])?,
     };
     Ok(Borrowed(Some(buffer)))
 }

@@ -2,11 +2,11 @@
 //! it, so tiles run straight over the operands.
 
 use std::mem::MaybeUninit;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::axes::{A, B, C, count};
 use super::crew::Crew;
-use super::plan::{suits_dots, tile_size};
+use super::orient::suits_dots;
+use super::plan::tile_size;
 use super::product::{Product, Source};
 use super::routines::{MAX_ROWS, MAX_STRIPS, Routines};
 use super::schedule::{MIN_WORK_PER_THREAD, useful_threads};
@@ -18,6 +18,8 @@ use crate::tensor::{Error, Real};
 
 const MAX_TERMS: usize = 256;
 const MAX_FACTOR_BYTES: usize = 64 << 10;
+/// Items of up to this many multiply-adds do better with vectors across the batch.
+const TINY_ITEM: usize = 16;
 /// A claim is at most this much work, so that a large batch ends evenly.
 const MAX_CLAIM: usize = 16 * MIN_WORK_PER_THREAD;
 
@@ -47,6 +49,9 @@ impl<'a, T: Real> Small<'a, T> {
         {
             return None;
         }
+        if product.batch.len() >= routines.lanes && m.len() * n.len() * k.len() <= TINY_ITEM {
+            return None;
+        }
         let fills_vectors =
             n.step(B)? == 1 && n.step(C)? == 1 && !suits_dots(routines, 1, n.len(), k.len());
         let (row_steps, term_steps) = ([m.step(A)?, m.step(C)?], [k.step(A)?, k.step(B)?]);
@@ -69,16 +74,9 @@ impl<'a, T: Real> Small<'a, T> {
             unsafe { self.rows(0, rows) };
             return Ok(());
         }
-        let (claim, next) =
-            (rows.div_ceil(threads).min(MAX_CLAIM / row_work + 1), AtomicUsize::new(0));
-        crew.share(threads, || next.load(Relaxed) >= rows, &|| {
-            while !crew.is_cancelled()
-                && let Some(start) =
-                    Some(next.fetch_add(claim, Relaxed)).filter(|&start| start < rows)
-            {
-                // SAFETY: the caller's promise, and the counter gives each row to one thread.
-                unsafe { self.rows(start, rows.min(start + claim)) };
-            }
+        crew.share_indices(threads, rows, MAX_CLAIM / row_work + 1, &|rows| {
+            // SAFETY: the caller's promise, and each row is given to one thread.
+            unsafe { self.rows(rows.start, rows.end) };
             Ok(())
         })
     }
@@ -117,7 +115,7 @@ impl<'a, T: Real> Small<'a, T> {
                         a_steps,
                         b: product.b.wrapping_offset(origin[B]).wrapping_add(column),
                         b_step: term_steps[1],
-                        a_ahead: 0,
+                        a_next_rows: &[],
                         b_ahead: 0,
                         b_is_ragged: width < c_strips.len() * lanes,
                         c: product.c.wrapping_offset(origin[C] + row * c_step),

@@ -9,6 +9,8 @@ use super::scratch::{Arena, fill};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Spacing {
     Adjacent,
+    /// Two runs of adjacent lanes, the first this long.
+    Broken(u8),
     /// Every lane is the same element.
     Repeated,
     Irregular,
@@ -84,11 +86,16 @@ impl<'a> StripTable<'a> {
         }
         let offsets = axes.tabulate(operand, range.start, &mut self.lanes[..range.len()]);
         let strip = |lanes: &[isize]| {
-            let keeps = |step| lanes.windows(2).all(|pair| pair[1] - pair[0] == step);
-            let spacing = match () {
-                () if keeps(1) => Spacing::Adjacent,
-                () if keeps(0) => Spacing::Repeated,
-                () => Spacing::Irregular,
+            let run = |lanes: &[isize], step| {
+                1 + lanes.windows(2).take_while(|pair| pair[1] - pair[0] == step).count()
+            };
+            let spacing = match run(lanes, 1) {
+                first if first == lanes.len() => Spacing::Adjacent,
+                _ if run(lanes, 0) == lanes.len() => Spacing::Repeated,
+                first if first + run(&lanes[first..], 1) == lanes.len() => {
+                    Spacing::Broken(first as u8)
+                }
+                _ => Spacing::Irregular,
             };
             Strip { offset: lanes[0], len: lanes.len(), spacing }
         };

@@ -13,8 +13,6 @@ use crate::tensor::Real;
 
 /// How many rows of a packed panel the kernel prefetches ahead.
 const ROWS_AHEAD: isize = 8;
-/// How many bytes along B's rows it does when B is streamed.
-const STREAM_AHEAD: usize = 256;
 
 /// Where the kernel reads one panel of B.
 #[derive(Clone, Copy)]
@@ -81,22 +79,24 @@ impl<T: Real> Sweep<'_, T> {
     fn tile(&self, rows: Range<usize>, panel: usize) -> Tile<'_, T> {
         let Panel { first: b, step: b_step, is_ragged: b_is_ragged } = self.panels[panel];
         let strips = &self.output.strips.strips[panel * self.plan.tile_strips..];
+        let (later_rows, next_panel) = (&self.a_rows[rows.end..], self.panels.get(panel + 1));
         Tile {
             a: self.a,
             a_rows: &self.a_rows[rows.clone()],
             a_steps: self.a_steps,
             // The last tile across fetches the next rows, as late as still hides the wait.
-            a_ahead: match self.a_rows.get(rows.end) {
-                Some(next) if self.plan.prefetches_a && panel + 1 == self.panels.len() => {
-                    next - self.a_rows[rows.start]
-                }
-                _ => 0,
+            a_next_rows: match self.plan.prefetches_a && next_panel.is_none() {
+                true => &later_rows[..later_rows.len().min(self.plan.tile_rows)],
+                false => &[],
             },
             b,
             b_step,
-            b_ahead: match self.plan.streams_b {
-                true => (STREAM_AHEAD / size_of::<T>()) as isize,
-                false => b_step.wrapping_mul(ROWS_AHEAD),
+            b_ahead: match (self.plan.streams_b, next_panel) {
+                (true, Some(next)) => {
+                    next.first.addr().wrapping_sub(b.addr()) as isize / size_of::<T>() as isize
+                }
+                (true, None) => self.plan.tile_width as isize,
+                (false, _) => b_step.wrapping_mul(ROWS_AHEAD),
             },
             c: self.output.c,
             c_rows: &self.output.rows[rows],

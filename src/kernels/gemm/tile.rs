@@ -13,8 +13,8 @@ pub struct Tile<'a, T> {
     pub a: *const T,
     pub a_rows: &'a [isize],
     pub a_steps: &'a [isize],
-    /// How far beyond each row of A to prefetch, or 0 not to.
-    pub a_ahead: isize,
+    /// Other rows of A, whose same terms are prefetched.
+    pub a_next_rows: &'a [isize],
     /// Row `p` of B is whole vectors from `b + p · b_step`.
     pub b: *const T,
     pub b_step: isize,
@@ -175,10 +175,10 @@ impl<T: Real, const ROWS: usize, const STRIPS: usize> Routine<T> for Sized<'_, T
                 }
             } else {
                 let (fours, rest) = tile.a_steps.as_chunks();
-                if tile.a_ahead != 0 {
+                if !tile.a_next_rows.is_empty() {
                     for line in fours.chunks(CACHE_LINE / size_of::<[T; 4]>()) {
-                        for row in sums.a_rows {
-                            prefetch_far(row.wrapping_offset(line[0][0] + tile.a_ahead));
+                        for row in tile.a_next_rows {
+                            prefetch_far(tile.a.wrapping_offset(row + line[0][0]));
                         }
                         sums.unrolled(line, true);
                     }

@@ -80,12 +80,23 @@ impl<T: Real, const GATHER: bool> Routine<T> for Directed<'_, T, GATHER> {
         for strip in strips.strips {
             irregular |= strip.spacing == Spacing::Irregular;
         }
-        let rows_are_adjacent = matches!(rows, [first, second, third, ..] if second - first == 1 || third - second == 1);
-        // SAFETY: the transfer is valid.
+        // SAFETY: the transfer is valid. The same call twice, so that the common case is simple.
         unsafe {
-            if irregular && rows_are_adjacent { self.by_squares(simd) } else { self.by_rows(simd) }
+            match if irregular { period(rows) } else { None } {
+                None => self.by_rows(simd),
+                Some(1) => self.by_squares(simd, 1),
+                Some(period) => self.by_squares(simd, period),
+            }
         }
     }
+}
+
+/// How many rows apart neighbours in memory are, if any are.
+fn period(rows: &[isize]) -> Option<usize> {
+    let first = *rows.first().filter(|_| rows.len() > 2)?;
+    // The first row may end a run, and then the last is unlikely to start one.
+    let from_last = || rows.iter().rev().position(|&row| row == rows[rows.len() - 1] - 1);
+    rows.iter().position(|&row| row == first + 1).or_else(from_last)
 }
 
 impl<T: Real, const GATHER: bool> Directed<'_, T, GATHER> {
@@ -133,6 +144,17 @@ impl<T: Real, const GATHER: bool> Directed<'_, T, GATHER> {
                 (Spacing::Adjacent, false) => {
                     simd.store_first(start, strip.len, simd.load_first(slot, strip.len))
                 }
+                (Spacing::Broken(first), _) => {
+                    let (first, rest) = (usize::from(first), strip.len - usize::from(first));
+                    let second = row.wrapping_offset(lanes[first_lane + first]);
+                    if GATHER {
+                        simd.store(slot, simd.load_first(start, first));
+                        simd.store_first(slot.add(first), rest, simd.load_first(second, rest));
+                    } else {
+                        simd.store_first(start, first, simd.load_first(slot, first));
+                        simd.store_first(second, rest, simd.load_first(slot.add(first), rest));
+                    }
+                }
                 _ => {
                     if GATHER && strip.len < S::LANES {
                         simd.store(slot, simd.splat(T::ZERO));
@@ -146,29 +168,32 @@ impl<T: Real, const GATHER: bool> Directed<'_, T, GATHER> {
         }
     }
 
-    /// Follows the lanes, when it is the rows that are adjacent, and transposes in registers.
+    /// Follows the lanes, when rows `period` apart are adjacent, and transposes in registers.
     #[inline(always)]
-    unsafe fn by_squares<S: Simd<T>>(&self, simd: S) {
+    unsafe fn by_squares<S: Simd<T>>(&self, simd: S, period: usize) {
         let Transfer { strided, rows, strips, dense } = *self.0;
+        let step = period * dense.row_step;
         for (index, lanes) in strips.lanes.chunks(S::LANES).enumerate() {
             let (panel, within) = (index / dense.strips_per_panel, index % dense.strips_per_panel);
-            let mut slot = dense.first.wrapping_add(panel * dense.panel_step + within * S::LANES);
-            let mut rest = rows;
-            while let [first, ..] = *rest {
-                let run = adjacent_rows(rest, S::LANES);
-                let (row, step) = (strided.wrapping_offset(first), dense.row_step);
-                // SAFETY: the transfer is valid, and these rows are adjacent.
-                unsafe {
-                    // The same call twice, so that the common case has constant sizes.
-                    if run == S::LANES && lanes.len() == S::LANES {
-                        Self::square(simd, row, &lanes[..S::LANES], S::LANES, slot, step);
-                    } else if run > 1 {
-                        Self::square(simd, row, lanes, run, slot, step);
-                    } else {
-                        Self::strip(simd, row, &strips.strips[index], lanes, 0, slot);
+            let slots = dense.first.wrapping_add(panel * dense.panel_step + within * S::LANES);
+            for mut at in 0..period {
+                while let Some(&first) = rows.get(at) {
+                    let run = adjacent_rows(&rows[at..], period, S::LANES);
+                    let (row, slot) =
+                        (strided.wrapping_offset(first), slots.wrapping_add(at * dense.row_step));
+                    // SAFETY: the transfer is valid, and these rows are adjacent.
+                    unsafe {
+                        // The same call twice, so that the common case has constant sizes.
+                        if run == S::LANES && lanes.len() == S::LANES {
+                            Self::square(simd, row, &lanes[..S::LANES], S::LANES, slot, step);
+                        } else if run > 1 {
+                            Self::square(simd, row, lanes, run, slot, step);
+                        } else {
+                            Self::strip(simd, row, &strips.strips[index], lanes, 0, slot);
+                        }
                     }
+                    at += run * period;
                 }
-                (rest, slot) = (&rest[run..], slot.wrapping_add(run * step));
             }
         }
     }
@@ -208,11 +233,11 @@ impl<T: Real, const GATHER: bool> Directed<'_, T, GATHER> {
     }
 }
 
-/// How many of the first rows, up to `most`, are adjacent in memory.
+/// How many rows `period` apart, from the first and up to `most`, are adjacent in memory.
 #[inline(always)]
-fn adjacent_rows(rows: &[isize], most: usize) -> usize {
+fn adjacent_rows(rows: &[isize], period: usize, most: usize) -> usize {
     let mut gaps = 0;
-    if rows.len() >= most {
+    if period == 1 && rows.len() >= most {
         // No early exit, so that the usual case is a few vector instructions.
         for (i, &row) in rows[..most].iter().enumerate() {
             gaps |= (row - rows[0]) ^ i as isize;
@@ -222,7 +247,7 @@ fn adjacent_rows(rows: &[isize], most: usize) -> usize {
         }
     }
     let mut run = 1;
-    while run < rows.len().min(most) && rows[run] - rows[0] == run as isize {
+    while run < most && rows.get(run * period) == Some(&(rows[0] + run as isize)) {
         run += 1;
     }
     run

@@ -38,7 +38,7 @@ macro_rules! vectors {
     (
         $real:ty, $vector:ty, $lanes:literal,
         $splat:ident $add:ident $mul:ident $fma:ident $max:ident
-        $load:ident $store:ident $load_masked:ident $store_masked:ident
+        $load:ident $store:ident $stream:ident $load_masked:ident $store_masked:ident
     ) => {
         impl Simd<$real> for Avx2 {
             type Vector = $vector;
@@ -78,6 +78,12 @@ macro_rules! vectors {
                 unsafe { $store(to, vector) }
             }
 
+            #[inline(always)]
+            unsafe fn store_bypassing(self, to: *mut $real, vector: $vector) {
+                // SAFETY: the caller's promise.
+                unsafe { $stream(to, vector) }
+            }
+
             // Masked moves are slow on AMD, so full vectors avoid them.
 
             #[inline(always)]
@@ -102,10 +108,10 @@ macro_rules! vectors {
 vectors!(
     f32, __m256, 8,
     _mm256_set1_ps _mm256_add_ps _mm256_mul_ps _mm256_fmadd_ps _mm256_max_ps
-    _mm256_loadu_ps _mm256_storeu_ps _mm256_maskload_ps _mm256_maskstore_ps
+    _mm256_loadu_ps _mm256_storeu_ps _mm256_stream_ps _mm256_maskload_ps _mm256_maskstore_ps
 );
 vectors!(
     f64, __m256d, 4,
     _mm256_set1_pd _mm256_add_pd _mm256_mul_pd _mm256_fmadd_pd _mm256_max_pd
-    _mm256_loadu_pd _mm256_storeu_pd _mm256_maskload_pd _mm256_maskstore_pd
+    _mm256_loadu_pd _mm256_storeu_pd _mm256_stream_pd _mm256_maskload_pd _mm256_maskstore_pd
 );

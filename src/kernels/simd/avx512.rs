@@ -24,7 +24,7 @@ macro_rules! vectors {
     (
         $real:ty, $vector:ty, $index:ty, $lanes:literal,
         $splat:ident $add:ident $mul:ident $fma:ident $max:ident $permute:ident
-        $load:ident $store:ident $load_masked:ident $store_masked:ident
+        $load:ident $store:ident $stream:ident $load_masked:ident $store_masked:ident
     ) => {
         impl Simd<$real> for Avx512 {
             type Vector = $vector;
@@ -67,6 +67,12 @@ macro_rules! vectors {
             }
 
             #[inline(always)]
+            unsafe fn store_bypassing(self, to: *mut $real, vector: $vector) {
+                // SAFETY: the caller's promise.
+                unsafe { $stream(to, vector) }
+            }
+
+            #[inline(always)]
             unsafe fn load_first(self, from: *const $real, len: usize) -> $vector {
                 // SAFETY: the caller's promise; masked lanes are not touched.
                 unsafe { $load_masked(((1u32 << len) - 1) as _, from) }
@@ -84,10 +90,10 @@ macro_rules! vectors {
 vectors!(
     f32, __m512, i32, 16,
     _mm512_set1_ps _mm512_add_ps _mm512_mul_ps _mm512_fmadd_ps _mm512_max_ps _mm512_permutex2var_ps
-    _mm512_loadu_ps _mm512_storeu_ps _mm512_maskz_loadu_ps _mm512_mask_storeu_ps
+    _mm512_loadu_ps _mm512_storeu_ps _mm512_stream_ps _mm512_maskz_loadu_ps _mm512_mask_storeu_ps
 );
 vectors!(
     f64, __m512d, i64, 8,
     _mm512_set1_pd _mm512_add_pd _mm512_mul_pd _mm512_fmadd_pd _mm512_max_pd _mm512_permutex2var_pd
-    _mm512_loadu_pd _mm512_storeu_pd _mm512_maskz_loadu_pd _mm512_mask_storeu_pd
+    _mm512_loadu_pd _mm512_storeu_pd _mm512_stream_pd _mm512_maskz_loadu_pd _mm512_mask_storeu_pd
 );

@@ -30,6 +30,16 @@ fn ask_cpu() -> Option<usize> {
     None
 }
 
+/// Orders this thread's stores that bypassed the caches as if they had been plain ones.
+#[inline(always)]
+pub fn fence_bypassing_stores() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 CPU has the instruction.
+    unsafe {
+        std::arch::x86_64::_mm_sfence()
+    };
+}
+
 macro_rules! prefetch {
     ($(#[$doc:meta])* $name:ident, $x86:ident, $arm:literal) => {
         $(#[$doc])*

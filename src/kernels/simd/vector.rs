@@ -54,6 +54,17 @@ pub trait Simd<T: Real>: Copy {
     /// `LANES` elements must be writable.
     unsafe fn store(self, to: *mut T, vector: Self::Vector);
 
+    /// Stores straight to memory, if the instruction set can.
+    ///
+    /// # Safety
+    /// As for `store`, at a multiple of the vector's size. Nothing may use the elements before this
+    /// thread calls [`fence_bypassing_stores`](super::fence_bypassing_stores).
+    #[inline(always)]
+    unsafe fn store_bypassing(self, to: *mut T, vector: Self::Vector) {
+        // SAFETY: the caller's promise.
+        unsafe { self.store(to, vector) }
+    }
+
     /// Loads `len` lanes, which is at most `LANES`, and makes the rest zero.
     ///
     /// # Safety

@@ -52,8 +52,6 @@ fn check<T: Number>(seed: u64, batch: &[usize], [m, n, k]: [usize; 3]) {
         if relu { value.re.max(0.0).into() } else { value }
     };
     let wanted: Vec<Complex64> = before.view().iter().enumerate().map(reference).collect();
-    // The classic bound is k·ε·Σ|a·b|, and random rounding errors reach about its square root.
-    let allowed = 2.0 * T::EPSILON * (k as f64 + 4.0) * (k as f64 + 4.0).sqrt();
 
     for isa in instruction_sets() {
         let packed = (batches[1].is_empty() && random.random())
@@ -73,13 +71,7 @@ fn check<T: Number>(seed: u64, batch: &[usize], [m, n, k]: [usize; 3]) {
 
         let mut alone = before.clone();
         product.run_on(isa, &Serial, &mut alone.view_mut()).unwrap();
-        for (index, (got, wanted)) in alone.view().iter().zip(&wanted).enumerate() {
-            assert!(
-                (got.widen() - wanted).norm() <= allowed,
-                "{isa}: element {index} is {got:?}, not {wanted}"
-            );
-        }
-        assert!(alone.gaps_are_untouched(), "{isa}");
+        alone.assert_near(&wanted, T::tolerance(k), isa);
         for threads in [2, 5, 48] {
             let mut shared = before.clone();
             product.run_on(isa, &Pretender { threads, calls: 3 }, &mut shared.view_mut()).unwrap();

@@ -1,8 +1,10 @@
 //! The kernels against a plain f64 reference, on every instruction set that the CPU has.
 
-mod executors;
+mod contract;
+pub mod executors;
 mod matmul;
-mod operand;
+pub mod operand;
+pub mod reference;
 
 use proptest::test_runner::{Config, RngSeed};
 
@@ -13,7 +15,7 @@ fn instruction_sets() -> impl Iterator<Item = Isa> {
 }
 
 /// The same cases on every run, unless `PROPTEST_RNG_SEED` or `PROPTEST_CASES` asks for others.
-fn seeded(cases: u32) -> Config {
+pub fn seeded(cases: u32) -> Config {
     let asked = Config::default();
     let cases = if std::env::var_os("PROPTEST_CASES").is_some() { asked.cases } else { cases };
     let rng_seed =

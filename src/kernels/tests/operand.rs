@@ -5,7 +5,7 @@ use rand::Rng;
 use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 
-use crate::{Element, View, ViewMut};
+use crate::{Element, Isa, View, ViewMut};
 
 pub trait Number: Element {
     const EPSILON: f64;
@@ -14,6 +14,12 @@ pub trait Number: Element {
 
     fn draw(random: &mut SmallRng) -> Self {
         Self::narrow(Complex64::new(random.random_range(-1.0..1.0), random.random_range(-1.0..1.0)))
+    }
+
+    /// For a sum of `terms` products of drawn numbers. The classic bound is k·ε·Σ|a·b|, and random
+    /// rounding errors reach about its square root.
+    fn tolerance(terms: usize) -> f64 {
+        2.0 * Self::EPSILON * (terms as f64 + 4.0).powf(1.5)
     }
 
     fn nan() -> Self {
@@ -110,6 +116,17 @@ impl<T: Number> Operand<T> {
 
     pub fn bits(&self) -> &[u8] {
         bytemuck::cast_slice(&self.data)
+    }
+
+    pub fn assert_near(&self, wanted: &[Complex64], allowed: f64, isa: Isa) {
+        assert_eq!(self.view().layout().len(), wanted.len());
+        for (index, (got, wanted)) in self.view().iter().zip(wanted).enumerate() {
+            assert!(
+                (got.widen() - wanted).norm() <= allowed,
+                "{isa}: element {index} is {got:?}, not {wanted}"
+            );
+        }
+        assert!(self.gaps_are_untouched(), "{isa}");
     }
 
     pub fn gaps_are_untouched(&self) -> bool {

@@ -1,0 +1,15 @@
+//! Einsum: parse a spec, choose an order, run the plan. `docs/einsum.md` explains the design.
+
+mod builder;
+mod layouts;
+mod network;
+mod order;
+mod plan;
+mod spec;
+mod steps;
+#[cfg(test)]
+mod tests;
+
+pub use builder::EinsumBuilder;
+pub use plan::Einsum;
+pub use spec::{Label, Spec};

@@ -1,0 +1,243 @@
+//! A planned einsum: what it will cost, and running it.
+
+use std::fmt;
+
+use crossbeam_utils::atomic::AtomicCell;
+
+use super::builder::EinsumBuilder;
+use super::network::Network;
+use super::order::Tree;
+use super::spec::Spec;
+use super::steps::{Place, Step, Steps};
+use crate::executor::{Executor, Limited};
+use crate::kernels::{Contract, reduce};
+use crate::tensor::{Element, Error, Layout, Tensor, View, ViewMut, refuse};
+
+/// An einsum with its order chosen and its memory laid out, to run any number of times.
+///
+/// It keeps the room for its intermediates from one run to the next. Runs at the same time each
+/// have their own.
+///
+/// ```
+/// use unsnag::{Einsum, Serial, Tensor};
+///
+/// let wide = Tensor::from_fn(&[2, 100], |_| 1.0f32)?;
+/// let operands = [wide.view().t(), wide.view(), wide.view().t()];
+/// let plan = Einsum::plan("ij,jk,kl->il", &operands)?;
+/// assert_eq!(plan.order(), [(1, 2), (0, 1)]);
+/// assert_eq!(plan.flops(), 1600);
+///
+/// let mut out = Tensor::zeros(plan.output_shape())?;
+/// plan.run(&Serial, &operands, &mut out)?;
+/// assert_eq!(out.as_slice()[0], 200.0);
+/// # Ok::<(), unsnag::Error>(())
+/// ```
+pub struct Einsum<T> {
+    network: Network,
+    order: Vec<(usize, usize)>,
+    steps: Steps,
+    output: Layout,
+    /// As many as the memory limit has scratch for.
+    most_threads: usize,
+    spare: AtomicCell<Option<Box<Tensor<T>>>>,
+}
+
+impl<T: Element> Einsum<T> {
+    /// Plans a spec in NumPy's notation, for operands with these layouts.
+    ///
+    /// # Errors
+    /// If the spec is wrong or does not fit the shapes, or a size or a cost is past a limit.
+    pub fn plan(spec: &str, layouts: &[impl AsRef<Layout>]) -> Result<Self, Error> {
+        Self::builder(spec.parse()?).plan(layouts)
+    }
+
+    /// Starts a plan with more choices.
+    pub fn builder(spec: Spec) -> EinsumBuilder<T> {
+        EinsumBuilder::new(spec)
+    }
+
+    pub(super) fn new(network: Network, mut tree: Tree) -> Result<Self, Error> {
+        let output = Layout::row_major(&network.shape(&network.output))?;
+        tree.minimise_peak();
+        let (order, steps) = (tree.order(), Steps::new::<T>(&network, &tree)?);
+        Ok(Self { network, order, steps, output, most_threads: usize::MAX, spare: None.into() })
+    }
+
+    /// One thread must fit.
+    pub(super) fn within(self, limit: usize) -> Self {
+        let (room, scratch) = (limit - self.peak_bytes(0), self.steps.scratch::<T>(&self.network));
+        Self { most_threads: room.checked_div(scratch).unwrap_or(usize::MAX), ..self }
+    }
+
+    /// The products in the order that they are made, as `opt_einsum` writes them: each pair is two
+    /// positions in the list of operands, which loses both and gains their product at its end.
+    pub fn order(&self) -> &[(usize, usize)] {
+        &self.order
+    }
+
+    /// The real multiplications and additions of one run.
+    pub fn flops(&self) -> u64 {
+        self.steps.flops
+    }
+
+    /// The most memory that a run on so many threads holds beside its operands and its output:
+    /// the intermediates, and each thread's scratch. It is for the planned strides and a row-major
+    /// output.
+    pub fn peak_bytes(&self, threads: usize) -> usize {
+        let scratch =
+            self.steps.scratch::<T>(&self.network).saturating_mul(threads.min(self.most_threads));
+        scratch.saturating_add(self.steps.workspace * size_of::<T>())
+    }
+
+    /// The shape that the output must have.
+    pub fn output_shape(&self) -> &[usize] {
+        self.output.shape()
+    }
+
+    /// Computes the einsum, with the same bits on any executor. The operands must have the planned
+    /// shapes. Other strides give the right result too, perhaps more slowly.
+    ///
+    /// # Errors
+    /// If a shape is not as planned; the output is then untouched. Also if the executor cancels,
+    /// or there is no memory for intermediates or scratch.
+    pub fn run<'o>(
+        &self,
+        executor: &(impl Executor + ?Sized),
+        operands: &[View<'_, T>],
+        out: impl Into<ViewMut<'o, T>>,
+    ) -> Result<(), Error> {
+        let out = out.into();
+        self.check(operands, out.shape())?;
+        let mut workspace = match self.steps.workspace {
+            0 => None,
+            len => Some(self.spare.take().map_or_else(|| Tensor::zeros(&[len]).map(Box::new), Ok)?),
+        };
+        let room = workspace.as_mut().map_or(&mut [][..], |workspace| workspace.as_mut_slice());
+        let outcome = self.run_in(&Limited::new(&executor, self.most_threads), operands, room, out);
+        if workspace.is_some() {
+            self.spare.store(workspace);
+        }
+        outcome
+    }
+
+    fn check(&self, operands: &[View<'_, T>], out: &[usize]) -> Result<(), Error> {
+        let planned = &self.network.layouts;
+        if operands.len() != planned.len() {
+            refuse!(
+                Spec,
+                "the plan is for {} operands, but {} were given",
+                planned.len(),
+                operands.len()
+            );
+        }
+        for (index, (operand, planned)) in operands.iter().zip(planned).enumerate() {
+            let (shape, planned) = (operand.shape(), planned.shape());
+            if shape != planned {
+                refuse!(
+                    Shape,
+                    "operand {index} has shape {shape:?}, but the plan is for {planned:?}"
+                );
+            }
+        }
+        if out != self.output_shape() {
+            refuse!(
+                Shape,
+                "the result has shape {:?}, but the output has {out:?}",
+                self.output_shape()
+            );
+        }
+        Ok(())
+    }
+
+    fn run_in(
+        &self,
+        executor: &dyn Executor,
+        operands: &[View<'_, T>],
+        workspace: &mut [T],
+        out: ViewMut<'_, T>,
+    ) -> Result<(), Error> {
+        let (last, earlier) = self.steps.steps.split_last().expect("the root is a step");
+        // What a step reads lies before or after what it writes.
+        let run =
+            |step: &Step, out: &mut ViewMut<'_, T>, before: &[T], (start, after): (usize, &[T])| {
+                let read = |place| {
+                    let (layout, labels) = self.steps.describe(&self.network, place);
+                    let view = match place {
+                        Place::Operand(operand) => operands[operand].clone(),
+                        Place::Step(source) => {
+                            let offset = earlier[source].offset;
+                            let data = offset.checked_sub(start).map_or_else(
+                                || &before[offset.min(before.len())..],
+                                |at| &after[at..],
+                            );
+                            View::new(&data[..layout.len()], layout.shape())?
+                        }
+                    };
+                    Ok::<_, Error>((view, labels))
+                };
+                let (a, a_labels) = read(step.a)?;
+                match step.b.map(read).transpose()? {
+                    Some((b, b_labels)) => {
+                        Contract::new(a, a_labels, b, b_labels, &step.labels)?.run(executor, out)
+                    }
+                    None => reduce(executor, (&a, a_labels), (out, &step.labels)),
+                }
+            };
+        for step in earlier {
+            let (before, rest) = workspace.split_at_mut(step.offset);
+            let (own, after) = rest.split_at_mut(step.layout.len());
+            let after = (step.offset + own.len(), &*after);
+            run(step, &mut ViewMut::new(own, step.layout.shape())?, before, after)?;
+        }
+        let mut out = if out.shape().len() == last.labels.len() {
+            out
+        } else {
+            out.reshape(last.layout.shape())?
+        };
+        run(last, &mut out, &[], (0, workspace))
+    }
+}
+
+/// One line of totals, and one for each step.
+impl<T: Element> fmt::Display for Einsum<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { network, steps, .. } = self;
+        let (held, scratch) = (self.peak_bytes(0), steps.scratch::<T>(network));
+        write!(
+            f,
+            "{} flops, {held} bytes of intermediates, {scratch} bytes of scratch a thread",
+            steps.flops
+        )?;
+        let name = |place| {
+            let labels: Vec<_> =
+                steps.describe(network, place).1.iter().map(|&it| network.short_name(it)).collect();
+            let separator = if labels
+                .iter()
+                .all(|label| label.parse::<char>().is_ok_and(char::is_alphabetic))
+            {
+                ""
+            } else {
+                " "
+            };
+            let labels = labels.join(separator);
+            match place {
+                Place::Operand(operand) => format!("x{operand}[{labels}]"),
+                Place::Step(step) if step + 1 == steps.steps.len() => format!("out[{labels}]"),
+                Place::Step(step) => format!("t{step}[{labels}]"),
+            }
+        };
+        for (index, Step { a, b, layout, flops, .. }) in steps.steps.iter().enumerate() {
+            let times = b.map(|b| format!(" * {}", name(b))).unwrap_or_default();
+            let (result, a, shape) = (name(Place::Step(index)), name(*a), layout.shape());
+            write!(f, "\n  {result} = {a}{times}  (shape {shape:?}, {flops} flops)")?;
+        }
+        Ok(())
+    }
+}
+
+impl<T: Element> fmt::Debug for Einsum<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Einsum");
+        fields.field("order", &self.order).field("flops", &self.flops()).finish_non_exhaustive()
+    }
+}

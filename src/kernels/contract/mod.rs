@@ -1,0 +1,168 @@
+//! A contraction as the engine's operands.
+
+mod pairing;
+mod unary;
+
+use std::fmt::Debug;
+
+use smallvec::SmallVec;
+
+use super::options::{Options, option_setters};
+use super::{Isa, gemm};
+use crate::executor::Executor;
+use crate::tensor::{Element, Error, Layout, MAX_RANK, View, ViewMut, refuse};
+use pairing::Pairing;
+pub use unary::{copy, copy_on, reduce};
+
+/// `out = activation(α · Σ a · b + β · out + bias)` for tensors of any rank, written into the
+/// caller's memory.
+///
+/// Axes with one label run together, and labels that the output lacks are summed over. So a label
+/// in both factors and the output is a batch axis, and one twice in a factor takes its diagonal. An
+/// extent of 1 broadcasts. No operand is ever copied whole, whatever its strides.
+///
+/// ```
+/// use unsnag::{Contract, Serial, Tensor};
+///
+/// let queries = Tensor::from_fn(&[10, 4, 8], |_| 1.0f32)?; // position, head, depth
+/// let keys = Tensor::from_fn(&[12, 4, 8], |_| 2.0)?;
+/// let mut scores = Tensor::zeros(&[4, 10, 12])?;
+/// Contract::new(&queries, "qhd".chars(), &keys, "khd".chars(), "hqk".chars())?
+///     .alpha(0.25)
+///     .run(&Serial, &mut scores)?;
+/// assert_eq!(scores.as_slice()[0], 4.0);
+/// # Ok::<(), unsnag::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Contract<'a, T: Element> {
+    a: View<'a, T>,
+    b: View<'a, T>,
+    pairing: Pairing,
+    options: Options<'a, T>,
+}
+
+impl<'a, T: Element> Contract<'a, T> {
+    /// The plain contraction, with a label of any type for each axis: α is 1 and β is 0.
+    ///
+    /// # Errors
+    /// If the labels do not fit the shapes or each other, or the work cannot be counted in 61 bits.
+    pub fn new<L: PartialEq + Debug>(
+        a: impl Into<View<'a, T>>,
+        a_labels: impl IntoIterator<Item = L>,
+        b: impl Into<View<'a, T>>,
+        b_labels: impl IntoIterator<Item = L>,
+        output_labels: impl IntoIterator<Item = L>,
+    ) -> Result<Self, Error> {
+        let (a, b) = (a.into(), b.into());
+        let (a_labels, b_labels) = (collect(a_labels)?, collect(b_labels)?);
+        let factors = [(a.layout(), &a_labels[..]), (b.layout(), &b_labels[..])];
+        let pairing = Pairing::new(factors, &collect(output_labels)?)?;
+        Ok(Self { a, b, pairing, options: Options::new() })
+    }
+
+    /// Sums over pairs of an axis of `a` and an axis of `b`, as Eigen's `contract` and NumPy's
+    /// `tensordot` do. The output has the other axes of `a`, and then those of `b`.
+    ///
+    /// # Errors
+    /// If an axis does not exist or is named twice, or the extents of a pair differ.
+    pub fn over(
+        a: impl Into<View<'a, T>>,
+        b: impl Into<View<'a, T>>,
+        pairs: &[(usize, usize)],
+    ) -> Result<Self, Error> {
+        let (a, b) = (a.into(), b.into());
+        let (a_shape, b_shape, rank) = (a.shape(), b.shape(), a.shape().len());
+        let mut b_labels: SmallVec<[usize; 8]> = (rank..rank + b_shape.len()).collect();
+        for &(in_a, in_b) in pairs {
+            let mistake = match (a_shape.get(in_a), b_shape.get(in_b)) {
+                (None, _) | (_, None) => "names an axis that does not exist".into(),
+                _ if b_labels[in_b] < rank || b_labels.contains(&in_a) => {
+                    "names an axis again".into()
+                }
+                (Some(one), Some(other)) if one != other => {
+                    format!("has extents {one} and {other}")
+                }
+                _ => {
+                    b_labels[in_b] = in_a;
+                    continue;
+                }
+            };
+            refuse!(
+                Shape,
+                "cannot contract shapes {a_shape:?} and {b_shape:?}: the pair ({in_a}, {in_b}) {mistake}"
+            );
+        }
+        let from_a = (0..rank).filter(|axis| !b_labels.contains(axis));
+        let output = from_a.chain(b_labels.iter().copied().filter(|&label| label >= rank));
+        Self::new(a, 0..rank, b, b_labels.iter().copied(), output)
+    }
+
+    option_setters!('a);
+
+    /// The shape that the output must have.
+    pub fn output_shape(&self) -> Vec<usize> {
+        self.pairing.shape().collect()
+    }
+
+    /// Computes the contraction, with the same bits on any executor.
+    ///
+    /// # Errors
+    /// If the output or the bias has the wrong shape, or a complex product has an activation; the
+    /// output is then untouched. Also if the executor cancels, or there is no memory for scratch.
+    pub fn run<'o>(
+        &self,
+        executor: &(impl Executor + ?Sized),
+        out: impl Into<ViewMut<'o, T>>,
+    ) -> Result<(), Error> {
+        self.run_on(Isa::current(), &executor, &mut out.into())
+    }
+
+    pub(super) fn run_on(
+        &self,
+        isa: Isa,
+        executor: &dyn Executor,
+        out: &mut ViewMut<'_, T>,
+    ) -> Result<(), Error> {
+        self.pairing.check_output(out.shape())?;
+        let bias = self.options.check(out.shape())?;
+        let factors = [self.a.as_ptr(), self.b.as_ptr()];
+        let mut product =
+            self.pairing.product(factors, (out.as_mut_ptr(), out.layout()), bias.as_ref());
+        self.options.apply(&mut product);
+        // SAFETY: each axis has the extent and strides of the views, or stride 0. The borrow of the
+        // output keeps it apart from the rest. Callers pass an instruction set that the CPU has.
+        unsafe { gemm::run(&mut product, isa, executor) }
+    }
+}
+
+fn collect<L>(labels: impl IntoIterator<Item = L>) -> Result<SmallVec<[L; 8]>, Error> {
+    let labels: SmallVec<_> = labels.into_iter().take(MAX_RANK + 1).collect();
+    if labels.len() > MAX_RANK {
+        refuse!(TooLarge, "a tensor has more labels than the limit of {MAX_RANK} axes");
+    }
+    Ok(labels)
+}
+
+/// The scratch that each thread needs for a plain contraction, or for [`reduce`] if there is no `b`.
+pub fn scratch<T: Element>(
+    a: (&Layout, &[u32]),
+    b: Option<(&Layout, &[u32])>,
+    (out, labels): (&Layout, &[u32]),
+) -> Result<gemm::Scratch, Error> {
+    // Not on a cache line, since operands that are may need less.
+    let anywhere = std::ptr::dangling_mut::<T>();
+    let mut product = match b {
+        Some(b) => Pairing::new([a, b], labels)?.product(
+            [anywhere; 2].map(<*mut T>::cast_const),
+            (anywhere, out),
+            None,
+        ),
+        None => match unary::pairing(a, labels)? {
+            pairing if pairing.sums_nothing() => return Ok(gemm::Scratch::default()),
+            pairing => unary::sum(&pairing, anywhere, &T::Real::ONE, (anywhere, out)),
+        },
+    };
+    Options::<T>::new().apply(&mut product);
+    Ok(gemm::scratch(&mut product, Isa::current()))
+}

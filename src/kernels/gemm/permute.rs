@@ -1,0 +1,289 @@
+//! Copies a tensor from one layout to another, transposing in registers where they cross.
+
+use std::mem::MaybeUninit;
+
+use super::axes::{A, Axes, C, count};
+use super::boxes::Boxes;
+use super::crew::Crew;
+use super::plan::{UNCACHED_BYTES, pieces};
+use super::product::Product;
+use super::routines::Routines;
+use super::schedule::useful_threads;
+use super::spool::{SPOOL_LEN, Spool};
+use crate::kernels::simd::{MAX_LANES, Routine, Simd, transpose};
+use crate::tensor::{Error, Real};
+
+const BOX_BYTES: usize = 128 << 10;
+/// How many offsets are tabulated at a time.
+const TABLE: usize = SPOOL_LEN / MAX_LANES;
+/// Axes are joined until the written and the read side of a transposition have so many elements.
+const LONG_RUNS: [usize; 2] = [TABLE, 64];
+
+/// Whether C would not stay in the caches anyway.
+pub fn is_uncached<T: Real>(product: &Product<T>) -> bool {
+    product.outputs().saturating_mul(product.element_bytes()) > UNCACHED_BYTES
+}
+
+/// Copies A to C, for a product that has only rows.
+///
+/// # Safety
+/// A and C must be valid as [`Product`] says, and the CPU able to run the routines.
+pub unsafe fn run<T: Real>(
+    product: &mut Product<T>,
+    routines: &Routines<T>,
+    crew: &Crew<'_>,
+) -> Result<(), Error> {
+    let bypasses_cache = is_uncached(product);
+    let copy = |origin: [isize; 4], mut axes: Axes| {
+        axes.spell_out(product.unit());
+        axes.arrange(C);
+        let (from, to) =
+            (product.a.wrapping_offset(origin[A]), product.c.wrapping_offset(origin[C]));
+        // SAFETY: the caller's promise, and each box is given to one thread.
+        unsafe { (routines.permute)(&Permute { from, to, axes: &axes, bypasses_cache }) };
+    };
+    let bytes = product.outputs().saturating_mul(product.element_bytes());
+    if bytes <= BOX_BYTES {
+        return crew.share_indices(1, bytes.min(1), 1, &|_| {
+            copy([0; 4], product.kept().copied().collect());
+            Ok(())
+        });
+    }
+    let boxes = Boxes::new(product, BOX_BYTES / product.element_bytes());
+    let threads = useful_threads(bytes / 8, || crew.executor.threads());
+    crew.share_indices(threads, boxes.len(), 8, &|indices| {
+        for (origin, axes) in indices.map(|index| boxes.get(index)) {
+            copy(origin, axes.into_iter().collect());
+        }
+        Ok(())
+    })
+}
+
+/// It is valid if `from` is readable at the axes' offsets in A, and `to` writable at those in C.
+/// The axes are arranged as in C.
+pub struct Permute<'a, T> {
+    pub from: *const T,
+    pub to: *mut T,
+    pub axes: &'a Axes,
+    pub bypasses_cache: bool,
+}
+
+impl<T: Real> Permute<'_, T> {
+    /// # Safety
+    /// The CPU must have `S`, and the argument be valid.
+    pub unsafe fn run<S: Simd<T>>(permute: &Permute<'_, T>) {
+        // SAFETY: the caller's promise.
+        unsafe { S::enter(permute) }
+    }
+
+    /// Axes that are one run in the destination, others that are one in the source, and the rest.
+    fn crossing(&self) -> Option<[Axes; 3]> {
+        let (mut rest, mut runs) = (self.axes.clone(), [Axes::new(), Axes::new()]);
+        // The shorter run grows first, so that neither takes an axis that the other needs more.
+        let mut grow = |side: usize, runs: &mut [Axes; 2]| {
+            let len = Some(runs[side].len()).filter(|&len| len < LONG_RUNS[side])?;
+            let axis = rest.remove(|axis| axis.strides[[C, A][side]] == len as isize)?;
+            runs[side].push(axis);
+            Some(())
+        };
+        grow(0, &mut runs).and_then(|()| grow(1, &mut runs))?;
+        loop {
+            // Writes that bypass the cache need long runs most, since only whole lines can.
+            let head_start = if self.bypasses_cache { MAX_LANES } else { 1 };
+            let shorter = usize::from(runs[1].len() * head_start < runs[0].len());
+            if grow(shorter, &mut runs).or_else(|| grow(1 - shorter, &mut runs)).is_none() {
+                let [written, read] = runs;
+                return (written.len() * read.len() >= 32).then_some([written, read, rest]);
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn by_runs<S: Simd<T>>(&self, simd: S, spool: Option<&mut Spool<T>>) {
+        let (len, strides) =
+            self.axes.iter().next().map_or((1, [0; 4]), |axis| (axis.len, axis.strides));
+        let is_long = len > TABLE;
+        let mut spool = spool.filter(|_| strides[C] == 1 && (strides[A] == 1 || !is_long));
+        let rest = self.axes.without_fastest();
+        let [mut from_table, mut to_table] = [[MaybeUninit::uninit(); TABLE]; 2];
+        for runs in pieces(0..rest.len(), TABLE) {
+            let from = rest.tabulate(A, runs.start, &mut from_table[..runs.len()]);
+            let to = rest.tabulate(C, runs.start, &mut to_table[..runs.len()]);
+            for (&from, &to) in from.iter().zip(to) {
+                let (from, mut to) = (self.from.wrapping_offset(from), self.to.wrapping_offset(to));
+                // SAFETY: the argument is valid, and this is its fastest axis.
+                unsafe {
+                    match &mut spool {
+                        Some(spool) if is_long => {
+                            spool.write(simd, from, to, len);
+                            continue;
+                        }
+                        Some(spool) => to = spool.reserve(simd, to, len),
+                        None => {}
+                    }
+                    copy_run(simd, (from, strides[A]), (to, strides[C]), len);
+                }
+            }
+        }
+        if let Some(spool) = spool {
+            // SAFETY: each run that was reserved has been copied.
+            unsafe { spool.flush(simd) };
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn by_squares<S: Simd<T>>(
+        &self,
+        simd: S,
+        [written, read, rest]: &[Axes; 3],
+        mut spool: Option<&mut Spool<T>>,
+    ) {
+        let [mut from_table, mut to_table] = [[MaybeUninit::uninit(); TABLE]; 2];
+        let mut spool_rows = [MaybeUninit::uninit(); MAX_LANES];
+        for along_to in pieces(0..written.len(), TABLE) {
+            let from_rows = written.tabulate(A, along_to.start, &mut from_table[..along_to.len()]);
+            let spool_rows =
+                count(&mut spool_rows, 0, along_to.len().next_multiple_of(S::LANES) as isize);
+            for along_from in pieces(0..read.len(), TABLE) {
+                let to_rows = read.tabulate(C, along_from.start, &mut to_table[..along_from.len()]);
+                for index in 0..rest.len() {
+                    let origin = rest.locate(index);
+                    let from = self.from.wrapping_offset(origin[A]).wrapping_add(along_from.start);
+                    let to = self.to.wrapping_offset(origin[C]).wrapping_add(along_to.start);
+                    for (i, to_rows) in to_rows.chunks(S::LANES).enumerate() {
+                        let (first, rows) = match &mut spool {
+                            Some(spool) => (spool.room(), &spool_rows[..to_rows.len()]),
+                            None => (to, to_rows),
+                        };
+                        // SAFETY: the argument is valid, and the spool holds a band.
+                        unsafe {
+                            band(simd, from.wrapping_add(i * S::LANES), from_rows, first, rows)
+                        };
+                        let Some(spool) = &spool else { continue };
+                        for (&row, &to_row) in rows.iter().zip(to_rows) {
+                            // SAFETY: the argument is valid, and the band has filled the row.
+                            unsafe {
+                                spool.write(
+                                    simd,
+                                    first.offset(row),
+                                    to.wrapping_offset(to_row),
+                                    along_to.len(),
+                                )
+                            };
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl<T: Real> Routine<T> for Permute<'_, T> {
+    #[inline(always)]
+    unsafe fn run<S: Simd<T>>(&self, simd: S) {
+        let mut own;
+        let spool = match self.bypasses_cache {
+            true => {
+                own = Spool::new();
+                Some(&mut own)
+            }
+            false => None,
+        };
+        // SAFETY: the argument is valid.
+        unsafe {
+            match &self.crossing() {
+                Some(crossing) => self.by_squares(simd, crossing, spool),
+                None => self.by_runs(simd, spool),
+            }
+        }
+    }
+}
+
+/// Transposes any number of rows into up to a vector's length of them.
+///
+/// # Safety
+/// As for [`square`].
+#[inline(always)]
+unsafe fn band<T: Real, S: Simd<T>>(
+    simd: S,
+    from: *const T,
+    from_rows: &[isize],
+    to: *mut T,
+    to_rows: &[isize],
+) {
+    for (index, from_rows) in from_rows.chunks(S::LANES).enumerate() {
+        let to = to.wrapping_add(index * S::LANES);
+        // SAFETY: the caller's promise. The same call twice, so that the common case has constant sizes.
+        unsafe {
+            if from_rows.len() == S::LANES && to_rows.len() == S::LANES {
+                square(simd, from, &from_rows[..S::LANES], to, &to_rows[..S::LANES]);
+            } else {
+                square(simd, from, from_rows, to, to_rows);
+            }
+        }
+    }
+}
+
+/// # Safety
+/// `len` elements, each a stride apart, must be readable and writable.
+#[inline(always)]
+unsafe fn copy_run<T: Real, S: Simd<T>>(
+    simd: S,
+    (from, from_stride): (*const T, isize),
+    (to, to_stride): (*mut T, isize),
+    len: usize,
+) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match (from_stride, to_stride, len) {
+            (1, 1, 2) => to.copy_from_nonoverlapping(from, 2),
+            (1, 1, _) if len < S::LANES => simd.store_first(to, len, simd.load_first(from, len)),
+            (1, 1, _) => {
+                for vector in 0..len.div_ceil(S::LANES) {
+                    // The last may overlap the one before, which is cheaper than a mask.
+                    let at = (vector * S::LANES).min(len - S::LANES);
+                    simd.store(to.add(at), simd.load(from.add(at)));
+                }
+            }
+            (0, 1, _) => {
+                let value = from.read();
+                for i in 0..len {
+                    to.add(i).write(value);
+                }
+            }
+            _ => {
+                for i in 0..len as isize {
+                    to.offset(i * to_stride).write(from.offset(i * from_stride).read());
+                }
+            }
+        }
+    }
+}
+
+/// Transposes up to a vector's length of rows.
+///
+/// # Safety
+/// Each row on one side must have as many adjacent elements as the other side has rows.
+#[inline(always)]
+unsafe fn square<T: Real, S: Simd<T>>(
+    simd: S,
+    from: *const T,
+    from_rows: &[isize],
+    to: *mut T,
+    to_rows: &[isize],
+) {
+    let mut square = [simd.splat(T::ZERO); MAX_LANES];
+    for (i, vector) in square[..S::LANES].iter_mut().enumerate() {
+        if let Some(&row) = from_rows.get(i) {
+            // SAFETY: the caller's promise.
+            *vector = unsafe { simd.load_first(from.wrapping_offset(row), to_rows.len()) };
+        }
+    }
+    transpose(simd, &mut square);
+    for (i, &vector) in square[..S::LANES].iter().enumerate() {
+        if let Some(&row) = to_rows.get(i) {
+            // SAFETY: the caller's promise.
+            unsafe { simd.store_first(to.wrapping_offset(row), from_rows.len(), vector) };
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! A product whose output lies in another order than its factors, a box at a time. Each box is
+//! summed into a dense stage, in the order that suits the factors, and then copied to its place.
+
+use super::axes::{A, Axes, B, BIAS, C};
+use super::boxes::Boxes;
+use super::crew::Crew;
+use super::orient::{Placement, orient};
+use super::permute::{Permute, is_uncached};
+use super::product::{Product, Source};
+use super::routines::Routines;
+use super::schedule::useful_threads;
+use super::scratch::{Arena, Scratch};
+use crate::executor::Limited;
+use crate::tensor::{Error, Real};
+
+/// A box shares the second-level cache with the packed factors. Smaller outputs have smaller
+/// boxes, to have enough for several threads.
+const MAX_BOX_BYTES: usize = 256 << 10;
+const MIN_BOX_BYTES: usize = 32 << 10;
+const FEWEST_BOXES: usize = 16;
+/// A longer sum hides even a scattered write, and gains from blocks larger than a box.
+const MAX_TERMS: usize = 1024;
+/// A shorter sum cannot hide fetching C from memory, which a copy from the stage avoids.
+const FEW_TERMS: usize = 32;
+const BOXES_PER_CLAIM: usize = 16;
+
+/// The product must be oriented.
+pub fn suits<T: Real>(product: &Product<T>, routines: &Routines<T>) -> bool {
+    let (Product { batch, m, n, k, .. }, unit) = (product, product.unit());
+    if product.source != Source::Strided
+        || k.len() > MAX_TERMS
+        || product.outputs().saturating_mul(product.element_bytes()) < MIN_BOX_BYTES
+    {
+        return false;
+    }
+    let is_batch_fastest = [A, B, C].iter().any(|&operand| batch.unit_extent(operand, unit) > 1);
+    let run = n.iter().next().filter(|axis| axis.strides[C] == unit).map_or(0, |axis| axis.len);
+    let fits_vectors =
+        run == n.len() || run > 0 && (run * unit as usize).is_multiple_of(routines.lanes);
+    let is_matrix = m.iter().count() <= 1 && n.iter().count() <= 1;
+    let is_bound_by_writes = k.len() <= FEW_TERMS && bypasses_cache(product);
+    is_batch_fastest || n.crosses(B, C, unit) || !fits_vectors && !is_matrix || is_bound_by_writes
+}
+
+fn bypasses_cache<T: Real>(product: &Product<T>) -> bool {
+    is_uncached(product) && product.beta == [T::ZERO; 2]
+}
+
+pub struct Staged<'a, T: 'static> {
+    product: &'a Product<T>,
+    routines: &'a Routines<T>,
+    boxes: Boxes,
+    bytes: usize,
+}
+
+impl<'a, T: Real> Staged<'a, T> {
+    pub fn new(product: &'a Product<T>, routines: &'a Routines<T>) -> Self {
+        let element = product.element_bytes();
+        let share = (product.outputs() / FEWEST_BOXES).saturating_mul(element);
+        let bytes = share.clamp(MIN_BOX_BYTES, MAX_BOX_BYTES).next_multiple_of(64);
+        Self { product, routines, boxes: Boxes::new(product, bytes / element), bytes }
+    }
+
+    /// One box as a product into `stage`, and its place in C with the axes of the copy there.
+    fn part(&self, index: usize, stage: *mut T) -> (Product<T>, *mut T, Axes) {
+        let (origin, axes) = self.boxes.get(index);
+        let mut part = self.product.part(origin, &axes);
+        orient(&mut part, self.routines, Placement::Free);
+        let c = part.c;
+        let mut axes = part.redirect(stage, A);
+        axes.strides_mut().for_each(|(_, strides)| strides[BIAS] = 0);
+        axes.spell_out(part.unit());
+        axes.arrange(C);
+        (part, c, axes)
+    }
+
+    pub fn scratch(&self) -> Scratch {
+        let inner = |index| {
+            super::block_scratch(&mut self.part(index, std::ptr::null_mut()).0, self.routines)
+        };
+        Scratch::nested(self.bytes, self.boxes.corners().into_iter().map(inner).max().unwrap_or(0))
+    }
+
+    /// # Safety
+    /// As for [`run`](super::run).
+    pub unsafe fn run(&self, crew: &Crew<'_>) -> Result<(), Error> {
+        let Self { product, routines, .. } = *self;
+        let work = (product.outputs() / routines.lanes).saturating_mul(product.k.len() + 16);
+        let (bypasses_cache, alone) = (bypasses_cache(product), Limited::new(crew.executor, 1));
+        let threads = useful_threads(work, || crew.executor.threads());
+        crew.share_indices(threads, self.boxes.len(), BOXES_PER_CLAIM, &|indices| {
+            Arena::with(self.bytes, |mut arena| {
+                let stage = arena.take_elements::<T>(self.bytes / size_of::<T>());
+                for index in indices {
+                    let (mut part, c, axes) = self.part(index, stage);
+                    // SAFETY: the caller's promise, the box is this thread's, and it fits the stage.
+                    unsafe {
+                        if product.beta != [T::ZERO; 2] {
+                            (routines.permute)(&Permute {
+                                from: c,
+                                to: stage,
+                                axes: &axes.reversed(),
+                                bypasses_cache: false,
+                            });
+                        }
+                        super::run_blocks(&mut part, routines, &Crew::new(&alone))?;
+                        (routines.permute)(&Permute {
+                            from: stage,
+                            to: c,
+                            axes: &axes,
+                            bypasses_cache,
+                        });
+                    }
+                }
+                Ok(())
+            })?
+        })
+    }
+}
