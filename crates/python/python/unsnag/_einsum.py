@@ -1,0 +1,70 @@
+"""NumPy's ways to write an einsum's labels and its order."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+Term: TypeAlias = list[int | None]
+Spec: TypeAlias = str | tuple[list[Term], Term | None]
+Pairs: TypeAlias = list[tuple[int, int]]
+Optimize: TypeAlias = bool | str | Sequence[Any] | None
+
+_STRATEGIES = ("greedy", "optimal", "auto")
+
+
+def _term(labels: Iterable[Any]) -> Term:
+    term = [None if label is Ellipsis else operator.index(label) for label in labels]
+    if any(label is not None and label < 0 for label in term):
+        raise ValueError(f"the labels {term} must not be negative")
+    return term
+
+
+def split(arguments: Sequence[Any]) -> tuple[Spec, Sequence[Any]]:
+    """The spec and the operands, from a string and operands, or each operand and its labels."""
+    if arguments and isinstance(arguments[0], str):
+        return arguments[0], arguments[1:]
+    output = _term(arguments[-1]) if len(arguments) % 2 and len(arguments) > 1 else None
+    return ([_term(labels) for labels in arguments[1::2]], output), arguments[:-1:2]
+
+
+def _pairs(path: Iterable[Iterable[int]], count: int) -> Pairs:
+    """A step of a path may name any number of tensors. They are taken from left to right."""
+    theirs, ours = list(range(count)), list(range(count))
+    pairs = []
+    for step in map(list, path):
+        if not step or len(set(step)) < len(step) or min(step) < 0 or max(step) >= len(theirs):
+            raise ValueError(
+                f"the path's step {tuple(step)} must name some of the {len(theirs)} tensors "
+                "that are left, once each"
+            )
+        product, *others = [theirs[position] for position in step]
+        for position in sorted(step, reverse=True):
+            del theirs[position]
+        for other in others:
+            pairs.append((ours.index(product), ours.index(other)))
+            ours.remove(product)
+            ours.remove(other)
+            ours.append(product)
+        theirs.append(product)
+    if len(theirs) > 1:
+        raise ValueError(f"the path leaves {len(theirs)} tensors, not one")
+    return pairs
+
+
+def order_and_limit(optimize: Optimize, count: int) -> tuple[Pairs | None, int | None]:
+    """The order, unless it is to be searched for, and the memory limit in elements."""
+    match optimize:
+        case True:
+            return None, None
+        case False | None:
+            return _pairs([range(count)] if count else [], count), None
+        case str() if optimize in _STRATEGIES:
+            return None, None
+        case [str(name), int() | float() as limit] if name in _STRATEGIES and limit >= 0:
+            return None, int(min(limit, 2**58))
+        case ["einsum_path", *path] | [*path] if not any(isinstance(step, str) for step in path):
+            return _pairs(path, count), None
+    raise ValueError(
+        f"optimize must be a bool, one of {_STRATEGIES}, such a name and a memory limit, "
+        f"or a path, not {optimize!r}"
+    )

@@ -1,0 +1,135 @@
+"""The functions do what NumPy's do."""
+
+import itertools
+import tracemalloc
+
+import numpy as np
+import opt_einsum
+import pytest
+import unsnag
+from numpy.testing import assert_array_equal
+
+TYPES = [np.float32, np.float64, np.complex64, np.complex128]
+
+
+def draw(random, shape, dtype=np.float64):
+    """Small integers, so that any order of summation gives the same result."""
+    parts = random.integers(-3, 4, (2, *shape))
+    return np.asarray(parts[0] + 1j * parts[1] if np.dtype(dtype).kind == "c" else parts[0], dtype)
+
+
+def assert_same(name, *arguments, **options):
+    got, wanted = (getattr(module, name)(*arguments, **options) for module in (unsnag, np))
+    assert type(got) is type(wanted)
+    assert_array_equal(got, wanted, strict=True)
+
+
+@pytest.mark.parametrize("types", list(itertools.product(TYPES, TYPES)))
+def test_mixed_types_promote(random, types):
+    a, b = draw(random, (3, 4), types[0]), draw(random, (4, 5), types[1])
+    assert_same("einsum", "ij,jk", a, b)
+    assert_same("matmul", a, b)
+    assert_same("tensordot", a, b, 1)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "bool", "float16", "longdouble", "object"])
+def test_unsupported_types_are_named(dtype):
+    a = np.ones((2, 2), dtype)
+    for call in unsnag.matmul, unsnag.tensordot, lambda *both: unsnag.einsum("ij,jk", *both):
+        with pytest.raises(TypeError, match=str(a.dtype)):
+            call(np.ones((2, 2)), a)
+
+
+def test_any_strides_and_byte_orders(random):
+    a = draw(random, (12, 12))
+    record = np.zeros((6, 6), [("pad", "u1"), ("value", "f8")])
+    record["value"] = a[:6, :6]
+    views = [a[::2, ::-2], a.T[3:9, :6], np.broadcast_to(a[0, :6], (6, 6)), record["value"]]
+    for one, other in itertools.product([*views, a[:6, :6].astype(">f8")], repeat=2):
+        assert_array_equal(unsnag.einsum("ij,kj->ik", one, other), one @ other.T)
+        assert_array_equal(unsnag.matmul(one, other), one @ other)
+
+
+def test_strided_and_broadcast_arrays_are_read_in_place():
+    strided = np.ones((2000, 1000))[::-2, ::2]
+    broadcast = np.broadcast_to(np.float32(1), strided.shape)
+    tracemalloc.start()
+    total = unsnag.einsum("ij,ij", strided, broadcast)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert total == strided.size and peak < 100_000
+
+
+def test_einsum_forms(random):
+    a, b, c = draw(random, (2, 3, 4)), draw(random, (4, 5)), draw(random, (5, 3))
+    assert_same("einsum", a, [0, 1, 2], b, [2, 3])
+    assert_same("einsum", a, [..., 2], b, [2, 3], [3, ...])
+    assert_same("einsum", "ijk->", a)
+    assert_same("einsum", ",i", 2.0, [1.0, 2.0])
+    assert_same("einsum", "ij,jk", b, c, dtype=np.complex128)
+    assert_same("einsum", "ij,jk", np.ones((2, 0)), np.ones((0, 3)))
+    for optimize in False, "optimal", ["einsum_path", (1, 2), (0, 1)], ["einsum_path", (0, 1, 2)]:
+        assert_same("einsum", "ijk,kl,lj", a, b, c, optimize=optimize)
+    assert unsnag.einsum("ij,jk", b, c, order="F").flags.f_contiguous
+    assert_array_equal(unsnag.einsum(b, [900, 70], c, [70, 1000]), b @ c)
+
+
+def test_einsum_path_can_be_followed_by_numpy(random):
+    arrays = draw(random, (30, 2)), draw(random, (2, 30)), draw(random, (30, 2))
+    path, text = unsnag.einsum_path("ij,jk,kl", *arrays)
+    assert path == ["einsum_path", (1, 2), (0, 1)] and text.startswith("480 flops")
+    assert_same("einsum", "ij,jk,kl", *arrays, optimize=path)
+
+
+def test_errors_name_their_cause():
+    a = np.ones((2, 3))
+    with pytest.raises(ValueError, match="label 'j' is 3 in operand 0 .* but 2 in operand 1"):
+        unsnag.einsum("ij,jk", a, a)
+    with pytest.raises(ValueError, match="at least one operand"):
+        unsnag.einsum()
+    with pytest.raises(ValueError, match="optimize must be"):
+        unsnag.einsum("ij", a, optimize="fast")
+    with pytest.raises(ValueError, match=r"out has \[2, 3\]"):
+        unsnag.matmul(a, a.T, out=a)
+    with pytest.raises(TypeError, match="cannot cast"):
+        unsnag.einsum("ij", a, out=np.ones((2, 3), np.float32))
+    huge = np.broadcast_to(1.0, 1 << 24)
+    with pytest.raises(MemoryError):
+        unsnag.einsum("i,j", huge, huge)
+    square = np.ones((100, 100))
+    with pytest.raises(MemoryError, match="limit"):
+        unsnag.einsum("ij,jk,kl", square, square, square, optimize=("optimal", 1000))
+
+
+def test_matmul_tensordot_and_transpose(random):
+    for shapes in [(4,), (4,)], [(4,), (3, 4, 2)], [(2, 1, 3, 4), (5, 4, 2)], [(3, 4), (4,)]:
+        assert_same("matmul", *(draw(random, shape) for shape in shapes))
+    a, b = draw(random, (3, 4, 5)), draw(random, (4, 5, 3))
+    for axes in 0, 2, (0, -1), ([2, 0], [1, 2]), ([], []), ((0, 1, 2), (2, 0, 1)):
+        assert_same("tensordot", a, b, axes)
+    for axes in None, (1, -1, 0):
+        assert_same("transpose", a, axes)
+
+
+@pytest.mark.parametrize("size", [5, 200])
+def test_out_may_overlap_an_input(random, size):
+    for call in unsnag.matmul, lambda *both, out: unsnag.einsum("ij,jk", *both, out=out):
+        for view in np.asarray, np.transpose, np.flip:
+            a, b = draw(random, (size, size)), draw(random, (size, size))
+            wanted, out = a @ b, view(a)
+            assert call(a, b, out=out) is out
+            assert_array_equal(out, wanted)
+
+
+def test_out_of_other_strides_and_types(random):
+    a = draw(random, (4, 4), np.float32)
+    for out in np.zeros((4, 8), np.float32)[::-1, ::2], np.zeros((4, 4), complex):
+        assert unsnag.einsum("ij,jk", a, a, out=out) is out
+        assert_array_equal(out, a @ a)
+
+
+def test_as_a_backend_of_opt_einsum(random):
+    spec = "abc,bd,dcc,ae,af->fea"
+    arrays = [draw(random, shape) for shape in [(3, 4, 5), (4, 6), (6, 5, 5), (3, 2), (3, 7)]]
+    got = opt_einsum.contract(spec, *arrays, backend="unsnag")
+    assert_array_equal(got, np.einsum(spec, *arrays))
