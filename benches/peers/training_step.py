@@ -1,6 +1,7 @@
 """Races the 100-layer training step against NumPy with preallocated buffers, taking turns."""
 
 import argparse
+import itertools
 import json
 import os
 import statistics
@@ -20,7 +21,7 @@ def numpy_step() -> Callable[[], None]:
     import numpy as np
 
     random = np.random.default_rng(0)
-    shapes = list(zip(SIZES, SIZES[1:]))
+    shapes = list(itertools.pairwise(SIZES))
     weights = [(random.uniform(-1, 1, s) * (6 / sum(s)) ** 0.5).astype("f4") for s in shapes]
     biases = [np.zeros(size, "f4") for size in SIZES[1:]]
     values = [random.random((BATCH, size), np.float32) for size in SIZES]
