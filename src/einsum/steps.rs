@@ -87,9 +87,10 @@ impl Steps {
             };
             let flops = (per_term * node.cost) as u64;
             all.flops = all.flops.saturating_add(flops);
-            if all.flops > i64::MAX as u64 / 4
-                || all.workspace > isize::MAX as usize / size_of::<T>()
-            {
+            if all.workspace > isize::MAX as usize / size_of::<T>() {
+                refuse!(TooLarge, "the einsum's intermediates are larger than memory can hold");
+            }
+            if all.flops > i64::MAX as u64 / 4 {
                 refuse!(
                     TooLarge,
                     "the einsum takes {:.1e} multiplications, which is too many to count",

@@ -57,7 +57,7 @@ fn check<T: Number>(seed: u64, count: usize, labels: usize) {
     assert!(shared.bits() == alone.bits());
 
     let again = builder.order(plan.order().to_vec()).plan(&views).unwrap();
-    assert_eq!((again.order(), again.flops()), (plan.order(), plan.flops()));
+    assert_eq!((again.order(), again.to_string()), (plan.order(), plan.to_string()));
 }
 
 proptest! {

@@ -99,6 +99,14 @@ impl<'a, T: Element> Matmul<'a, T> {
                 out.shape()
             );
         }
+        // With room for the engine to spell out the parts of complex numbers.
+        if out.layout().len().saturating_mul(terms) > isize::MAX as usize / 4 {
+            let (a, b) = (self.a.shape(), self.b.shape());
+            refuse!(
+                TooLarge,
+                "multiplying shapes {a:?} and {b:?} takes too many multiplications to count"
+            );
+        }
         product.sum(terms, strides);
         product.read_b_from(self.source);
         self.options.apply(&mut product);

@@ -105,9 +105,11 @@ impl Request<'_> {
         if let Some(order) = order {
             builder = builder.order(order);
         }
-        if let Some(elements) = self.limit {
-            builder = builder.memory_limit(elements.saturating_mul(size_of::<T>()));
+        let plan = builder.plan(operands)?;
+        // NumPy's limit is for intermediates, so scratch alone is no reason to refuse.
+        match self.limit.map(|elements| elements.saturating_mul(size_of::<T>())) {
+            Some(bytes) if plan.peak_bytes(0) > bytes => builder.memory_limit(bytes).plan(operands),
+            _ => Ok(plan),
         }
-        builder.plan(operands)
     }
 }

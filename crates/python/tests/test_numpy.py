@@ -70,7 +70,8 @@ def test_einsum_forms(random):
     assert_same("einsum", "ij,jk", np.ones((2, 0)), np.ones((0, 3)))
     for optimize in False, "optimal", ["einsum_path", (1, 2), (0, 1)], ["einsum_path", (0, 1, 2)]:
         assert_same("einsum", "ijk,kl,lj", a, b, c, optimize=optimize)
-    assert unsnag.einsum("ij,jk", b, c, order="F").flags.f_contiguous
+    assert_same("einsum", ",ij", 2, b)
+    assert unsnag.einsum("ij,jk", b, c, order="f").flags.f_contiguous
     assert_array_equal(unsnag.einsum(b, [900, 70], c, [70, 1000]), b @ c)
 
 
@@ -99,6 +100,7 @@ def test_errors_name_their_cause():
     square = np.ones((100, 100))
     with pytest.raises(MemoryError, match="limit"):
         unsnag.einsum("ij,jk,kl", square, square, square, optimize=("optimal", 1000))
+    assert_same("einsum", "ij,jk", square, square, optimize=("optimal", 1000))
 
 
 def test_matmul_tensordot_and_transpose(random):
@@ -126,6 +128,17 @@ def test_out_of_other_strides_and_types(random):
     for out in np.zeros((4, 8), np.float32)[::-1, ::2], np.zeros((4, 4), complex):
         assert unsnag.einsum("ij,jk", a, a, out=out) is out
         assert_array_equal(out, a @ a)
+
+
+def test_einsum_computes_in_the_type_of_a_wider_out():
+    terms = np.float32([1e8, 1, -1e8])
+    assert unsnag.einsum("i,i", terms, np.ones_like(terms), out=np.zeros(())) == 1
+
+
+def test_first_and_later_calls_give_the_same_bits(random):
+    shapes = [(16, 24, 24), (24, 24, 16), (16, 24, 24), (24, 24), (16, 16), (24, 24, 16)]
+    arguments = "gea,dbc,gbe,df,gc,fac->dg", *map(random.standard_normal, shapes)
+    assert_array_equal(unsnag.einsum(*arguments), unsnag.einsum(*arguments))
 
 
 def test_as_a_backend_of_opt_einsum(random):

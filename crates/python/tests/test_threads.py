@@ -1,5 +1,6 @@
 """The thread count, the GIL and ^C."""
 
+import multiprocessing
 import signal
 import subprocess
 import sys
@@ -41,6 +42,14 @@ def test_same_bits_while_the_thread_count_changes(random):
         assert [future.result(DEADLINE) for future in futures] == [{wanted}] * 2
 
 
+def test_forked_child_can_set_its_threads_and_compute():
+    a = np.ones((300, 300))
+    unsnag.set_num_threads(3)
+    wanted = unsnag.matmul(a, a)
+    with multiprocessing.get_context("fork").Pool(1, unsnag.set_num_threads, [2]) as children:
+        assert (children.apply_async(unsnag.matmul, (a, a)).get(DEADLINE) == wanted).all()
+
+
 @pytest.mark.parametrize("threads", [0, -1, 1 << 40])
 def test_impossible_thread_counts_are_refused(threads):
     with pytest.raises(ValueError, match="threads"):
@@ -54,6 +63,7 @@ def test_impossible_thread_counts_are_refused(threads):
         "unsnag.einsum('ik,jk', row, row)",
         "unsnag.einsum('ik,ik->i', row, row)",
         "unsnag.einsum('ik->', row)",
+        "unsnag.einsum('ik,ik->i', *[numpy.broadcast_to(numpy.ones((64, 1)), (64, 1 << 38))] * 2)",
     ],
 )
 def test_long_call_releases_the_gil_and_is_interrupted(call):

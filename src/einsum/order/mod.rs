@@ -13,6 +13,8 @@ pub use tree::Tree;
 const MULTIPLY_ADDS_PER_MOVE: f64 = 2e3;
 /// About a second.
 const MAX_MOVES: f64 = 1e7;
+/// Moves among tensors with more axes take longer, and count for more.
+const USUAL_RANK: f64 = 6.0;
 const MIN_SWEEPS: usize = 32;
 /// The greedy start takes about as long as this many sweeps.
 const GREEDY_SWEEPS: usize = 16;
@@ -40,7 +42,8 @@ pub fn search(operands: &Tree, limit: f64, seed: u64) -> Tree {
         let ((peak, cost), _) = best;
         let worthwhile =
             if peak > limit { MAX_MOVES } else { 10.0 * cost / MULTIPLY_ADDS_PER_MOVE };
-        moves += ((sweeps + GREEDY_SWEEPS) * operands.operands) as f64;
+        moves += ((sweeps + GREEDY_SWEEPS) * operands.operands) as f64
+            * (best.1.mean_rank() / USUAL_RANK).max(1.0);
         if round > 0 && moves > worthwhile.min(MAX_MOVES) {
             break;
         }

@@ -111,6 +111,12 @@ impl Tree {
         self.root()
     }
 
+    /// How many legs a node has on average.
+    pub fn mean_rank(&self) -> f64 {
+        self.nodes.iter().map(|node| node.legs.len()).sum::<usize>() as f64
+            / self.nodes.len() as f64
+    }
+
     pub fn root(&self) -> usize {
         self.nodes.len() - 1
     }
@@ -130,14 +136,19 @@ impl Tree {
         order
     }
 
-    /// Puts first the child that needs more room, and returns the most elements held at once.
+    /// Puts first the child that needs more room, and returns the most elements held at once. On a
+    /// tie the lowest operand goes first, so that an order that is followed again gives the same tree.
     pub fn minimise_peak(&mut self) -> f64 {
+        let mut lowest: Vec<usize> = (0..self.nodes.len()).collect();
         let mut peaks = vec![0.0; self.nodes.len()];
         for index in self.bottom_up() {
             let held = if index == self.root() { 0.0 } else { self.nodes[index].held() };
             peaks[index] = held;
-            if let Some(children @ [left, right]) = self.nodes[index].children {
+            if let Some(mut children) = self.nodes[index].children {
+                children.sort_by_key(|&child| lowest[child]);
+                let [left, right] = children;
                 let swap;
+                lowest[index] = lowest[left];
                 (peaks[index], swap) =
                     peak_of(children.map(|child| (peaks[child], self.nodes[child].held())), held);
                 self.nodes[index].children = Some(if swap { [right, left] } else { children });

@@ -47,7 +47,7 @@ impl Boxes {
             product.kept().map(|&axis| Side { axis, extent: 1 }).collect();
         sides.sort_by_key(|side| side.axis.strides[C].unsigned_abs());
         let kept = sides.len();
-        sides.extend(product.k.iter().map(|&axis| Side { axis, extent: axis.len }));
+        sides.extend(product.k.iter().map(|&axis| Side { axis, extent: axis.len.max(1) }));
         let (unit, element) = (product.unit() as usize, product.element_bytes());
         let operands = [A, B, C].map(|index| Operand::new(&sides, index, element));
         let cost = |sides: &[Side]| {

@@ -16,6 +16,8 @@ use crate::tensor::{Error, Real};
 
 /// How many vectors of the output are summed together.
 const CHUNK: usize = 16;
+/// A chunk cannot be cancelled before its sum ends.
+const MAX_TERMS: usize = 1 << 22;
 /// What it costs to start a chunk here, and an item of the batch in the blocked engine.
 const CHUNK_CYCLES: f32 = 60.0;
 const ITEM_CYCLES: f32 = 150.0;
@@ -43,7 +45,9 @@ impl<'a, T: Real> Direct<'a, T> {
     #[inline]
     fn may_suit(product @ Product { batch, m, n, k, .. }: &Product<T>) -> bool {
         let has_no_reuse = k.len() <= 1 && m.len().min(n.len()) == 1;
-        product.source == Source::Strided && (batch.len() > 1 || has_no_reuse)
+        product.source == Source::Strided
+            && (batch.len() > 1 || has_no_reuse)
+            && k.len() / product.parts <= MAX_TERMS
     }
 
     fn cheapest(product: &'a Product<T>, routines: &Routines<T>) -> Option<Self> {
@@ -76,7 +80,8 @@ impl<'a, T: Real> Direct<'a, T> {
             product.kept().filter(|axis| axis.strides[C] != along.strides[C]).copied().collect();
         rest.arrange(C);
         let follows_terms = following < across(&along);
-        let strided = [C, A, B].into_iter().filter(|&it| along.strides[it].abs() > unit);
+        let strided =
+            [C, A, B].into_iter().filter(|&it| along.strides[it].unsigned_abs() > unit as usize);
         let near = strided.filter_map(|it| rest.remove(|axis| axis.strides[it] == unit)).collect();
         let chunks = along.len.div_ceil(CHUNK * lanes);
         Some(Self { product, along, near, rest, follows_terms, chunks, cycles: cycles(&along) })

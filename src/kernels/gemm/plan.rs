@@ -164,7 +164,7 @@ impl Plan {
         let streams_b =
             b_is_readable && few_rows && !portable && b_is_far && n.len() > 4 * tile_width;
         let spreads_over_sets =
-            |step: isize| !(step.unsigned_abs() * size).is_multiple_of(4 * CACHE_LINE);
+            |step: isize| !(step.unsigned_abs().wrapping_mul(size)).is_multiple_of(4 * CACHE_LINE);
         let a_is_readable = match portable {
             true => m.step(A).is_some() && k.step(A).is_some(),
             false => {
@@ -189,7 +189,7 @@ impl Plan {
 
         let width = (width.min(MAX_WIDTH) / tile_width).max(1) * tile_width;
 
-        let b_step = k.step(B).unwrap_or(0).unsigned_abs() * size;
+        let b_step = k.step(B).unwrap_or(0).unsigned_abs().saturating_mul(size);
         let b_is_aligned = (product.b.addr() | b_step).is_multiple_of(CACHE_LINE);
         let b_stays_near = b_bytes <= SMALL_BYTES || b_step <= tile_width * size;
         let c_is_writable = match portable {

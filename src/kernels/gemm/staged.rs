@@ -76,7 +76,8 @@ impl<'a, T: Real> Staged<'a, T> {
 
     pub fn scratch(&self) -> Scratch {
         let inner = |index| {
-            super::block_scratch(&mut self.part(index, std::ptr::null_mut()).0, self.routines)
+            let (part, ..) = self.part(index, std::ptr::null_mut());
+            super::block_scratch(&mut Product { b: std::ptr::dangling(), ..part }, self.routines)
         };
         Scratch::nested(self.bytes, self.boxes.corners().into_iter().map(inner).max().unwrap_or(0))
     }

@@ -230,4 +230,5 @@ fn result_too_large_for_memory_is_an_error() {
     let outer = |len| matmul(ones(&[len, 1]), ones(&[1, len]));
     assert!(matches!(outer(1 << 28), Err(Error::OutOfMemory { .. })));
     assert!(matches!(outer(1 << 40), Err(Error::TooLarge(_))));
+    assert!(matches!(matmul(ones(&[1, 1 << 62]), ones(&[1 << 62, 1])), Err(Error::TooLarge(_))));
 }

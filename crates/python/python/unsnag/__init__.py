@@ -5,6 +5,7 @@ bits at any thread count. Long calls release the GIL, and ^C interrupts them.
 """
 
 import operator
+import os
 from collections.abc import Sequence
 from typing import Any, SupportsIndex
 
@@ -23,6 +24,9 @@ __all__ = [
     "transpose",
 ]
 
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_core.after_fork)
+
 
 def einsum(
     *operands: Any,
@@ -35,15 +39,15 @@ def einsum(
     """As `numpy.einsum`, but it searches for an order by default, and never returns a view.
 
     `optimize=False` goes from left to right, and a path from `einsum_path` or `opt_einsum` is
-    followed. `("optimal", n)` keeps intermediates and scratch within `n` elements, or raises
-    `MemoryError`. Integer labels can be as large as you like.
+    followed. `("optimal", n)` keeps the intermediates within `n` elements, or raises
+    `MemoryError`. Integer labels are not limited to 52.
     """
-    if out is None and optimize is True and dtype is None and order == "K":
+    if out is None and optimize is True and dtype is None and order == "K" and casting == "safe":
         result = _core.plain_einsum(operands)
         if result is not None:
             return result
     spec, tensors = _einsum.split(operands)
-    arrays = _arrays.promote(tensors, dtype, casting)
+    arrays = _arrays.promote(tensors, dtype, casting, out)
     _arrays.check_destination(arrays, out, order, casting)
     result = _core.einsum(spec, arrays, *_einsum.order_and_limit(optimize, len(arrays)), out)
     return _arrays.deliver(result, arrays, out, order)
@@ -70,7 +74,7 @@ def matmul(
     order: _arrays.Order = "K",
     dtype: DTypeLike | None = None,
 ) -> Any:
-    """As `numpy.matmul`."""
+    """As `numpy.matmul`, without the keywords that only a ufunc has."""
     if isinstance(out, tuple):
         (out,) = out
     arrays = _arrays.promote([x1, x2], dtype, casting)

@@ -14,8 +14,8 @@ _STRATEGIES = ("greedy", "optimal", "auto")
 
 def _term(labels: Iterable[Any]) -> Term:
     term = [None if label is Ellipsis else operator.index(label) for label in labels]
-    if any(label is not None and label < 0 for label in term):
-        raise ValueError(f"the labels {term} must not be negative")
+    if any(label is not None and not 0 <= label < 2**63 for label in term):
+        raise ValueError(f"the labels {term} must be from 0 to 2**63 - 1")
     return term
 
 
@@ -29,9 +29,12 @@ def split(arguments: Sequence[Any]) -> tuple[Spec, Sequence[Any]]:
 
 def _pairs(path: Iterable[Iterable[int]], count: int) -> Pairs:
     """A step of a path may name any number of tensors. They are taken from left to right."""
+    steps = [list(step) for step in path]
+    if all(len(step) == 2 and min(step) >= 0 for step in steps):
+        return [(one, other) for one, other in steps]
     theirs, ours = list(range(count)), list(range(count))
     pairs = []
-    for step in map(list, path):
+    for step in steps:
         if not step or len(set(step)) < len(step) or min(step) < 0 or max(step) >= len(theirs):
             raise ValueError(
                 f"the path's step {tuple(step)} must name some of the {len(theirs)} tensors "
@@ -57,12 +60,12 @@ def order_and_limit(optimize: Optimize, count: int) -> tuple[Pairs | None, int |
         case True:
             return None, None
         case False | None:
-            return _pairs([range(count)] if count else [], count), None
+            return [(0, 1), *((0, last) for last in range(count - 2, 0, -1))][: count - 1], None
         case str() if optimize in _STRATEGIES:
             return None, None
         case [str(name), int() | float() as limit] if name in _STRATEGIES and limit >= 0:
             return None, int(min(limit, 2**58))
-        case ["einsum_path", *path] | [*path] if not any(isinstance(step, str) for step in path):
+        case [str("einsum_path"), *path] | [*path] if not any(isinstance(it, str) for it in path):
             return _pairs(path, count), None
     raise ValueError(
         f"optimize must be a bool, one of {_STRATEGIES}, such a name and a memory limit, "
