@@ -29,6 +29,7 @@
 //! | describe your data | [`View`], [`ViewMut`], [`Tensor`] |
 //! | multiply | [`matmul`], [`Matmul`], [`Packed`] |
 //! | contract and permute tensors | [`contract`], [`Contract`], [`einsum()`], [`Einsum`], [`copy`] |
+//! | convolve | [`conv`], [`Conv`], [`PackedFilter`] |
 //! | use your own threads | [`Executor`] |
 
 mod einsum;
@@ -41,9 +42,11 @@ mod tensor;
 
 pub use einsum::{Einsum, EinsumBuilder, Label, Spec};
 pub use executor::{Executor, Serial};
-pub use kernels::{Activation, Contract, Isa, Matmul, Packed, copy};
+pub use kernels::{
+    Activation, Contract, Conv, Isa, Matmul, Packed, PackedFilter, Padding, Scratch, copy,
+};
 pub use num_complex::Complex;
-pub use ops::{contract, einsum, matmul};
+pub use ops::{contract, conv, einsum, matmul};
 pub use pool::{
     Barrier, BuildError, CancelToken, CurrentPool, Latch, LoopError, Member, Pool, PoolBuilder,
     Recoveries, Report, Scope, Task, TeamError, ThreadBudget, WaitError, blocking, for_each,

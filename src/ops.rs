@@ -1,7 +1,7 @@
 //! The short forms: a kernel, on the current pool, into a new tensor.
 
 use crate::einsum::Einsum;
-use crate::kernels::{Contract, Matmul};
+use crate::kernels::{Contract, Conv, Matmul, Padding};
 use crate::pool::CurrentPool;
 use crate::tensor::{Element, Error, Tensor, View};
 
@@ -68,5 +68,28 @@ pub fn einsum<T: Element>(spec: &str, operands: &[View<'_, T>]) -> Result<Tensor
     let plan = Einsum::plan(spec, operands)?;
     let mut out = Tensor::zeros(plan.output_shape())?;
     plan.run(&CurrentPool, operands, &mut out)?;
+    Ok(out)
+}
+
+/// The convolution of stride 1, as by [`Conv`].
+///
+/// # Errors
+/// If the shapes do not fit, the result cannot be allocated, or the work is cancelled.
+///
+/// ```
+/// use unsnag::{Padding, Tensor};
+///
+/// let (images, filter) = (Tensor::<f32>::zeros(&[8, 3, 32, 32])?, Tensor::zeros(&[16, 3, 5, 5])?);
+/// assert_eq!(unsnag::conv(&images, &filter, Padding::SameUpper)?.shape(), [8, 16, 32, 32]);
+/// # Ok::<(), unsnag::Error>(())
+/// ```
+pub fn conv<'a, T: Element>(
+    input: impl Into<View<'a, T>>,
+    filter: impl Into<View<'a, T>>,
+    padding: Padding<'_>,
+) -> Result<Tensor<T>, Error> {
+    let conv = Conv::new(input, filter).padding(padding);
+    let mut out = Tensor::zeros(&conv.output_shape()?)?;
+    conv.run(&CurrentPool, &mut out)?;
     Ok(out)
 }

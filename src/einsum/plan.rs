@@ -75,6 +75,12 @@ impl<T: Element> Einsum<T> {
         &self.order
     }
 
+    /// A number for each axis of each operand, and of the output. Axes that run together have the
+    /// same, those of an ellipsis too.
+    pub fn labels(&self) -> (impl Iterator<Item = &[u32]>, &[u32]) {
+        (self.network.inputs.iter().map(|labels| &labels[..]), &self.network.output)
+    }
+
     /// The real multiplications and additions of one run.
     pub fn flops(&self) -> u64 {
         self.steps.flops

@@ -1,6 +1,6 @@
 //! Matrix products, batched and broadcast as in NumPy.
 
-use super::gemm::{self, Axis, Product, Source};
+use super::gemm::{self, Axis, Product, Scratch, Source};
 use super::options::{Options, option_setters};
 use super::{Isa, Packed};
 use crate::executor::Executor;
@@ -79,16 +79,39 @@ impl<'a, T: Element> Matmul<'a, T> {
         executor: &dyn Executor,
         out: &mut ViewMut<'_, T>,
     ) -> Result<(), Error> {
-        let bias = self.options.check(out.shape())?;
         let mut product = Product::new(self.a.as_ptr(), self.b.as_ptr(), out.as_mut_ptr());
-        let (mut unmatched, mut fits) = (out.layout().rank(), true);
+        self.describe(&mut product, out.layout())?;
+        // SAFETY: each axis has the extent and strides of the views, or stride 0. The borrow of the
+        // output keeps it apart from the rest. Callers pass an instruction set that the CPU has.
+        unsafe { gemm::run(&mut product, isa, executor) }
+    }
+
+    /// What each thread needs for an output with this layout, also if a matrix `b` is packed later.
+    ///
+    /// # Errors
+    /// As for [`run`](Self::run).
+    pub fn scratch(&self, out: &Layout) -> Result<Scratch, Error> {
+        let anywhere = std::ptr::dangling_mut::<T>();
+        let mut product = Product::new(anywhere, anywhere, anywhere);
+        self.describe(&mut product, out)?;
+        let mut packed = product.clone();
+        if self.b.shape().len() == 2 && !T::IS_COMPLEX && self.b.layout().strides()[1] != 0 {
+            packed.read_b_from(Source::Panels);
+        }
+        Ok(gemm::scratch(&mut product, Isa::current())
+            .max(gemm::scratch(&mut packed, Isa::current())))
+    }
+
+    #[inline(always)]
+    fn describe(&self, product: &mut Product<T::Real>, out: &Layout) -> Result<(), Error> {
+        let bias = self.options.check(out.shape())?;
+        let (mut unmatched, mut fits) = (out.rank(), true);
         let (terms, strides) = output_axes(self.a.layout(), self.b.layout(), |len, [a, b]| {
             fits &= unmatched > 0 && out.shape()[unmatched - 1] == len;
             if fits {
                 unmatched -= 1;
                 let bias = bias.as_ref().map_or(0, |bias| bias.strides()[unmatched]);
-                product
-                    .keep(Axis { len, strides: [a, b, out.layout().strides()[unmatched], bias] });
+                product.keep(Axis { len, strides: [a, b, out.strides()[unmatched], bias] });
             }
         })?;
         if !fits || unmatched > 0 {
@@ -100,7 +123,7 @@ impl<'a, T: Element> Matmul<'a, T> {
             );
         }
         // With room for the engine to spell out the parts of complex numbers.
-        if out.layout().len().saturating_mul(terms) > isize::MAX as usize / 4 {
+        if out.len().saturating_mul(terms) > isize::MAX as usize / 4 {
             let (a, b) = (self.a.shape(), self.b.shape());
             refuse!(
                 TooLarge,
@@ -109,10 +132,8 @@ impl<'a, T: Element> Matmul<'a, T> {
         }
         product.sum(terms, strides);
         product.read_b_from(self.source);
-        self.options.apply(&mut product);
-        // SAFETY: each axis has the extent and strides of the views, or stride 0. The borrow of the
-        // output keeps it apart from the rest. Callers pass an instruction set that the CPU has.
-        unsafe { gemm::run(&mut product, isa, executor) }
+        self.options.apply(product);
+        Ok(())
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod activation;
 mod contract;
+mod conv;
 mod gemm;
 mod matmul;
 mod options;
@@ -13,7 +14,8 @@ pub(crate) mod tests;
 pub use activation::Activation;
 pub use contract::{Contract, copy};
 pub(crate) use contract::{reduce, scratch};
-pub(crate) use gemm::Scratch;
+pub use conv::{Conv, PackedFilter, Padding};
+pub use gemm::Scratch;
 
 pub use matmul::Matmul;
 pub use packed::Packed;

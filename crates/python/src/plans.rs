@@ -13,9 +13,9 @@ use unsnag::{Einsum, Error, Label, Spec, View};
 use crate::arrays::Number;
 use crate::{Pairs, raise};
 
-const MAX_PLANS: usize = 256;
+const MAX_PLANS: usize = 64;
 /// A plan keeps its intermediates, so of a larger one only the order is remembered.
-const MAX_HELD_BYTES: usize = 256 << 10;
+const MAX_HELD_BYTES: usize = 1 << 20;
 /// With more operands, the search may take long enough to hand over the GIL.
 const FEW_OPERANDS: usize = 6;
 

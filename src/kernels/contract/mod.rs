@@ -118,6 +118,19 @@ impl<'a, T: Element> Contract<'a, T> {
         self.run_on(Isa::current(), &executor, &mut out.into())
     }
 
+    /// What each thread needs for an output with this layout.
+    ///
+    /// # Errors
+    /// As for [`run`](Self::run).
+    pub fn scratch(&self, out: &Layout) -> Result<gemm::Scratch, Error> {
+        self.pairing.check_output(out.shape())?;
+        let (anywhere, bias) = (std::ptr::dangling_mut::<T>(), self.options.check(out.shape())?);
+        let mut product =
+            self.pairing.product([anywhere.cast_const(); 2], (anywhere, out), bias.as_ref());
+        self.options.apply(&mut product);
+        Ok(gemm::scratch(&mut product, Isa::current()))
+    }
+
     pub(super) fn run_on(
         &self,
         isa: Isa,
@@ -150,7 +163,6 @@ pub fn scratch<T: Element>(
     b: Option<(&Layout, &[u32])>,
     (out, labels): (&Layout, &[u32]),
 ) -> Result<gemm::Scratch, Error> {
-    // Not on a cache line, since operands that are may need less.
     let anywhere = std::ptr::dangling_mut::<T>();
     let mut product = match b {
         Some(b) => Pairing::new([a, b], labels)?.product(

@@ -10,7 +10,7 @@ use super::product::Product;
 use super::right::Right;
 use super::routines::Routines;
 use super::schedule::{Block, Tiling};
-use super::scratch::Arena;
+use super::scratch::{Arena, Purpose};
 use super::sweep::Output;
 use super::target::Target;
 use crate::tensor::{Error, Real};
@@ -70,7 +70,7 @@ impl<'a, T: Real> Workspace<'a, T> {
         tiling: &Tiling,
         body: impl FnOnce(&mut Workspace<'_, T>),
     ) -> Result<(), Error> {
-        Arena::with(Workspace::bytes(job, tiling), |arena| {
+        Arena::with(Purpose::Blocks, Workspace::bytes(job, tiling), |arena| {
             body(&mut Workspace::new(job, tiling, &mut arena.shorten()))
         })
     }

@@ -12,6 +12,7 @@ mod direct;
 mod dots;
 mod finish;
 mod lanes;
+mod lanewise;
 mod left;
 mod orient;
 mod permute;
@@ -34,16 +35,19 @@ mod terms;
 mod tile;
 mod transfer;
 
-pub use axes::Axis;
+pub use axes::{A, Axis, B, BIAS, C, Offsets};
+pub use crew::Crew;
+pub use plan::even_piece;
 pub use product::{Conjugate, Product, Source};
-pub use scratch::Scratch;
+pub use schedule::useful_threads;
+pub use scratch::{Arena, Purpose, Scratch};
 
 use crate::executor::Executor;
 use crate::kernels::Isa;
 use crate::tensor::{Error, Family, Real};
 use block::{Job, Workspace};
-use crew::Crew;
 use direct::Direct;
+use lanewise::Lanewise;
 use orient::{Placement, orient};
 use plan::Plan;
 use routines::Routines;
@@ -117,6 +121,23 @@ pub unsafe fn copy<T: Real>(
     unsafe { copy(product, routines(isa), &Crew::new(executor)) }
 }
 
+/// Copies from A to C along these axes, on this thread.
+///
+/// # Safety
+/// As for [`copy`].
+pub unsafe fn permute<T: Real>(
+    from: *const T,
+    to: *mut T,
+    axes: impl Iterator<Item = Axis>,
+    isa: Isa,
+) {
+    let mut axes: axes::Axes = axes.collect();
+    axes.arrange(C);
+    let permute = permute::Permute { from, to, axes: &axes, bypasses_cache: false };
+    // SAFETY: the caller's promise.
+    unsafe { ((entries::<T>().routines)(isa).permute)(&permute) }
+}
+
 /// The most that [`run`] takes on any one thread.
 pub fn scratch<T: Real>(product: &mut Product<T>, isa: Isa) -> Scratch {
     let Entries { routines, scratch, .. } = entries();
@@ -126,6 +147,7 @@ pub fn scratch<T: Real>(product: &mut Product<T>, isa: Isa) -> Scratch {
 /// The way that a product, or a piece of one, goes through the engine.
 enum Route<'a, T: 'static> {
     Small(Small<'a, T>),
+    Lanewise(Lanewise<'a, T>),
     Split(&'a Product<T>, usize),
     Direct(Direct<'a, T>),
     Staged(Staged<'a, T>),
@@ -141,6 +163,9 @@ fn route<T: Real>(
 ) -> Result<(), Error> {
     if product.outputs() == 0 {
         return Ok(());
+    }
+    if Lanewise::suits(product) {
+        return take(Route::Lanewise(Lanewise::new(product)));
     }
     if product.is_column_major() {
         product.transpose();
@@ -178,6 +203,7 @@ unsafe fn run_with<T: Real>(
         |route| unsafe {
             match route {
                 Route::Small(small) => small.run(crew),
+                Route::Lanewise(lanewise) => lanewise.run(routines, crew),
                 Route::Split(product, parts) => split::run(product, parts, routines, crew),
                 Route::Direct(direct) => direct.run(routines, crew),
                 Route::Staged(staged) => staged.run(crew),
@@ -188,13 +214,15 @@ unsafe fn run_with<T: Real>(
 }
 
 fn scratch_with<T: Real>(product: &mut Product<T>, routines: &Routines<T>) -> Scratch {
+    // Not on a cache line, since factors that are may need less.
+    (product.a, product.b) = (std::ptr::dangling(), std::ptr::dangling());
     let mut most = Scratch::default();
     _ = route(product, routines, |route| {
         most = most.max(match route {
-            Route::Small(_) | Route::Direct(_) => Scratch::default(),
+            Route::Small(_) | Route::Lanewise(_) | Route::Direct(_) => Scratch::default(),
             Route::Split(product, parts) => split::scratch(product, parts, routines),
             Route::Staged(staged) => staged.scratch(),
-            Route::Blocks(product) => Scratch::nested(0, block_scratch(product, routines)),
+            Route::Blocks(product) => block_scratch(product, routines),
         });
         Ok(())
     });
@@ -238,9 +266,9 @@ unsafe fn run_blocks<T: Real>(
     })
 }
 
-/// The most bytes that [`run_blocks`] takes on one thread.
-fn block_scratch<T: Real>(product: &mut Product<T>, routines: &Routines<T>) -> usize {
+/// The most that [`run_blocks`] takes on one thread.
+fn block_scratch<T: Real>(product: &mut Product<T>, routines: &Routines<T>) -> Scratch {
     complex::spell_out(product);
     let job = Job { product, plan: &Plan::new(product, routines), routines };
-    Workspace::bytes(job, &Tiling::largest(job.product, job.plan))
+    Scratch::of(Purpose::Blocks, Workspace::bytes(job, &Tiling::largest(job.product, job.plan)))
 }

@@ -105,7 +105,7 @@ pub fn orient<T: Real>(product: &mut Product<T>, routines: &Routines<T>, placeme
     {
         product.transpose();
     }
-    let Product { batch, m, n, k, .. } = product;
+    let Product { batch, m, n, k, source, .. } = product;
     let is_contiguous = |axes: &Axes, operand| axes.unit_extent(operand, unit) > 1;
     // Where B and C cross, the smaller of the two is the one to transpose.
     let columns_follow_c = is_contiguous(n, C)
@@ -114,5 +114,5 @@ pub fn orient<T: Real>(product: &mut Product<T>, routines: &Routines<T>, placeme
     batch.arrange(C);
     n.arrange(if columns_follow_c { C } else { B });
     m.arrange(if rows_follow_c { C } else { A });
-    k.arrange(if is_contiguous(k, A) { A } else { B });
+    k.arrange(if is_contiguous(k, A) && *source == Source::Strided { A } else { B });
 }

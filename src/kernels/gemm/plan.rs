@@ -169,7 +169,9 @@ impl Plan {
             true => m.step(A).is_some() && k.step(A).is_some(),
             false => {
                 k.contiguous(A) * size >= CACHE_LINE.min(terms * size)
-                    || a_bytes <= SMALL_BYTES
+                    // Windows that overlap share their lines.
+|| k.contiguous(A) > m.even_run(A).0.unsigned_abs().max(1)
+|| a_bytes <= SMALL_BYTES
                     || a_bytes <= LARGE_BYTES
                         && m.step(A) == Some(1)
                         && k.step(A).is_some_and(spreads_over_sets)
@@ -184,7 +186,17 @@ impl Plan {
             () if n.len() <= tile_width => 2 * DEPTH_BYTES / size / tile_strips.min(MAX_STRIPS),
             () => DEPTH_BYTES / size,
         };
-        let depth = even_piece(terms, depth, 2);
+        // Where B's adjacent terms are the second axis, a pass takes whole vectors of them.
+        let square = k
+            .iter()
+            .nth(1)
+            .filter(|second| strided && second.strides[B] == 1)
+            .and(k.iter().next())
+            .map(|first| first.len.saturating_mul(lanes));
+        let depth = match square.filter(|square| (1..terms.min(2 * depth)).contains(square)) {
+            Some(square) => (depth / square).max(1) * square,
+            None => even_piece(terms, depth, 2),
+        };
         let width = if streams_b { MAX_WIDTH } else { room_for_b / (depth.max(1) * size) };
 
         let width = (width.min(MAX_WIDTH) / tile_width).max(1) * tile_width;
@@ -203,8 +215,8 @@ impl Plan {
             tile_width,
             depth,
             width,
-            // A wide block packs A once for several widths of B.
-            block_width: if a_is_readable || !c_is_writable {
+            // A wide block packs A, or fetches it from memory, once for several widths of B.
+            block_width: if a_is_readable && a_bytes <= UNCACHED_BYTES || !c_is_writable {
                 width
             } else {
                 MAX_WIDTH.max(width) / width * width

@@ -54,7 +54,8 @@ pub struct Conjugate {
 pub enum Source {
     Strided,
     /// A real matrix as row-major panels of [`panel_width`](super::panel_width) columns, the last
-    /// padded. Its strides only say which axes it has.
+    /// padded. Its strides only say which axes it has, the order of its terms, and where each item of the
+    /// batch starts.
     Panels,
 }
 
@@ -103,6 +104,14 @@ impl<T: Real> Product<T> {
     #[inline]
     pub fn keep(&mut self, axis: Axis) {
         self.place(self.in_reals(axis));
+    }
+
+    /// The same, but panels of B stay apart even if A is the same for all.
+    pub fn keep_as_batch(&mut self, axis: Axis) {
+        match self.source {
+            Source::Strided => self.keep(axis),
+            Source::Panels => self.batch.push(self.in_reals(axis)),
+        }
     }
 
     #[inline]

@@ -4,6 +4,7 @@ use super::complex::Twist;
 use super::direct::Chunks;
 use super::dots::Dots;
 use super::finish::Finish;
+use super::lanewise::Bands;
 use super::permute::Permute;
 use super::portable;
 use super::stream::Stream;
@@ -34,6 +35,7 @@ pub struct Routines<T: 'static> {
     pub scatter: unsafe fn(&Transfer<'_, T>),
     pub permute: unsafe fn(&Permute<'_, T>),
     pub direct: unsafe fn(&Chunks<'_, T>),
+    pub lanewise: unsafe fn(&Bands<'_, T>),
     pub twist: unsafe fn(&Twist<T>),
     pub finish: unsafe fn(&Finish<'_, T>),
 }
@@ -78,6 +80,7 @@ impl<T: Real> Routines<T> {
             scatter: Transfer::scatter::<S>,
             permute: Permute::run::<S>,
             direct: Chunks::run::<S>,
+            lanewise: Bands::run::<S>,
             twist: Twist::run::<S>,
             finish: Finish::run::<S>,
         }

@@ -22,7 +22,7 @@ const PACKING_ROWS: usize = 12;
 const MIN_PIECE_ROWS: usize = 4 * PACKING_ROWS;
 const MAX_PIECES: usize = 8;
 
-/// A wide block keeps all its rows of A packed.
+/// A wide block keeps all its rows of A at hand.
 fn max_height(plan: &Plan) -> usize {
     if plan.block_width > plan.width { 8 * PACKED_ROWS } else { MAX_HEIGHT }
 }

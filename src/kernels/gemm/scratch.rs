@@ -1,6 +1,6 @@
 //! Memory for packed blocks and tables: on the stack if it is small, and kept by the thread if not.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::mem::MaybeUninit;
 
 use crate::kernels::simd::CACHE_LINE;
@@ -8,34 +8,47 @@ use crate::tensor::{Error, Tensor};
 
 const ON_STACK: usize = 16 << 10;
 
-thread_local! {
-    /// A buffer is taken out while it is in use, so a nested kernel gets another.
-    static KEPT: RefCell<Vec<Tensor<f64>>> = const { RefCell::new(Vec::new()) };
+/// One of each may be in use at a time.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    Blocks,
+    Stage,
+    Patch,
 }
 
-/// The buffers that a thread keeps for some kernels: one, and another that is used meanwhile.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Scratch([usize; 2]);
+thread_local! {
+    /// A buffer is taken out while it is in use, so a kernel that an executor nests gets another.
+    static KEPT: [Cell<Option<Tensor<f64>>>; 3] = const { [const { Cell::new(None) }; 3] };
+}
+
+/// The memory that a thread keeps once it has worked on some kernels.
+///
+/// Kernels share it, so join theirs with [`max`](Self::max) and not by adding bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Scratch([usize; 3]);
 
 impl Scratch {
-    pub(super) fn nested(outer: usize, inner: usize) -> Self {
-        let mut kept = [outer, inner].into_iter().filter(|&bytes| bytes > ON_STACK).map(capacity);
-        Self([(); 2].map(|()| kept.next().unwrap_or(0)))
+    pub(crate) fn of(purpose: Purpose, bytes: usize) -> Self {
+        let mut scratch = Self::default();
+        scratch.0[purpose as usize] = if bytes > ON_STACK { capacity(bytes) } else { 0 };
+        scratch
     }
 
     /// For the kernels of both.
+    #[must_use]
     pub fn max(self, other: Self) -> Self {
-        Self([0, 1].map(|level| self.0[level].max(other.0[level])))
+        Self(std::array::from_fn(|purpose| self.0[purpose].max(other.0[purpose])))
     }
 
+    /// Its size.
     pub fn bytes(self) -> usize {
-        self.0.iter().sum()
+        self.0.into_iter().fold(0, usize::saturating_add)
     }
 }
 
 /// A power of two, so that a thread grows its buffer only a few times, with a line for alignment.
 fn capacity(bytes: usize) -> usize {
-    bytes.next_power_of_two() + CACHE_LINE
+    bytes.checked_next_power_of_two().map_or(usize::MAX, |bytes| bytes + CACHE_LINE)
 }
 
 /// Hands out pieces of a buffer. One with no buffer only adds up what was asked for.
@@ -85,11 +98,17 @@ impl<'a> Arena<'a> {
 
     /// Lends an arena of `bytes` to `body`.
     #[inline]
-    pub fn with<R>(bytes: usize, body: impl FnOnce(Arena<'_>) -> R) -> Result<R, Error> {
+    pub fn with<R>(
+        purpose: Purpose,
+        bytes: usize,
+        body: impl FnOnce(Arena<'_>) -> R,
+    ) -> Result<R, Error> {
+        let bytes = bytes.checked_next_multiple_of(CACHE_LINE).unwrap_or(bytes);
         let mut small = MaybeUninit::<[u8; ON_STACK + CACHE_LINE]>::uninit();
-        let mut large = if bytes > ON_STACK { Some(borrow(capacity(bytes))?) } else { None };
+        let mut large =
+            if bytes > ON_STACK { Some(borrow(purpose, capacity(bytes))?) } else { None };
         let start: *mut MaybeUninit<u8> = match &mut large {
-            Some(Borrowed(buffer)) => {
+            Some(Borrowed(_, buffer)) => {
                 buffer.as_mut().expect("kept until the drop").as_mut_slice().as_mut_ptr().cast()
             }
             None => small.as_mut_ptr().cast(),
@@ -106,21 +125,21 @@ impl<'a> Arena<'a> {
     }
 }
 
-struct Borrowed(Option<Tensor<f64>>);
+struct Borrowed(Purpose, Option<Tensor<f64>>);
 
-fn borrow(bytes: usize) -> Result<Borrowed, Error> {
+fn borrow(purpose: Purpose, bytes: usize) -> Result<Borrowed, Error> {
     // A thread that is exiting has no store, and allocates each time.
-    let kept = KEPT.try_with(|kept| kept.borrow_mut().pop()).ok().flatten();
+    let kept = KEPT.try_with(|kept| kept[purpose as usize].take()).ok().flatten();
     let buffer = match kept.filter(|buffer| size_of_val(buffer.as_slice()) >= bytes) {
         Some(buffer) => buffer,
         None => Tensor::zeros(&[bytes / size_of::<f64>()])?,
     };
-    Ok(Borrowed(Some(buffer)))
+    Ok(Borrowed(purpose, Some(buffer)))
 }
 
 impl Drop for Borrowed {
     fn drop(&mut self) {
-        _ = KEPT.try_with(|kept| kept.borrow_mut().extend(self.0.take()));
+        _ = KEPT.try_with(|kept| kept[self.0 as usize].set(self.1.take()));
     }
 }
 

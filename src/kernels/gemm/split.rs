@@ -7,9 +7,9 @@ use super::axes::{Axes, Axis, B};
 use super::crew::Crew;
 use super::product::{Conjugate, Product, Source};
 use super::routines::Routines;
-use super::scratch::{Arena, Scratch};
+use super::scratch::{Arena, Purpose, Scratch};
 use crate::kernels::Activation;
-use crate::kernels::simd::CACHE_LINE;
+
 use crate::tensor::{Error, Real};
 
 /// Adding up a part costs about as much as thirty terms of it.
@@ -40,7 +40,7 @@ pub unsafe fn run<T: Real>(
     routines: &Routines<T>,
     crew: &Crew<'_>,
 ) -> Result<(), Error> {
-    Arena::with(bytes(product, parts), |mut arena| {
+    Arena::with(Purpose::Stage, bytes(product, parts), |mut arena| {
         let one = [T::ONE, T::ZERO];
         let partials = arena.take_elements::<T>(bytes(product, parts) / size_of::<T>());
         // SAFETY: the caller's promise. The first writes all the partials, and the second reads them.
@@ -54,11 +54,11 @@ pub fn scratch<T: Real>(product: &Product<T>, parts: usize, routines: &Routines<
     let one = [T::ONE, T::ZERO];
     let [first, second] = steps(product, parts, std::ptr::dangling_mut(), &one)
         .map(|mut step| super::block_scratch(&mut step, routines));
-    Scratch::nested(bytes(product, parts), first.max(second))
+    Scratch::of(Purpose::Stage, bytes(product, parts)).max(first).max(second)
 }
 
 fn bytes<T: Real>(product: &Product<T>, parts: usize) -> usize {
-    (parts * product.outputs() * product.element_bytes()).next_multiple_of(CACHE_LINE)
+    parts * product.outputs() * product.element_bytes()
 }
 
 /// The product that sums each part, and the one that adds them up.

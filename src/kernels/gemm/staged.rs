@@ -9,7 +9,7 @@ use super::permute::{Permute, is_uncached};
 use super::product::{Product, Source};
 use super::routines::Routines;
 use super::schedule::useful_threads;
-use super::scratch::{Arena, Scratch};
+use super::scratch::{Arena, Purpose, Scratch};
 use crate::executor::Limited;
 use crate::tensor::{Error, Real};
 
@@ -57,7 +57,7 @@ impl<'a, T: Real> Staged<'a, T> {
     pub fn new(product: &'a Product<T>, routines: &'a Routines<T>) -> Self {
         let element = product.element_bytes();
         let share = (product.outputs() / FEWEST_BOXES).saturating_mul(element);
-        let bytes = share.clamp(MIN_BOX_BYTES, MAX_BOX_BYTES).next_multiple_of(64);
+        let bytes = share.clamp(MIN_BOX_BYTES, MAX_BOX_BYTES);
         Self { product, routines, boxes: Boxes::new(product, bytes / element), bytes }
     }
 
@@ -79,7 +79,11 @@ impl<'a, T: Real> Staged<'a, T> {
             let (part, ..) = self.part(index, std::ptr::null_mut());
             super::block_scratch(&mut Product { b: std::ptr::dangling(), ..part }, self.routines)
         };
-        Scratch::nested(self.bytes, self.boxes.corners().into_iter().map(inner).max().unwrap_or(0))
+        self.boxes
+            .corners()
+            .into_iter()
+            .map(inner)
+            .fold(Scratch::of(Purpose::Stage, self.bytes), Scratch::max)
     }
 
     /// # Safety
@@ -90,7 +94,7 @@ impl<'a, T: Real> Staged<'a, T> {
         let (bypasses_cache, alone) = (bypasses_cache(product), Limited::new(crew.executor, 1));
         let threads = useful_threads(work, || crew.executor.threads());
         crew.share_indices(threads, self.boxes.len(), BOXES_PER_CLAIM, &|indices| {
-            Arena::with(self.bytes, |mut arena| {
+            Arena::with(Purpose::Stage, self.bytes, |mut arena| {
                 let stage = arena.take_elements::<T>(self.bytes / size_of::<T>());
                 for index in indices {
                     let (mut part, c, axes) = self.part(index, stage);

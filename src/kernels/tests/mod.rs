@@ -1,6 +1,7 @@
 //! The kernels against a plain f64 reference, on every instruction set that the CPU has.
 
 mod contract;
+mod conv;
 pub mod executors;
 mod matmul;
 pub mod operand;

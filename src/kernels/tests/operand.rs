@@ -73,6 +73,11 @@ impl<T: Number> Operand<T> {
         if random.random() {
             order.shuffle(random);
         }
+        Self::in_order(random, shape, role, order)
+    }
+
+    /// With the axes in this order in memory, from the fastest.
+    pub fn in_order(random: &mut SmallRng, shape: &[usize], role: Role, order: Vec<usize>) -> Self {
         let odd = if random.random() { 0.0 } else { 0.25 };
         let (mut strides, mut offset) = (vec![0; shape.len()], random.random_range(0..2) * 17);
         let mut span = 1 + usize::from(random.random_bool(odd));

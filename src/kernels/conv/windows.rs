@@ -1,0 +1,157 @@
+//! A convolution as a product: rows are positions, columns are output channels, and terms are the
+//! taps and channels of a window. Where no window meets padding, strides alone describe that.
+
+use std::ops::Range;
+
+use super::geometry::{PerAxis, Span};
+use super::inside;
+use crate::kernels::Activation;
+use crate::kernels::gemm::{A, Axis, B, BIAS, C, Offsets, Product, Source};
+use crate::tensor::{Element, Error};
+
+/// With fewer positions than this, or more than one in so many at the border, all go through patches.
+const MIN_INTERIOR: usize = 4096;
+const BORDER_SHARE: usize = 16;
+
+/// An axis of space, with its strides in the input, the filter, the output and the bias.
+#[derive(Clone, Copy, Debug)]
+pub struct Slide {
+    pub span: Span,
+    pub strides: Offsets,
+}
+
+impl Slide {
+    /// The outputs whose windows meet no padding.
+    pub fn interior(&self) -> Range<usize> {
+        let Span { len, outputs, taps, start, stride, dilation } = self.span;
+        inside(start, stride, outputs, len.saturating_sub(taps.saturating_sub(1) * dilation))
+    }
+
+    pub fn outputs(&self) -> Axis {
+        let [input, _, output, bias] = self.strides;
+        Axis {
+            len: self.span.outputs,
+            strides: [input.wrapping_mul(self.span.stride as isize), 0, output, bias],
+        }
+    }
+
+    pub fn taps(&self) -> Axis {
+        let [input, filter, ..] = self.strides;
+        Axis {
+            len: self.span.taps,
+            strides: [input.wrapping_mul(self.span.dilation as isize), filter, 0, 0],
+        }
+    }
+}
+
+/// It is valid as a [`Product`] is, but for the positions of A that are padding.
+#[derive(Clone)]
+pub struct Windows<T> {
+    pub a: *const T,
+    pub b: *const T,
+    pub c: *mut T,
+    pub bias: Option<*const T>,
+    pub batch: Axis,
+    pub groups: Axis,
+    /// The channels of one group.
+    pub ins: Axis,
+    pub outs: Axis,
+    /// From the last axis of space to the first.
+    pub slides: PerAxis<Slide>,
+    pub source: Source,
+    /// α and β.
+    pub scales: [T; 2],
+    pub activation: Activation,
+}
+
+// SAFETY: threads only read through it, but for the parts of C that each has claimed.
+unsafe impl<T: Sync> Sync for Windows<T> {}
+
+pub enum Part<'a, T: Element> {
+    Whole(&'a mut Product<T::Real>),
+    Padded(&'a Windows<T>),
+}
+
+pub type Take<'a, T> = &'a mut dyn FnMut(Part<'_, T>) -> Result<(), Error>;
+
+impl<T: Element> Windows<T> {
+    pub fn positions(&self) -> usize {
+        self.slides.iter().map(|slide| slide.span.outputs).product::<usize>() * self.batch.len
+    }
+
+    pub fn terms(&self) -> usize {
+        self.slides.iter().map(|slide| slide.span.taps).product::<usize>() * self.ins.len
+    }
+
+    /// Moves the operands on by `count` times these strides.
+    pub fn advance(&mut self, count: usize, strides: Offsets) {
+        let [a, b, c, bias] = strides.map(|stride| stride.wrapping_mul(count as isize));
+        (self.a, self.b, self.c) =
+            (self.a.wrapping_offset(a), self.b.wrapping_offset(b), self.c.wrapping_offset(c));
+        self.bias = self.bias.map(|first| first.wrapping_offset(bias));
+    }
+
+    /// Keeps only these outputs along an axis of space, or along the batch, which comes after them.
+    pub fn narrow(&mut self, axis: usize, range: Range<usize>) {
+        let Some(Slide { span, strides }) = self.slides.get_mut(axis) else {
+            self.batch.len = range.len();
+            return self.advance(range.start, self.batch.strides);
+        };
+        (span.start, span.outputs) =
+            (span.start + (range.start * span.stride) as isize, range.len());
+        let strides = [0, 0, strides[C], strides[BIAS]];
+        self.advance(range.start, strides);
+    }
+
+    /// Where the first tap of the first output is.
+    pub fn first_window(&self) -> *const T {
+        let moved = |a: *const T, slide: &Slide| {
+            a.wrapping_offset(slide.span.start.wrapping_mul(slide.strides[A]))
+        };
+        self.slides.iter().fold(self.a, moved)
+    }
+
+    /// It is valid if no window meets padding.
+    pub fn product(&self) -> Product<T::Real> {
+        let mut product = Product::new(self.first_window(), self.b, self.c);
+        product.keep(self.outs);
+        product.sum(self.ins.len, [self.ins.strides[A], self.ins.strides[B]]);
+        for slide in &self.slides {
+            let Axis { len, strides: [a, b, ..] } = slide.taps();
+            product.sum(len, [a, b]);
+            product.keep(slide.outputs());
+        }
+        product.keep(self.batch);
+        product.read_b_from(self.source);
+        product.keep_as_batch(self.groups);
+        product.scale(self.scales[0].parts(), self.scales[1].parts());
+        product.finish_with(self.bias, self.activation);
+        product
+    }
+
+    /// Calls `take` with parts that cover the output once.
+    pub fn for_each_part(&self, take: Take<'_, T>) -> Result<(), Error> {
+        let all = self.positions();
+        let interior = self.slides.iter().map(|slide| slide.interior().len()).product::<usize>()
+            * self.batch.len;
+        if interior == all || self.terms() == 0 || self.scales[0] == T::ZERO {
+            return take(Part::Whole(&mut self.product()));
+        }
+        if interior < MIN_INTERIOR || all - interior > all / BORDER_SHARE {
+            return take(Part::Padded(self));
+        }
+        let mut rest = self.clone();
+        for (axis, slide) in self.slides.iter().enumerate().rev() {
+            let interior = slide.interior();
+            for border in [0..interior.start, interior.end..slide.span.outputs] {
+                if !border.is_empty() {
+                    let mut part = rest.clone();
+                    part.narrow(axis, border);
+                    take(Part::Padded(&part))?;
+                }
+            }
+            rest.narrow(axis, interior);
+        }
+        take(Part::Whole(&mut rest.product()))
+    }
+}
