@@ -1,14 +1,17 @@
 //! Threads, and the parameters that plans share.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use unsnag::{Executor, Pool, Tensor};
 
+use crate::compile::Draft;
 use crate::error::misuse;
+use crate::memory::Reservation;
+use crate::parameter::WeakParameter;
 use crate::turns::Turns;
-use crate::{Error, Graph, Parameter, Plan, Value, compile};
+use crate::{Error, Graph, Memory, Parameter, Plan, Value};
 
 /// Runs plans, and owns their parameters. Clones are the same device.
 ///
@@ -20,8 +23,16 @@ pub struct Device(pub(crate) Arc<Shared>);
 pub(crate) struct Shared {
     pub executor: Box<dyn Executor + Send>,
     pub turns: Turns,
-    /// Of the live parameters. No step takes this lock.
-    pub names: Mutex<HashSet<String>>,
+    pub memory_limit: Option<usize>,
+    /// No step takes this lock.
+    holdings: Mutex<Holdings>,
+}
+
+#[derive(Default)]
+pub(crate) struct Holdings {
+    pub parameters: HashMap<String, WeakParameter>,
+    /// Of the parameters, and of what each plan has for itself.
+    pub bytes: usize,
 }
 
 /// Configures a [`Device`].
@@ -29,6 +40,7 @@ pub(crate) struct Shared {
 #[must_use]
 pub struct DeviceBuilder {
     threads: Threads,
+    memory_limit: Option<usize>,
 }
 
 #[derive(Default)]
@@ -43,14 +55,20 @@ impl DeviceBuilder {
     /// Gives the device a pool of its own with this many threads, in place of the default
     /// [`ThreadBudget`](unsnag::ThreadBudget).
     pub fn threads(self, threads: usize) -> Self {
-        Self { threads: Threads::Own(threads) }
+        Self { threads: Threads::Own(threads), ..self }
     }
 
     /// Runs on the host's threads, such as an `Arc<Pool>`, and starts none. Its `run` is called
     /// from inside its own work, and must cope with that. If `run` takes up unrelated work while it
     /// waits, a plan started that way gives an error where it would have waited for the first.
     pub fn executor(self, executor: impl Executor + Send + 'static) -> Self {
-        Self { threads: Threads::Host(Box::new(executor)) }
+        Self { threads: Threads::Host(Box::new(executor)), ..self }
+    }
+
+    /// Makes [`compile`](Device::compile) refuse a plan that would take the device's parameters and
+    /// plans together past `bytes`.
+    pub fn memory_limit(self, bytes: usize) -> Self {
+        Self { memory_limit: Some(bytes), ..self }
     }
 
     /// Builds the device.
@@ -63,7 +81,8 @@ impl DeviceBuilder {
             Threads::Own(threads) => Box::new(Pool::builder().threads(threads).build()?),
             Threads::Host(executor) => executor,
         };
-        Ok(Device(Arc::new(Shared { executor, turns: Turns::default(), names: Mutex::default() })))
+        let (turns, holdings) = Default::default();
+        Ok(Device(Arc::new(Shared { executor, turns, memory_limit: self.memory_limit, holdings })))
     }
 }
 
@@ -83,19 +102,48 @@ impl Device {
     /// # Errors
     /// If another live parameter of the device has the name.
     pub fn parameter(&self, name: &str, tensor: Tensor<f32>) -> Result<Parameter, Error> {
-        if !self.0.names.lock().unwrap_or_else(PoisonError::into_inner).insert(name.to_owned()) {
+        let mut holdings = self.holdings();
+        if holdings.parameters.contains_key(name) {
             misuse!("the device already has a parameter named {name:?}");
         }
-        Ok(Parameter::new(self.clone(), name, tensor))
+        let parameter = Parameter::new(self.clone(), name, tensor);
+        holdings.parameters.insert(name.to_owned(), parameter.downgrade());
+        holdings.bytes = holdings.bytes.wrapping_add(parameter.bytes());
+        Ok(parameter)
+    }
+
+    pub(crate) fn holdings(&self) -> MutexGuard<'_, Holdings> {
+        self.0.holdings.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn parameters(&self) -> BTreeMap<String, Parameter> {
+        let all = |holdings: MutexGuard<'_, Holdings>| -> Vec<_> {
+            holdings.parameters.values().filter_map(WeakParameter::upgrade).collect()
+        };
+        all(self.holdings())
+            .into_iter()
+            .map(|parameter| (parameter.name().to_owned(), parameter))
+            .collect()
+    }
+
+    /// What [`compile`](Self::compile) would need, found without allocating a tensor.
+    ///
+    /// # Errors
+    /// As for `compile`, but for memory.
+    pub fn estimate(&self, graph: &Graph, outputs: &[Value]) -> Result<Memory, Error> {
+        Ok(Draft::new(self, graph, outputs)?.memory)
     }
 
     /// Compiles the ops that `outputs` need, and sets aside all the memory for their results.
     ///
     /// # Errors
     /// If a value is of another graph or a parameter of another device, if two steps update one
-    /// parameter, or if the memory cannot be had.
+    /// parameter, or if the memory cannot be had. Past the device's limit it refuses before it
+    /// allocates any tensor.
     pub fn compile(&self, graph: &Graph, outputs: &[Value]) -> Result<Plan, Error> {
-        compile::compile(self, graph, outputs)
+        let draft = Draft::new(self, graph, outputs)?;
+        let reservation = Reservation::new(self, draft.memory, || draft.largest_live())?;
+        draft.finish(self, reservation)
     }
 }
 

@@ -1,5 +1,9 @@
 //! What can go wrong in the backend.
 
+use std::path::PathBuf;
+
+use crate::Memory;
+
 /// Why a call was refused or stopped.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -13,6 +17,28 @@ pub enum Error {
     /// A value, an input or a parameter was used where it does not belong.
     #[error("{0}")]
     Misuse(String),
+    /// A plan would take the device past its memory limit.
+    #[error(fmt = crate::memory::describe_refusal)]
+    #[non_exhaustive]
+    MemoryLimit {
+        /// For this plan, the device's other plans, and all its parameters.
+        needed: usize,
+        /// The device's limit.
+        limit: usize,
+        /// What this plan needs.
+        memory: Memory,
+        /// The names and shapes of the largest tensors that are live at its peak.
+        largest: Vec<(String, Vec<usize>)>,
+    },
+    /// A file cannot be read or written, or does not fit the device's parameters.
+    #[error("{path:?}: {cause}")]
+    #[non_exhaustive]
+    File {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong.
+        cause: String,
+    },
     /// A step that updates this parameter was stopped part of the way through.
     #[error("parameter {name:?} may be half updated, as a step was interrupted; set it again")]
     #[non_exhaustive]

@@ -1,110 +1,96 @@
-//! Places tensors in one arena, so that those alive at the same time never overlap.
+//! What a plan needs, and a device's account of what is in use.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
-use crate::Error;
+use crate::{Device, Error};
 
-/// A cache line of f32s.
-const ALIGNMENT: usize = 16;
-
-/// A tensor is alive from the wave that writes it to the last that reads it, both included.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Lifetime {
-    pub len: usize,
-    pub first: usize,
-    pub last: usize,
+/// The bytes that a plan needs. All are set aside when it is compiled, or are the same for each run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Memory {
+    /// Those that it uses, with the optimiser's state. Other plans may share them.
+    pub parameters: usize,
+    /// With packed weights.
+    pub constants: usize,
+    /// For its inputs, its outputs and everything between.
+    pub arena: usize,
+    /// The most of the arena that holds live tensors at once.
+    pub live: usize,
+    /// Of the kernels, on all the device's threads.
+    pub scratch: usize,
 }
 
-/// The offset of each tensor, and the length of the arena.
-pub fn place(tensors: &[Lifetime]) -> Result<(Vec<usize>, usize), Error> {
-    let room = |id: usize| tensors[id].len.next_multiple_of(ALIGNMENT);
-    if (0..tensors.len()).try_fold(0usize, |sum, id| sum.checked_add(room(id))).is_none() {
-        return Err(unsnag::Error::TooLarge(
-            "the graph's tensors are larger than memory can hold".into(),
-        )
-        .into());
-    }
-    let mut births: Vec<usize> = (0..tensors.len()).filter(|&id| tensors[id].len > 0).collect();
-    let mut deaths = births.clone();
-    births.sort_by_key(|&id| (tensors[id].first, std::cmp::Reverse(tensors[id].len)));
-    deaths.sort_by_key(|&id| tensors[id].last);
-
-    let (mut offsets, mut arena) = (vec![0; tensors.len()], Arena::default());
-    let mut deaths = deaths.into_iter().peekable();
-    for id in births {
-        while let Some(dead) = deaths.next_if(|&dead| tensors[dead].last < tensors[id].first) {
-            arena.free(offsets[dead], room(dead));
-        }
-        offsets[id] = arena.take(room(id));
-    }
-    Ok((offsets, arena.len))
-}
-
-#[derive(Default)]
-struct Arena {
-    len: usize,
-    /// The length of the gap at each offset, and the same gaps by length.
-    gaps: BTreeMap<usize, usize>,
-    by_len: BTreeSet<(usize, usize)>,
-}
-
-impl Arena {
-    fn add_gap(&mut self, offset: usize, len: usize) {
-        if len > 0 {
-            self.gaps.insert(offset, len);
-            self.by_len.insert((len, offset));
-        }
-    }
-
-    /// Removes the gap that starts at `offset`, and returns its length, or 0.
-    fn take_gap(&mut self, offset: usize) -> usize {
-        let len = self.gaps.remove(&offset).unwrap_or(0);
-        self.by_len.remove(&(len, offset));
-        len
-    }
-
-    /// The start of the gap that ends at `end`, or `end` itself.
-    fn gap_before(&self, end: usize) -> usize {
-        let last = self.gaps.range(..end).next_back();
-        last.filter(|&(offset, len)| offset + len == end).map_or(end, |(&offset, _)| offset)
-    }
-
-    /// The smallest gap that fits, or else the end.
-    fn take(&mut self, len: usize) -> usize {
-        let fitting = self.by_len.range((len, 0)..).next();
-        let offset = fitting.map_or_else(|| self.gap_before(self.len), |&(_, offset)| offset);
-        let left = self.take_gap(offset).saturating_sub(len);
-        self.add_gap(offset + len, left);
-        self.len = self.len.max(offset + len);
-        offset
-    }
-
-    fn free(&mut self, offset: usize, len: usize) {
-        let start = self.gap_before(offset);
-        let merged = self.take_gap(start) + len + self.take_gap(offset + len);
-        self.add_gap(start, merged);
+impl Memory {
+    /// The peak of a run, if the device does nothing else.
+    pub fn total(&self) -> usize {
+        [self.constants, self.arena, self.scratch]
+            .into_iter()
+            .fold(self.parameters, usize::saturating_add)
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// A plan's share of its device's limit.
+pub struct Reservation {
+    device: Device,
+    bytes: usize,
+}
 
-    #[test]
-    fn tensors_alive_together_never_overlap_and_memory_is_reused() {
-        let tensor =
-            |i: usize| Lifetime { len: i * 7919 % 500, first: i / 3, last: i / 3 + i * 31 % 9 };
-        let tensors: Vec<Lifetime> = (0..900).map(tensor).collect();
-        let (offsets, len) = place(&tensors).unwrap();
-        let placed =
-            || tensors.iter().zip(&offsets).filter(|(tensor, _)| tensor.len > 0).enumerate();
-        for (i, (a, &a_at)) in placed() {
-            assert!(a_at + a.len <= len);
-            for (_, (b, &b_at)) in placed().take(i) {
-                let together = a.first <= b.last && b.first <= a.last;
-                assert!(!together || a_at + a.len <= b_at || b_at + b.len <= a_at);
+impl Reservation {
+    pub fn new(
+        device: &Device,
+        memory: Memory,
+        largest: impl FnOnce() -> Vec<(String, Vec<usize>)>,
+    ) -> Result<Self, Error> {
+        let (mut holdings, bytes) = (device.holdings(), memory.total() - memory.parameters);
+        let needed = holdings.bytes.saturating_add(bytes);
+        match device.0.memory_limit {
+            Some(limit) if needed > limit => {
+                Err(Error::MemoryLimit { needed, limit, memory, largest: largest() })
+            }
+            _ => {
+                holdings.bytes = holdings.bytes.wrapping_add(bytes);
+                Ok(Self { device: device.clone(), bytes })
             }
         }
-        assert!(len < 27 * 512, "no more than 27 are alive at once");
     }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        let mut holdings = self.device.holdings();
+        holdings.bytes = holdings.bytes.wrapping_sub(self.bytes);
+    }
+}
+
+pub fn describe_refusal(
+    needed: &usize,
+    limit: &usize,
+    memory: &Memory,
+    largest: &[(String, Vec<usize>)],
+    f: &mut fmt::Formatter<'_>,
+) -> fmt::Result {
+    let size = |bytes: usize| humansize::format_size(bytes, humansize::BINARY);
+    writeln!(
+        f,
+        "the plan needs {} ({needed} bytes), but the memory limit is {} ({limit} bytes)",
+        size(*needed),
+        size(*limit)
+    )?;
+    let [arena, parameters, constants, scratch] =
+        [memory.arena, memory.parameters, memory.constants, memory.scratch].map(size);
+    write!(
+        f,
+        "  tensors {arena}, parameters {parameters}, constants {constants}, scratch {scratch}"
+    )?;
+    if *needed > memory.total() {
+        write!(f, ", other plans and parameters {}", size(needed - memory.total()))?;
+    }
+    for (name, shape) in largest {
+        write!(
+            f,
+            "\n  live at the peak: {name:?}, shape {shape:?}, {}",
+            size(shape.iter().product::<usize>() * size_of::<f32>())
+        )?;
+    }
+    Ok(())
 }

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use unsnag::{Activation, Layout, Tensor};
+use unsnag::{Activation, Layout, Packed, PackedFilter, Tensor};
 
-use crate::Parameter;
+use crate::kernels::Pooling;
+use crate::{Optimiser, Parameter, Window};
 
 /// A node's index. Its inputs always come before it.
 pub type Id = usize;
@@ -13,21 +14,24 @@ pub type Id = usize;
 pub struct Node {
     pub op: Op,
     pub inputs: Vec<Id>,
-    /// Row-major, unless the node is an alias.
+    /// Dense in some order of its axes, unless the node is an alias.
     pub layout: Layout,
-    /// The node whose memory holds the elements: itself, unless it is an alias.
+    /// The node whose memory holds the elements, which is itself unless it is an alias, and where
+    /// the first is there.
     pub root: Id,
+    pub offset: usize,
 }
 
 #[derive(Clone, Debug)]
 pub enum Op {
-    Input(String),
+    Input,
     Parameter(Parameter),
     Constant(Arc<Tensor<f32>>),
     /// The elements of the first input, seen another way.
     Alias(Alias),
     Kernel(Kernel),
-    /// Runs a kernel with the parameter that is the last input as its output.
+    /// Runs a kernel that writes to all its inputs but the first. They are parameters, and the last
+    /// is its output. The node itself has no elements.
     Update(Kernel),
 }
 
@@ -36,35 +40,128 @@ pub enum Alias {
     Permute(Vec<usize>),
     Reshape,
     Broadcast,
+    Slice {
+        axis: usize,
+        start: usize,
+    },
     /// Unchanged, but needs the other inputs to have run.
     After,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub enum Kernel {
-    /// Of two factors, and a bias if there is a third input.
-    Matmul { alpha: f32, beta: f32, activation: Activation },
+    /// Of two factors, unless the second is packed, and then the bias if it has one.
+    Product(Product, Epilogue),
     /// Of inputs that have the output's shape.
-    Map(Map),
+    Map(Map, Activation),
+    /// Along this axis.
+    Concat(usize),
+    /// Of each row of a matrix.
+    Softmax,
     /// From logits and targets, the loss of each row.
     CrossEntropy,
     /// From logits, targets and the gradient of each row's loss, that of the logits.
     CrossEntropyGradient,
+    /// Of images with their channels last.
+    MaxPool(Arc<Pooling>),
+    /// From the input, the output and its gradient, that of the input.
+    MaxPoolGradient(Arc<Pooling>),
+    /// From the gradient, its two running moments, the count of steps, and the parameter.
+    Adam(Optimiser),
+}
+
+/// The labels of two factors and their product.
+pub type Labels = [Vec<u32>; 3];
+
+#[derive(Clone, Debug)]
+pub enum Product {
+    Matmul,
+    Contract(Arc<Labels>),
+    Conv(Pass, Arc<Window>),
+    PackedMatmul(Arc<Packed<f32>>),
+    PackedConv(Arc<PackedFilter<f32>>, Arc<Window>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pass {
+    Forward,
+    Transposed,
+    FilterGradient,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Epilogue {
+    pub alpha: f32,
+    pub beta: f32,
+    pub has_bias: bool,
+    pub activation: Activation,
+}
+
+impl Epilogue {
+    pub const NONE: Self =
+        Self { alpha: 1.0, beta: 0.0, has_bias: false, activation: Activation::Identity };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Map {
     Copy,
     Add,
+    Subtract,
     Multiply,
+    Divide,
+    MultiplyAdd,
     Relu,
-    /// The second input where the first is positive, and 0 elsewhere.
-    WherePositive,
-    /// Adds this multiple of the input to the output.
+    Tanh,
+    Sigmoid,
+    Sqrt,
+    /// Each of these takes its function's result and the gradient of that.
+    ReluGradient,
+    TanhGradient,
+    SigmoidGradient,
+    /// This multiple of the first input, plus the second.
     Accumulate(f32),
 }
 
 impl Kernel {
-    pub const PLAIN_MATMUL: Self =
-        Self::Matmul { alpha: 1.0, beta: 0.0, activation: Activation::Identity };
+    pub fn map(map: Map) -> Self {
+        Self::Map(map, Activation::Identity)
+    }
+
+    pub fn product(product: Product) -> Self {
+        Self::Product(product, Epilogue::NONE)
+    }
+
+    /// For messages and traces.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Product(Product::Matmul | Product::PackedMatmul(_), _) => "matmul",
+            Self::Product(Product::Contract(_), _) => "contract",
+            Self::Product(Product::Conv(Pass::Forward, _) | Product::PackedConv(..), _) => "conv",
+            Self::Product(Product::Conv(Pass::Transposed, _), _) => "conv_transposed",
+            Self::Product(Product::Conv(Pass::FilterGradient, _), _) => "conv_filter_gradient",
+            Self::Map(map, _) => match map {
+                Map::Copy => "copy",
+                Map::Add => "add",
+                Map::Subtract => "subtract",
+                Map::Multiply => "multiply",
+                Map::Divide => "divide",
+                Map::MultiplyAdd => "multiply_add",
+                Map::Relu => "relu",
+                Map::Tanh => "tanh",
+                Map::Sigmoid => "sigmoid",
+                Map::Sqrt => "sqrt",
+                Map::ReluGradient => "relu_gradient",
+                Map::TanhGradient => "tanh_gradient",
+                Map::SigmoidGradient => "sigmoid_gradient",
+                Map::Accumulate(_) => "accumulate",
+            },
+            Self::Concat(_) => "concat",
+            Self::Softmax => "softmax",
+            Self::CrossEntropy => "cross_entropy",
+            Self::CrossEntropyGradient => "cross_entropy_gradient",
+            Self::MaxPool(_) => "max_pool",
+            Self::MaxPoolGradient(_) => "max_pool_gradient",
+            Self::Adam(_) => "adam",
+        }
+    }
 }

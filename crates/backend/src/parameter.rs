@@ -3,16 +3,27 @@
 use std::cell::UnsafeCell;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use unsnag::{Layout, Tensor, View};
 
 use crate::error::bad_shape;
 use crate::{Device, Error};
 
+/// What Adam's state adds to its parameter's name. Saved files depend on these.
+pub const ADAM_STATE: [&str; 3] = [".adam.mean", ".adam.square", ".adam.steps"];
+
 /// Weights on a [`Device`]. Clones are the same parameter, and so is its use in any graph.
 #[derive(Clone)]
 pub struct Parameter(Arc<Stored>);
+
+pub(crate) struct WeakParameter(Weak<Stored>);
+
+impl WeakParameter {
+    pub fn upgrade(&self) -> Option<Parameter> {
+        self.0.upgrade().map(Parameter)
+    }
+}
 
 struct Stored {
     device: Device,
@@ -23,6 +34,7 @@ struct Stored {
     /// The tensor's elements, which never move.
     first: *mut f32,
     torn: AtomicBool,
+    adam: Mutex<Option<[Parameter; 3]>>,
 }
 
 // SAFETY: the elements are read in a reader's or a writer's turn, and written in a writer's.
@@ -40,6 +52,7 @@ impl Parameter {
             tensor: tensor.into(),
             first: std::ptr::null_mut(),
             torn: false.into(),
+            adam: None.into(),
         };
         stored.first = stored.tensor.get_mut().as_mut_slice().as_mut_ptr();
         Self(Arc::new(stored))
@@ -63,16 +76,13 @@ impl Parameter {
         let mut copy = Tensor::zeros(self.shape())?;
         let _turn = self.0.device.0.turns.read()?;
         self.check_whole()?;
-        // SAFETY: it is our turn, and the copy is as long.
-        unsafe {
-            self.0
-                .first
-                .copy_to_nonoverlapping(copy.as_mut_slice().as_mut_ptr(), self.0.layout.len())
-        };
+        // SAFETY: it is our turn.
+        copy.as_mut_slice().copy_from_slice(unsafe { self.elements() });
         Ok(copy)
     }
 
-    /// Replaces the elements, between steps.
+    /// Replaces the elements, between steps. If a step had left it half updated, the optimiser's
+    /// state starts afresh.
     ///
     /// # Errors
     /// If the shape differs.
@@ -87,11 +97,54 @@ impl Parameter {
             );
         }
         let _turn = self.0.device.0.turns.write()?;
-        // SAFETY: it is our turn, and no view of a parameter is ever lent to a user.
-        let elements = unsafe { std::slice::from_raw_parts_mut(self.0.first, self.0.layout.len()) };
+        // SAFETY: it is our turn to write.
+        let elements = unsafe { self.elements_mut() };
         elements.iter_mut().zip(values.iter()).for_each(|(element, value)| *element = value);
         self.set_torn(false);
+        let state = self.0.adam.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        for state in state.iter().flatten().filter(|state| state.check_whole().is_err()) {
+            // SAFETY: it is still our turn.
+            unsafe { state.elements_mut() }.fill(0.0);
+            state.set_torn(false);
+        }
         Ok(())
+    }
+
+    /// # Safety
+    /// It must be the caller's turn for as long.
+    pub(crate) unsafe fn elements(&self) -> &[f32] {
+        // SAFETY: the caller's promise.
+        unsafe { std::slice::from_raw_parts(self.0.first, self.0.layout.len()) }
+    }
+
+    /// # Safety
+    /// It must be the caller's turn to write for as long, and nothing else may have the elements.
+    #[expect(clippy::mut_from_ref)]
+    pub(crate) unsafe fn elements_mut(&self) -> &mut [f32] {
+        // SAFETY: the caller's promise.
+        unsafe { std::slice::from_raw_parts_mut(self.0.first, self.0.layout.len()) }
+    }
+
+    /// Made on first use. Its pages are not touched before the first step.
+    pub(crate) fn adam_state(&self) -> Result<[Parameter; 3], Error> {
+        let mut state = self.0.adam.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(state) = &*state {
+            return Ok(state.clone());
+        }
+        let part = |index: usize, shape| {
+            self.0
+                .device
+                .parameter(&format!("{}{}", self.name(), ADAM_STATE[index]), Tensor::zeros(shape)?)
+        };
+        Ok(state.insert([part(0, self.shape())?, part(1, self.shape())?, part(2, &[])?]).clone())
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakParameter {
+        WeakParameter(Arc::downgrade(&self.0))
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.0.layout.len() * size_of::<f32>()
     }
 
     pub(crate) fn layout(&self) -> &Layout {
@@ -126,7 +179,9 @@ impl Parameter {
 
 impl Drop for Stored {
     fn drop(&mut self) {
-        self.device.0.names.lock().unwrap_or_else(PoisonError::into_inner).remove(&self.name);
+        let mut holdings = self.device.holdings();
+        holdings.parameters.remove(&self.name);
+        holdings.bytes = holdings.bytes.wrapping_sub(self.layout.len() * size_of::<f32>());
     }
 }
 

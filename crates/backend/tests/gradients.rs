@@ -1,7 +1,7 @@
 //! Each op's gradient against finite differences.
 
-use unsnag::Tensor;
-use unsnag_backend::{Device, Error, Graph, Value};
+use unsnag::{Padding, Tensor};
+use unsnag_backend::{Device, Error, Graph, Value, Window};
 
 type Build = fn(&mut Graph, &[Value]) -> Result<Value, Error>;
 
@@ -20,7 +20,8 @@ fn check(shapes: &[&[usize]], build: Build) {
     // Uneven weights, so that a gradient in the wrong place shows.
     let weights = graph.constant(wavy(graph.shape(result).unwrap(), 9));
     let weighted = graph.multiply(result, weights).unwrap();
-    let loss = graph.mean(weighted).unwrap();
+    let axes: Vec<_> = (0..graph.shape(weighted).unwrap().len()).collect();
+    let loss = graph.mean(weighted, &axes).unwrap();
     let outputs = [vec![loss], graph.gradients(loss, &inputs).unwrap()].concat();
     let mut plan = Device::builder().threads(2).build().unwrap().compile(&graph, &outputs).unwrap();
 
@@ -68,13 +69,21 @@ fn broadcasting_arithmetic() {
     for shapes in [[&[3, 4][..], &[4]], [&[3, 1], &[2, 1, 4]], [&[], &[5]]] {
         check(&shapes, |graph, x| graph.add(x[0], x[1]));
         check(&shapes, |graph, x| graph.multiply(x[0], x[1]));
+        check(&shapes, |graph, x| graph.subtract(x[0], x[1]));
+        check(&shapes, |graph, x| {
+            positive(graph, x[1]).and_then(|below| graph.divide(x[0], below))
+        });
     }
 }
 
 #[test]
 fn relu_sums_and_views() {
     check(&[&[4, 5]], |graph, x| graph.relu(x[0]));
-    check(&[&[2, 3, 4]], |graph, x| graph.sum(x[0], 1));
+    check(&[&[2, 3, 4]], |graph, x| graph.sum(x[0], &[1]));
+    check(&[&[2, 3, 4]], |graph, x| graph.mean(x[0], &[2, 0]));
+    check(&[&[2, 3, 2]], |graph, x| graph.max(x[0], &[1]));
+    check(&[&[3, 5]], |graph, x| graph.slice(x[0], 1, 1..3));
+    check(&[&[2, 3], &[2, 1]], |graph, x| graph.concat(&[x[0], x[1], x[0]], 1));
     check(&[&[2, 3, 4]], |graph, x| {
         graph.permute(x[0], &[2, 0, 1]).and_then(|x| graph.reshape(x, &[8, 3]))
     });
@@ -95,5 +104,68 @@ fn value_used_several_times_sums_its_gradients() {
         let dense = graph.add(square, x[1])?;
         let scaled = graph.multiply(dense, x[0])?;
         graph.add(scaled, dense)
+    });
+}
+
+fn positive(graph: &mut Graph, x: Value) -> Result<Value, Error> {
+    let two = graph.constant(Tensor::from_vec(vec![2.0], &[])?);
+    graph.add(x, two)
+}
+
+#[test]
+fn smooth_functions_and_their_gradients() {
+    check(&[&[3, 7]], |graph, x| graph.tanh(x[0]));
+    check(&[&[3, 7]], |graph, x| graph.sigmoid(x[0]));
+    check(&[&[3, 7]], |graph, x| positive(graph, x[0]).and_then(|x| graph.sqrt(x)));
+    check(&[&[2, 3, 4]], |graph, x| graph.softmax(x[0], 1));
+    check(&[&[5]], |graph, x| {
+        let (filter, gate) = (graph.tanh(x[0])?, graph.sigmoid(x[0])?);
+        let gated = graph.multiply(filter, gate)?;
+        let total = graph.sum(gated, &[0])?;
+        Ok(graph.gradients(total, x)?[0])
+    });
+}
+
+#[test]
+fn einsums() {
+    check(&[&[2, 3], &[3, 4], &[4, 2]], |graph, x| graph.einsum("ij,jk,kl->li", x));
+    check(&[&[2, 1, 3], &[4, 3]], |graph, x| graph.einsum("...j,...j", x));
+    check(&[&[3, 2, 3]], |graph, x| graph.einsum("iji->j", x));
+    check(&[&[3, 3], &[3, 2]], |graph, x| graph.einsum("ii,ik->i", x));
+    check(&[&[2, 1], &[2, 3]], |graph, x| graph.einsum("ij,ij->", x));
+}
+
+#[test]
+fn convolutions() {
+    check(&[&[2, 4, 5, 4], &[2, 2, 3, 2]], |graph, x| {
+        graph.conv(x[0], x[1], &Window::new().groups(2).stride(&[2, 1]).padding(Padding::SameUpper))
+    });
+    check(&[&[1, 2, 7], &[3, 2, 2]], |graph, x| {
+        graph.conv(x[0], x[1], &Window::new().dilation(&[3]).padding(Padding::Causal))
+    });
+    check(&[&[1, 2, 3], &[2, 3, 3]], |graph, x| {
+        graph.conv_transposed(x[0], x[1], &Window::new().stride(&[2]), &[8])
+    });
+}
+
+#[test]
+fn pools() {
+    check(&[&[1, 2, 5, 4]], |graph, x| {
+        graph.average_pool(
+            x[0],
+            &[3, 2],
+            &Window::new().stride(&[2, 2]).padding(Padding::SameLower),
+        )
+    });
+    check(&[&[1, 2, 3, 2]], |graph, x| {
+        graph.max_pool(x[0], &[3, 2], &Window::new().stride(&[2, 1]).padding(Padding::SameUpper))
+    });
+}
+
+#[test]
+fn batch_norm_with_its_own_statistics() {
+    check(&[&[4, 2, 3], &[2], &[2]], |graph, x| {
+        let moments = graph.moments(x[0])?;
+        graph.batch_norm(x[0], moments, [x[1], x[2]], 1e-3)
     });
 }

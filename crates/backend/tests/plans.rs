@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use unsnag::{Executor, Pool, Serial, Tensor, View};
-use unsnag_backend::{Device, Error, Graph, Parameter, Value};
+use unsnag_backend::{Device, Error, Graph, Optimiser, Parameter, Value};
 
 type Outcome<T = ()> = Result<T, Error>;
 
@@ -54,7 +54,7 @@ fn fused_step_equals_subtracting_the_unfused_gradients() -> Outcome {
     let gradients = unfused.run(&[])?;
     let before: Vec<_> = parameters.iter().map(Parameter::get).collect::<Outcome<_>>()?;
 
-    let step = graph.sgd(loss, 0.5)?;
+    let step = graph.minimise(loss, Optimiser::sgd(0.5))?;
     let mut plan = device.compile(&graph, &[step, values[0]])?;
     assert_eq!(
         plan.run(&[])?[1].to_vec(),
@@ -84,7 +84,7 @@ fn parameters_in_each_others_gradients_are_updated_from_their_old_values() -> Ou
     let b = device.parameter("b", Tensor::from_vec(vec![3.0], &[1, 1])?)?;
     let factors = [graph.parameter(&a), graph.parameter(&b)];
     let loss = graph.matmul(factors[0], factors[1])?;
-    let step = graph.sgd(loss, 1.0)?;
+    let step = graph.minimise(loss, Optimiser::sgd(1.0))?;
     device.compile(&graph, &[step])?.run(&[])?;
     assert_eq!((a.get()?.into_vec(), b.get()?.into_vec()), (vec![-1.0], vec![1.0]));
     Ok(())
@@ -94,7 +94,7 @@ fn parameters_in_each_others_gradients_are_updated_from_their_old_values() -> Ou
 fn training_gives_the_same_bits_on_any_executor() -> Outcome {
     let train = |device: Device| -> Outcome<Vec<Tensor<f32>>> {
         let Network { mut graph, loss, parameters, .. } = network(&device, 4, [131, 203])?;
-        let step = graph.sgd(loss, 0.1)?;
+        let step = graph.minimise(loss, Optimiser::sgd(0.1))?;
         let mut plan = device.compile(&graph, &[step])?;
         (0..3).try_for_each(|_| plan.run(&[]).map(drop))?;
         parameters.iter().map(Parameter::get).collect()
@@ -138,14 +138,14 @@ fn independent_ops_run_side_by_side_and_each_in_parallel() -> Outcome {
 }
 
 #[test]
-fn long_chain_reuses_two_buffers_and_no_stack() -> Outcome {
+fn long_chain_works_in_place_and_takes_no_stack() -> Outcome {
     let mut graph = Graph::new();
     let (start, one) =
         (graph.input("start", &[64])?, graph.constant(Tensor::from_vec(vec![1.0], &[])?));
-    let end = (0..50_000).try_fold(start, |x, _| graph.add(x, one))?;
+    let end = (0..100_000).try_fold(start, |x, _| graph.add(x, one))?;
     let mut plan = device().compile(&graph, &[end])?;
-    assert_eq!(plan.bytes(), 2 * 64 * 4);
-    assert_eq!(plan.run(&[(start, View::new(&[7.0; 64], &[64])?)])?[0].to_vec(), [50_007.0; 64]);
+    assert_eq!(plan.memory().arena, 64 * 4);
+    assert_eq!(plan.run(&[(start, View::new(&[7.0; 64], &[64])?)])?[0].to_vec(), [100_007.0; 64]);
     Ok(())
 }
 
@@ -154,8 +154,8 @@ fn readers_never_see_half_of_a_step() -> Outcome {
     let (device, mut graph) = (device(), Graph::new());
     let weights = device.parameter("w", Tensor::zeros(&[1 << 17])?)?;
     let w = graph.parameter(&weights);
-    let loss = graph.sum(w, 0)?;
-    let step = graph.sgd(loss, 1.0)?;
+    let loss = graph.sum(w, &[0])?;
+    let step = graph.minimise(loss, Optimiser::sgd(1.0))?;
     std::thread::scope(|scope| {
         for output in [w, w, step, step] {
             let mut plan = device.compile(&graph, &[output]).unwrap();
@@ -189,7 +189,7 @@ fn cancelled_step_leaves_parameters_whole_or_says_so() -> Outcome {
     for polls in 0.. {
         let device = Device::builder().executor(CancelAfter(polls.into())).build()?;
         let Network { mut graph, loss, parameters, .. } = network(&device, 2, [4, 5])?;
-        let step = graph.sgd(loss, 1.0)?;
+        let step = graph.minimise(loss, Optimiser::sgd(1.0))?;
         let mut plan = device.compile(&graph, &[step])?;
         let Err(error) = plan.run(&[]) else { break };
         assert_eq!(error, unsnag::Error::Cancelled.into());
@@ -216,7 +216,7 @@ fn mistakes_are_named() -> Outcome {
     assert!(message(graph.matmul(x, y)).contains("[2, 3] and [4]"));
     assert!(message(graph.add(x, y)).contains("[2, 3] and [4]"));
     assert!(message(graph.softmax_cross_entropy(x, y)).contains("[2, 3] and targets [4]"));
-    assert!(message(graph.sgd(x, 1.0)).contains("one element"));
+    assert!(message(graph.minimise(x, Optimiser::sgd(1.0))).contains("one element"));
     assert!(message(Graph::new().relu(x)).contains("another graph"));
 
     let mut plan = device.compile(&graph, &[x])?;
@@ -229,7 +229,7 @@ fn mistakes_are_named() -> Outcome {
     assert!(message(device.parameter("w", wavy(&[1]))).contains("already"));
     let w = graph.parameter(&weights);
     assert!(message(self::device().compile(&graph, &[w])).contains("another device"));
-    let steps = [graph.sgd(w, 1.0)?, graph.sgd(w, 2.0)?];
+    let steps = [graph.minimise(w, Optimiser::sgd(1.0))?, graph.minimise(w, Optimiser::sgd(2.0))?];
     assert!(message(device.compile(&graph, &steps)).contains("two steps"));
     let huge = graph.input("huge", &[1 << 55])?;
     assert!(message(device.compile(&graph, &[huge])).starts_with("cannot allocate"));
@@ -258,7 +258,7 @@ fn call_from_inside_a_step_is_refused_and_does_not_hang() -> Outcome {
     let device = Device::builder().executor(host.clone()).build()?;
     let Network { mut graph, loss, parameters, .. } = network(&device, 3, [200, 200])?;
     host.job.set(parameters[0].clone()).unwrap();
-    let step = graph.sgd(loss, 0.1)?;
+    let step = graph.minimise(loss, Optimiser::sgd(0.1))?;
     device.compile(&graph, &[step])?.run(&[])?;
     assert!(host.refusals.load(Relaxed) > 0);
     Ok(())

@@ -2,11 +2,14 @@
 
 mod classic;
 mod hang;
+mod inception;
 mod interrupt;
 mod mnist;
 mod summary;
 mod supervisor;
 mod threads;
+mod training;
+mod wavenet;
 
 use std::process::ExitCode;
 
@@ -24,6 +27,10 @@ struct Arguments {
 enum Command {
     /// Train the 100-layer network that hung TensorFlow
     Mnist(mnist::Options),
+    /// Train a WaveNet of 50 gated layers
+    Wavenet(wavenet::Options),
+    /// Run the stem of Inception v3 on large images, within a memory limit
+    Inception(inception::Options),
     /// Try each known cause of hangs on three pools
     Hang(hang::Options),
 }
@@ -32,6 +39,8 @@ fn main() -> ExitCode {
     let command = Arguments::parse().command;
     let outcome = interrupt::listen().and_then(|()| match command {
         Command::Mnist(options) => mnist::run(options),
+        Command::Wavenet(options) => wavenet::run(options),
+        Command::Inception(options) => inception::run(options),
         Command::Hang(options) => hang::run(&options),
     });
     outcome.unwrap_or_else(|error| {

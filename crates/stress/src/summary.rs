@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use serde_json::json;
 use unsnag::Isa;
+use unsnag_backend::Memory;
 
 #[derive(Default)]
 pub struct Summary {
     pub threads: usize,
     pub flops_per_step: f64,
+    pub memory: Option<Memory>,
     pub first_loss: Option<f32>,
     pub last_loss: Option<f32>,
     pub step_times: Vec<Duration>,
@@ -45,6 +47,8 @@ impl Summary {
             "step_ms_median": milliseconds(1),
             "gflops": times.map(|[_, median]| self.gflops(median)),
             "weights_checksum": self.weights_checksum.map(|sum| format!("{sum:016x}")),
+            "planned_bytes": self.memory.map(|memory| memory.total()),
+            "live_bytes": self.memory.map(|memory| memory.total() - memory.arena + memory.live),
             "recoveries": self.recoveries,
             "interrupted": self.interrupted,
         })
@@ -53,7 +57,7 @@ impl Summary {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ending = if self.interrupted { "Interrupted after" } else { "Trained for" };
+        let ending = if self.interrupted { "Interrupted after" } else { "Finished" };
         writeln!(
             f,
             "{ending} {} steps on {} threads ({})",
@@ -65,7 +69,7 @@ impl fmt::Display for Summary {
             writeln!(f, "  loss        {first:.3} -> {last:.3}")?;
         }
         if let Some(accuracy) = self.accuracy {
-            writeln!(f, "  accuracy    {:.1}% of held-out digits", 100.0 * accuracy)?;
+            writeln!(f, "  accuracy    {:.1}%", 100.0 * accuracy)?;
         }
         if let Some([best, median]) = self.best_and_median() {
             writeln!(
@@ -73,6 +77,9 @@ impl fmt::Display for Summary {
                 "  step        {median:.1?} median, {best:.1?} best; {:.0} GFLOP/s",
                 self.gflops(median)
             )?;
+        }
+        if let Some(memory) = self.memory {
+            writeln!(f, "  planned     {}", indicatif::HumanBytes(memory.total() as u64))?;
         }
         if let Some(checksum) = self.weights_checksum {
             writeln!(f, "  weights     {checksum:016x}")?;

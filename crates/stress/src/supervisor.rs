@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use unsnag_backend::Device;
+use unsnag_backend::{Device, Memory};
 
 use crate::interrupt;
 use crate::summary::Summary;
@@ -19,13 +19,14 @@ pub enum Event {
     Started {
         steps: usize,
         flops_per_step: f64,
+        memory: Memory,
     },
     Step {
         loss: f32,
         time: Duration,
     },
     Finished {
-        accuracy: f64,
+        accuracy: Option<f64>,
         weights_checksum: u64,
     },
     Failed(anyhow::Error),
@@ -56,8 +57,8 @@ pub fn supervise(
     while summary.weights_checksum.is_none() && !summary.interrupted {
         match events.try_recv() {
             Ok(Event::Note(note)) => bar.suspend(|| eprintln!("{note}")),
-            Ok(Event::Started { steps, flops_per_step }) => {
-                summary.flops_per_step = flops_per_step;
+            Ok(Event::Started { steps, flops_per_step, memory }) => {
+                (summary.flops_per_step, summary.memory) = (flops_per_step, Some(memory));
                 bar.set_length(steps as u64);
                 bar.reset_eta();
                 bar.set_draw_target(ProgressDrawTarget::stderr());
@@ -70,8 +71,7 @@ pub fn supervise(
                 bar.inc(1);
             }
             Ok(Event::Finished { accuracy, weights_checksum }) => {
-                (summary.accuracy, summary.weights_checksum) =
-                    (Some(accuracy), Some(weights_checksum));
+                (summary.accuracy, summary.weights_checksum) = (accuracy, Some(weights_checksum));
             }
             Ok(Event::Failed(error)) => return Err(error),
             Err(TryRecvError::Disconnected) => bail!("the workload ended without a result"),

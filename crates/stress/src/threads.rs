@@ -34,6 +34,7 @@ enum Kind {
 pub struct Threads {
     pool: Arc<Pool>,
     classic: Option<Classic>,
+    memory_limit: usize,
     stall_time: Duration,
     our_stall: Arc<OnceLock<String>>,
     deadlocked_since: Option<Instant>,
@@ -45,7 +46,7 @@ pub fn seconds(flag: &str, seconds: f64) -> anyhow::Result<Duration> {
 }
 
 impl Threads {
-    pub fn new(options: &Options) -> anyhow::Result<Self> {
+    pub fn new(options: &Options, memory_limit: usize) -> anyhow::Result<Self> {
         let stall_time = seconds("--stall-after", options.stall_after)?;
         let our_stall = Arc::new(OnceLock::new());
         let noted = Arc::clone(&our_stall);
@@ -57,7 +58,14 @@ impl Threads {
             options.threads.into_iter().fold(builder, unsnag::PoolBuilder::threads).build()?;
         let classic = matches!(options.pool, Kind::Classic).then(|| Classic::new(pool.threads()));
         let classic = classic.transpose().context("cannot start the classic pool's threads")?;
-        Ok(Self { pool: Arc::new(pool), classic, stall_time, our_stall, deadlocked_since: None })
+        Ok(Self {
+            pool: Arc::new(pool),
+            classic,
+            memory_limit,
+            stall_time,
+            our_stall,
+            deadlocked_since: None,
+        })
     }
 
     pub fn device(&self) -> anyhow::Result<Device> {
@@ -65,7 +73,7 @@ impl Threads {
             Some(classic) => Device::builder().executor(classic.clone()),
             None => Device::builder().executor(Arc::clone(&self.pool)),
         };
-        Ok(builder.build()?)
+        Ok(builder.memory_limit(self.memory_limit).build()?)
     }
 
     pub fn count(&self) -> usize {

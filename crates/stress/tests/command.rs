@@ -223,3 +223,92 @@ fn interrupt_ends_a_run_with_a_summary_even_in_a_deadlock() {
         assert_eq!(serde_json::from_slice::<Value>(&output.stdout).unwrap()["interrupted"], true);
     }
 }
+
+const SMALL_WAVENET: &str = "wavenet --layers 11 --width 8 --length 700 --batch 2";
+
+#[test]
+fn wavenet_learns_with_the_same_checksum_on_any_threads() {
+    let run = |threads: usize| {
+        json(&mut command(&format!("{SMALL_WAVENET} --steps 20 --threads {threads}")))
+    };
+    let summary = run(1);
+    assert!(
+        summary["last_loss"].as_f64() < summary["first_loss"].as_f64().map(|first| 0.98 * first),
+        "{summary}"
+    );
+    assert_eq!(run(5)["weights_checksum"], summary["weights_checksum"]);
+}
+
+fn wav(format: u16, channels: u16, bits: u16, data: &[u8]) -> Vec<u8> {
+    let chunk =
+        |name: &[u8], body: &[u8]| [name, &(body.len() as u32).to_le_bytes(), body].concat();
+    let frame = channels * bits / 8;
+    let settings = [format, channels, 8000, 0, 8000 * frame, 0, frame, bits].map(u16::to_le_bytes);
+    chunk(
+        b"RIFF",
+        &[
+            &b"WAVE"[..],
+            &chunk(b"fmt ", settings.as_flattened()),
+            &chunk(b"junk", b"note"),
+            &chunk(b"data", data),
+        ]
+        .concat(),
+    )
+}
+
+#[test]
+fn wav_files_give_the_same_result_in_any_format_or_a_cause() {
+    let directory = tempfile::tempdir().unwrap();
+    let with_file = |bytes: &[u8]| {
+        let (path, mut command) = (
+            directory.path().join("sound.wav"),
+            command(&format!("{SMALL_WAVENET} --steps 1 --data")),
+        );
+        std::fs::write(&path, bytes).unwrap();
+        command.arg(path);
+        command
+    };
+    let samples = || (0..500i16).map(|time| time % 50 * 600 - 15_000);
+    let mono = wav(1, 1, 16, &samples().flat_map(i16::to_le_bytes).collect::<Vec<_>>());
+    let stereo = wav(
+        1,
+        2,
+        16,
+        &samples().flat_map(|it| [it; 2]).flat_map(i16::to_le_bytes).collect::<Vec<_>>(),
+    );
+    let float = wav(
+        3,
+        1,
+        32,
+        &samples().flat_map(|it| (f32::from(it) / 32768.0).to_le_bytes()).collect::<Vec<_>>(),
+    );
+    let wanted = json(&mut with_file(&mono))["weights_checksum"].clone();
+    for other in [stereo, float] {
+        assert_eq!(json(&mut with_file(&other))["weights_checksum"], wanted);
+    }
+    assert_refused(&mut with_file(&mono[..600]), "truncated");
+    assert_refused(&mut with_file(&wav(1, 1, 16, &[0; 2])), "fewer than two");
+    assert_refused(&mut with_file(b"<html>Not found</html>"), "as a WAV file");
+}
+
+#[test]
+fn refusal_names_a_micro_batch_that_gives_the_same_training() {
+    let arguments = "inception --train --batch 3 --steps 2";
+    let Output { status, stderr, .. } =
+        command(&format!("{arguments} --memory-limit 220MiB")).output().unwrap();
+    let message = String::from_utf8(stderr).unwrap();
+    assert!(status.code() == Some(1) && message.contains("shape [3, 64, 197, 317]"), "{message}");
+    let advice = message.lines().last().and_then(|line| line.strip_suffix(" would fit")).unwrap();
+
+    let in_parts = json(&mut command(&format!("{arguments} --memory-limit 220MiB {advice}")));
+    let whole = json(&mut command(arguments));
+    let number = |summary: &Value, field: &str| summary[field].as_f64().unwrap();
+    assert!(number(&in_parts, "planned_bytes") <= f64::from(220 << 20));
+    assert!((number(&in_parts, "last_loss") - number(&whole, "last_loss")).abs() < 1e-4);
+    for summary in [in_parts, whole] {
+        assert!(
+            number(&summary, "planned_bytes") <= 1.15 * number(&summary, "live_bytes"),
+            "{summary}"
+        );
+    }
+}

@@ -1,71 +1,174 @@
 //! Ops on each element, from inputs with any strides.
 
-use unsnag::{Error, Executor, View};
+use std::ops::Range;
 
-use super::parallel::for_each_piece;
+use unsnag::{Activation, Error, Executor, Layout};
+
+use super::math::{self, LANES, vectorised};
+use super::parallel::{Shared, for_each_range};
 use crate::op::Map;
+use crate::order;
 
-/// A strided input is gathered this many elements at a time.
-const BATCH: usize = 256;
+/// An extent, and the strides of three inputs.
+type Axis = (usize, [isize; 3]);
 
-/// Both inputs have the output's shape. An op of one input ignores the second.
-pub fn run(
-    map: Map,
-    inputs: [&View<'_, f32>; 2],
-    output: &mut [f32],
-    executor: &dyn Executor,
-) -> Result<(), Error> {
-    assert!(inputs.iter().all(|input| input.layout().len() == output.len()));
-    for_each_piece(executor, output, 1, 1, |start, piece| {
-        let mut buffers = [None, None];
-        for (start, out) in (start..).step_by(BATCH).zip(piece.chunks_mut(BATCH)) {
-            let [a, b] = &mut buffers;
-            let a = elements(inputs[0], start, out.len(), a);
-            let b = if std::ptr::eq(inputs[0], inputs[1]) {
-                a
-            } else {
-                elements(inputs[1], start, out.len(), b)
-            };
-            let triples = out.iter_mut().zip(a).zip(b).map(|((out, &a), &b)| (out, a, b));
-            match map {
-                Map::Copy => triples.for_each(|(out, a, _)| *out = a),
-                Map::Add => triples.for_each(|(out, a, b)| *out = a + b),
-                Map::Multiply => triples.for_each(|(out, a, b)| *out = a * b),
-                Map::Relu => triples.for_each(|(out, a, _)| *out = if a < 0.0 { 0.0 } else { a }),
-                Map::WherePositive => {
-                    triples.for_each(|(out, a, b)| *out = if a > 0.0 { b } else { 0.0 })
-                }
-                Map::Accumulate(factor) => triples.for_each(|(out, a, _)| *out += factor * a),
-            }
-        }
-    })
+/// The way through a map's inputs, in the order of its output's memory.
+pub struct Walk {
+    len: usize,
+    /// The fastest axis, the next, and any others from the fastest on.
+    row: Axis,
+    rows: Axis,
+    planes: Vec<Axis>,
 }
 
-/// `len` elements from position `start` in row-major order, in place if they are contiguous.
-fn elements<'a>(
-    view: &View<'a, f32>,
-    start: usize,
-    len: usize,
-    buffer: &'a mut Option<[f32; BATCH]>,
-) -> &'a [f32] {
-    if let Some(all) = view.as_slice() {
-        return &all[start..][..len];
-    }
-    let buffer = &mut buffer.get_or_insert([0.0; BATCH])[..len];
-    let axes = || view.shape().iter().zip(view.layout().strides()).rev().filter(|axis| *axis.0 > 1);
-    let (&row_len, &step) = axes().next().expect("a single element is contiguous");
-    let mut done = 0;
-    while done < len {
-        let locate = |(rest, offset), (&len, stride): (&usize, &isize)| {
-            (rest / len, offset + (rest % len) as isize * stride)
+impl Walk {
+    /// The inputs have the output's shape, and the output has no gaps.
+    pub fn new<'a>(inputs: impl Iterator<Item = &'a Layout> + Clone, output: &Layout) -> Self {
+        let axis = |axis: usize| {
+            let mut strides = [0; 3];
+            strides
+                .iter_mut()
+                .zip(inputs.clone())
+                .for_each(|(stride, input)| *stride = input.strides()[axis]);
+            (output.shape()[axis], strides)
         };
-        let (_, offset) = axes().fold((start + done, 0), locate);
-        let run = (row_len - (start + done) % row_len).min(len - done);
-        for (i, slot) in buffer[done..][..run].iter_mut().enumerate() {
-            // SAFETY: the position is below the view's length, so this is one of its elements.
-            *slot = unsafe { view.as_ptr().offset(offset + i as isize * step).read() };
-        }
-        done += run;
+        let mut axes: Vec<Axis> =
+            order::of(output).into_iter().rev().map(axis).filter(|axis| axis.0 != 1).collect();
+        axes.dedup_by(|slow, fast| {
+            let follows = fast.1.map(|stride| stride.wrapping_mul(fast.0 as isize)) == slow.1;
+            fast.0 *= if follows { slow.0 } else { 1 };
+            follows
+        });
+        let [row, rows] = [0, 1].map(|index| axes.get(index).copied().unwrap_or((1, [0; 3])));
+        Self { len: output.len(), row, rows, planes: axes.split_off(axes.len().min(2)) }
     }
-    buffer
+
+    /// # Safety
+    /// The operands must have the layouts that the walk was made for, and each input past those be
+    /// the same as another. An input may be the output itself, but must not overlap it otherwise.
+    pub unsafe fn run(
+        &self,
+        map: Map,
+        activation: Activation,
+        inputs: [*const f32; 3],
+        output: *mut f32,
+        executor: &dyn Executor,
+    ) -> Result<(), Error> {
+        let operands = &Shared((inputs, output));
+        for_each_range(executor, self.len, 1, 1, |range| {
+            let relu = |x: f32| if x < 0.0 { 0.0 } else { x };
+            macro_rules! apply {
+                ($($inputs:ident),+ => $value:expr) => {
+                    // SAFETY: the caller's promise, and each range is given to one thread.
+                    vectorised(#[inline(always)] || unsafe { self.apply({ operands }.0, range, #[inline(always)] |[$($inputs),+]| $value) })
+                };
+            }
+            match (map, activation == Activation::Relu) {
+                (Map::Add, false) => apply!(a, b => a + b),
+                (Map::Add, true) => apply!(a, b => relu(a + b)),
+                (Map::MultiplyAdd, false) => apply!(a, b, c => a * b + c),
+                (Map::MultiplyAdd, true) => apply!(a, b, c => relu(a * b + c)),
+                (Map::Subtract, _) => apply!(a, b => a - b),
+                (Map::Multiply, _) => apply!(a, b => a * b),
+                (Map::Divide, _) => apply!(a, b => a / b),
+                (Map::Relu, _) => apply!(x => relu(x)),
+                (Map::Tanh, _) => apply!(x => math::tanh(x)),
+                (Map::Sigmoid, _) => apply!(x => math::sigmoid(x)),
+                (Map::Sqrt, _) => apply!(x => f32::sqrt(x)),
+                (Map::ReluGradient, _) => apply!(y, slope => if y > 0.0 { slope } else { 0.0 }),
+                (Map::TanhGradient, _) => apply!(y, slope => slope * (1.0 - y * y)),
+                (Map::SigmoidGradient, _) => apply!(y, slope => slope * y * (1.0 - y)),
+                (Map::Accumulate(factor), _) => apply!(x, sum => sum + factor * x),
+                (Map::Copy, _) => unreachable!("the engine makes copies"),
+            }
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn apply<const N: usize>(
+        &self,
+        (inputs, output): ([*const f32; 3], *mut f32),
+        mut range: Range<usize>,
+        function: impl Fn([f32; N]) -> f32,
+    ) {
+        let ((row_len, steps), (rows, row_steps)) = (self.row, self.rows);
+        let (mut row, mut column) = (range.start / row_len, range.start % row_len);
+        while !range.is_empty() {
+            let (mut firsts, mut index) = (inputs, row);
+            for &(len, strides) in [self.rows].iter().chain(&self.planes) {
+                advance(&mut firsts, index % len, strides);
+                index /= len;
+            }
+            for _ in row % rows..rows {
+                let (len, mut from) = (range.len().min(row_len - column), firsts);
+                advance(&mut from, column, steps);
+                let mut to = output.wrapping_add(range.start);
+                // SAFETY: the caller's promise, and these are `len` elements of one row.
+                unsafe {
+                    for _ in 0..len / LANES {
+                        vector(from, steps, to, LANES, &function);
+                        advance(&mut from, LANES, steps);
+                        to = to.add(LANES);
+                    }
+                    if len % LANES > 0 {
+                        vector(from, steps, to, len % LANES, &function);
+                    }
+                }
+                (range.start, row, column) = (range.start + len, row + 1, 0);
+                if range.is_empty() {
+                    return;
+                }
+                advance(&mut firsts, 1, row_steps);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn advance(inputs: &mut [*const f32; 3], count: usize, strides: [isize; 3]) {
+    for (input, stride) in inputs.iter_mut().zip(strides) {
+        *input = input.wrapping_offset(count as isize * stride);
+    }
+}
+
+/// All is read before anything is written, so it works in place.
+///
+/// # Safety
+/// `len` elements must be readable and writable, at least one and at most `LANES`.
+#[inline(always)]
+unsafe fn vector<const N: usize>(
+    from: [*const f32; 3],
+    steps: [isize; 3],
+    to: *mut f32,
+    len: usize,
+    function: &impl Fn([f32; N]) -> f32,
+) {
+    let (mut inputs, mut results) = ([[1.0; LANES]; N], [0.0; LANES]);
+    for ((input, from), step) in inputs.iter_mut().zip(from).zip(steps) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match step {
+                0 => *input = [from.read(); LANES],
+                1 if len == LANES => *input = from.cast::<[f32; LANES]>().read(),
+                _ => *input = gather(from, step, len),
+            }
+        }
+    }
+    for (lane, result) in results.iter_mut().enumerate() {
+        let mut arguments = [0.0; N];
+        for (argument, input) in arguments.iter_mut().zip(&inputs) {
+            *argument = input[lane];
+        }
+        *result = function(arguments);
+    }
+    // SAFETY: the caller's promise.
+    unsafe { to.copy_from_nonoverlapping(results.as_ptr(), len) };
+}
+
+/// # Safety
+/// As for [`vector`].
+#[inline(never)]
+unsafe fn gather(from: *const f32, step: isize, len: usize) -> [f32; LANES] {
+    // SAFETY: the caller's promise.
+    std::array::from_fn(|lane| unsafe { from.offset(lane.min(len - 1) as isize * step).read() })
 }

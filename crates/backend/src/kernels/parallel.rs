@@ -1,5 +1,6 @@
 //! Loops on an executor, which may be anyone's.
 
+use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
@@ -46,8 +47,32 @@ pub fn for_each(
     }
 }
 
-/// Calls `body` with the first index and the elements of each piece of `output`. Pieces are whole
-/// rows, and each element costs `cost`.
+/// Pointers through which threads reach only separate elements, or only read.
+pub struct Shared<P>(pub P);
+
+// SAFETY: each use says why.
+unsafe impl<P> Sync for Shared<P> {}
+
+/// Calls `body` with pieces of `0..len`. They are whole rows, and each element costs `cost`.
+pub fn for_each_range(
+    executor: &dyn Executor,
+    len: usize,
+    row_len: usize,
+    cost: usize,
+    body: impl Fn(Range<usize>) + Sync,
+) -> Result<(), Error> {
+    if len.saturating_mul(cost) <= MIN_COST_PER_THREAD {
+        (len > 0).then(|| body(0..len));
+        return Ok(());
+    }
+    let piece = (MIN_COST_PER_THREAD / cost).max(1).next_multiple_of(row_len);
+    for_each(executor, (len / piece).saturating_sub(1), len.div_ceil(piece), |index| {
+        body(index * piece..len.min((index + 1) * piece));
+        if executor.is_cancelled() { Err(Error::Cancelled) } else { Ok(()) }
+    })
+}
+
+/// The same, with the first index and the elements of each piece of `output`.
 pub fn for_each_piece(
     executor: &dyn Executor,
     output: &mut [f32],
@@ -55,18 +80,11 @@ pub fn for_each_piece(
     cost: usize,
     body: impl Fn(usize, &mut [f32]) + Sync,
 ) -> Result<(), Error> {
-    struct First(*mut f32);
-    // SAFETY: threads reach only separate pieces through it.
-    unsafe impl Sync for First {}
-
-    let piece = (MIN_COST_PER_THREAD / cost.max(1)).max(1).next_multiple_of(row_len.max(1));
-    let (len, first) = (output.len(), &First(output.as_mut_ptr()));
-    for_each(executor, (len / piece).saturating_sub(1), len.div_ceil(piece), |index| {
-        let start = index * piece;
-        // SAFETY: the piece is inside `output`, and each index is given to one thread.
-        body(start, unsafe {
-            std::slice::from_raw_parts_mut({ first }.0.add(start), piece.min(len - start))
+    let (len, first) = (output.len(), &Shared(output.as_mut_ptr()));
+    for_each_range(executor, len, row_len, cost, |range| {
+        // SAFETY: the range is inside `output`, and is given to one thread.
+        body(range.start, unsafe {
+            std::slice::from_raw_parts_mut({ first }.0.add(range.start), range.len())
         });
-        if executor.is_cancelled() { Err(Error::Cancelled) } else { Ok(()) }
     })
 }

@@ -7,17 +7,13 @@ mod model;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use rand::SeedableRng;
-use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
-use unsnag_backend::Device;
 
-use crate::supervisor::{Event, Format, supervise};
-use crate::threads::{self, Threads};
+use crate::supervisor::Event;
+use crate::training::{self, Run};
 use data::Batch;
 use model::{Model, Size};
 
@@ -45,86 +41,73 @@ pub struct Options {
     /// How far each step moves the weights
     #[arg(long, value_name = "RATE", default_value_t = 1e-4)]
     learning_rate: f32,
-    /// Decides the first weights and the order of the digits
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    seed: u64,
-    /// Print one JSON object in place of the summary
-    #[arg(long)]
-    json: bool,
     #[command(flatten)]
-    threads: threads::Options,
+    common: training::Options,
 }
 
 pub fn run(options: Options) -> anyhow::Result<ExitCode> {
-    let Options { layers, width, batch, .. } = options;
-    let steps = options.steps.unwrap_or(DEFAULT_STEPS);
-    for (flag, value) in [("steps", steps), ("layers", layers), ("width", width), ("batch", batch)]
-    {
-        ensure!(value > 0, "--{flag} must be at least 1");
-    }
-    ensure!(options.learning_rate.is_finite(), "--learning-rate must be finite");
-    let size = Size { layers, width, batch };
-    size.check_fits_in_memory()?;
-    let format = if options.json { Format::Json } else { Format::Text };
-    supervise(Threads::new(&options.threads)?, format, move |device, events| {
-        train(&options, size, steps, device, events)
+    let Options { data, steps, layers, width, batch, learning_rate, common } = options;
+    let time = if data.is_none() && steps.is_none() { DEMO_TIME } else { Duration::MAX };
+    let (steps, size) = (steps.unwrap_or(DEFAULT_STEPS), Size { layers, width, batch });
+    training::check_positive(&[
+        ("steps", steps),
+        ("layers", layers),
+        ("width", width),
+        ("batch", batch),
+    ])?;
+    ensure!(learning_rate.is_finite(), "--learning-rate must be finite");
+    training::check_fits(size.bytes())?;
+    training::run(common, move |run| {
+        let began = Instant::now();
+        let (digits, held_out) = match &data {
+            Some(directory) => data::load(directory)?,
+            None => drawn::digits().hold_out_a_tenth()?,
+        };
+        let (mut model, mut batch) =
+            (Model::new(run, size, learning_rate)?, Batch::new(size.batch)?);
+        if data.is_none() {
+            run.tell(Event::Note(
+                "No --data was given, so the digits are drawn by this program, not MNIST's.".into(),
+            ));
+        }
+
+        let mut random = run.random.clone();
+        let epoch = || {
+            let mut order: Vec<usize> = (0..digits.len()).collect();
+            order.shuffle(&mut random);
+            order
+        };
+        let mut epochs = std::iter::repeat_with(epoch).flatten();
+        let started =
+            Event::Started { steps, flops_per_step: size.flops_per_step(), memory: model.memory() };
+        run.steps(
+            started,
+            steps,
+            || began.elapsed() > time,
+            |run| {
+                batch.fill(&digits, epochs.by_ref());
+                model.train(run, &batch)
+            },
+        )?;
+        finish(run, &mut model, &mut batch, &held_out)
     })
 }
 
-fn train(
-    options: &Options,
-    size: Size,
-    steps: usize,
-    device: &Device,
-    events: &Sender<Event>,
+fn finish(
+    run: &Run<'_>,
+    model: &mut Model,
+    batch: &mut Batch,
+    held_out: &data::Digits,
 ) -> anyhow::Result<()> {
-    // The supervisor stops listening only when the process is about to end.
-    let tell = |event| _ = events.send(event);
-    let began = Instant::now();
-    let (training, held_out) = match &options.data {
-        Some(directory) => data::load(directory)?,
-        None => drawn::digits().hold_out_a_tenth()?,
-    };
-    let mut random = SmallRng::seed_from_u64(options.seed);
-    let mut model = Model::new(device, size, options.learning_rate, &mut random)?;
-    let mut batch = Batch::new(size.batch)?;
-    if options.data.is_none() {
-        tell(Event::Note(
-            "No --data was given, so the digits are drawn by this program, not MNIST's.".into(),
-        ));
-    }
-
-    tell(Event::Started { steps, flops_per_step: size.flops_per_step() });
-    let mut epochs = std::iter::repeat_with(|| {
-        let mut order: Vec<usize> = (0..training.len()).collect();
-        order.shuffle(&mut random);
-        order
-    })
-    .flatten();
-    for step in 1..=steps {
-        let start = Instant::now();
-        batch.fill(&training, epochs.by_ref());
-        let loss = model.train(&batch)?;
-        ensure!(loss.is_finite(), "the loss is {loss} at step {step}; the training has diverged");
-        tell(Event::Step { loss, time: start.elapsed() });
-        if options.data.is_none() && options.steps.is_none() && began.elapsed() > DEMO_TIME {
-            break;
-        }
-    }
-
     let mut right = 0;
-    for first in (0..held_out.len()).step_by(size.batch) {
-        batch.fill(&held_out, first..held_out.len());
-        let guesses = model.classify(&batch)?;
+    for first in (0..held_out.len()).step_by(batch.images.shape()[0]) {
+        batch.fill(held_out, first..held_out.len());
+        let guesses = model.classify(batch)?;
         right += guesses
             .iter()
             .zip(&held_out.labels[first..])
             .filter(|(guess, label)| guess == label)
             .count();
     }
-    tell(Event::Finished {
-        accuracy: right as f64 / held_out.len() as f64,
-        weights_checksum: model.checksum()?,
-    });
-    Ok(())
+    run.finish(Some(right as f64 / held_out.len() as f64))
 }

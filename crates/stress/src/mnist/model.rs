@@ -1,14 +1,10 @@
 //! The network, on the backend's public API.
 
 use anyhow::ensure;
-use indicatif::HumanBytes;
-use rand::Rng;
-use rand::rngs::SmallRng;
-use unsnag::Tensor;
-use unsnag_backend::{Device, Graph, Parameter, Plan, Value};
-use xxhash_rust::xxh3::Xxh3;
+use unsnag_backend::{Graph, Memory, Optimiser, Plan, Value};
 
 use super::data::{Batch, CLASSES, PIXELS};
+use crate::training::Run;
 
 /// For the nodes, steps and names of one layer.
 const OVERHEAD_PER_LAYER: f64 = 16e3;
@@ -31,31 +27,17 @@ impl Size {
         2.0 * self.batch as f64 * (3.0 * self.weights() - (PIXELS * self.width) as f64)
     }
 
-    /// The system grants more memory than it has, and kills a process that uses it. So ask first.
-    pub fn check_fits_in_memory(self) -> anyhow::Result<()> {
+    pub fn bytes(self) -> f64 {
         let [layers, width, batch] =
             [self.layers, self.width, self.batch].map(|count| count as f64);
         let activations = batch * ((layers + 4.0) * width + 3.0 * PIXELS as f64);
         // The checksum takes a copy of one layer at a time.
         let copy = width * (PIXELS as f64).max(if self.layers > 1 { width } else { 0.0 });
-        let needed = 4.0 * (self.weights() + activations + copy) + layers * OVERHEAD_PER_LAYER;
-
-        let mut system = sysinfo::System::new();
-        system.refresh_memory();
-        let limit = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
-        let available = system.available_memory().min(limit);
-        ensure!(
-            available == 0 || needed <= available as f64,
-            "the model is too large to allocate: it needs {:.1} GiB of memory, and {} is available",
-            needed / f64::from(1 << 30),
-            HumanBytes(available)
-        );
-        Ok(())
+        4.0 * (self.weights() + activations + copy) + layers * OVERHEAD_PER_LAYER
     }
 }
 
 pub struct Model {
-    parameters: Vec<Parameter>,
     images: Value,
     targets: Value,
     training: Plan,
@@ -63,42 +45,31 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn new(
-        device: &Device,
-        size: Size,
-        learning_rate: f32,
-        random: &mut SmallRng,
-    ) -> anyhow::Result<Self> {
-        let (mut graph, mut parameters) = (Graph::new(), Vec::new());
+    pub fn new(run: &mut Run<'_>, size: Size, learning_rate: f32) -> anyhow::Result<Self> {
+        let (device, mut graph) = (run.device, Graph::new());
         let images = graph.input("images", &[size.batch, PIXELS])?;
         let targets = graph.input("targets", &[size.batch, CLASSES])?;
-        let (mut x, mut inputs) = (images, PIXELS);
+        let mut x = images;
         for (layer, outputs) in
             std::iter::repeat_n(size.width, size.layers).chain([CLASSES]).enumerate()
         {
-            let xavier = (6.0 / (inputs + outputs) as f32).sqrt();
-            let weights = Tensor::from_fn(&[inputs, outputs], |_| {
-                xavier * (2.0 * random.random::<f32>() - 1.0)
-            })?;
-            let weights = device.parameter(&format!("layer{layer}.weights"), weights)?;
-            let bias =
-                device.parameter(&format!("layer{layer}.bias"), Tensor::zeros(&[outputs])?)?;
-            let (w, b) = (graph.parameter(&weights), graph.parameter(&bias));
-            let product = graph.matmul(x, w)?;
-            (x, inputs) = (graph.add(product, b)?, outputs);
-            parameters.extend([weights, bias]);
+            x = run.dense(&mut graph, &format!("layer{layer}"), x, outputs)?;
         }
         let loss = graph.softmax_cross_entropy(x, targets)?;
-        let step = graph.sgd(loss, learning_rate)?;
+        let step = graph.minimise(loss, Optimiser::sgd(learning_rate))?;
         let (training, inference) =
             (device.compile(&graph, &[step])?, device.compile(&graph, &[x])?);
-        Ok(Self { parameters, images, targets, training, inference })
+        Ok(Self { images, targets, training, inference })
+    }
+
+    pub fn memory(&self) -> Memory {
+        self.training.memory()
     }
 
     /// Takes one step, and returns the loss before it.
-    pub fn train(&mut self, batch: &Batch) -> anyhow::Result<f32> {
+    pub fn train(&mut self, run: &Run<'_>, batch: &Batch) -> anyhow::Result<f32> {
         let inputs = [(self.images, batch.images.view()), (self.targets, batch.targets.view())];
-        Ok(self.training.run(&inputs)?[0].iter().sum())
+        Ok(run.plan(&mut self.training, &inputs)?[0].iter().sum())
     }
 
     pub fn classify(&mut self, batch: &Batch) -> anyhow::Result<Vec<u8>> {
@@ -111,13 +82,5 @@ impl Model {
             (0..).zip(row).max_by(|a, b| a.1.total_cmp(b.1)).map_or(0, |(class, _)| class)
         };
         Ok(logits.chunks(CLASSES).map(best).collect())
-    }
-
-    pub fn checksum(&self) -> anyhow::Result<u64> {
-        let mut hash = Xxh3::new();
-        for parameter in &self.parameters {
-            hash.update(bytemuck::cast_slice(parameter.get()?.as_slice()));
-        }
-        Ok(hash.digest())
     }
 }

@@ -1,0 +1,140 @@
+//! What is computed once, when a plan is compiled: maps of constants, and packed weights.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use unsnag::{Executor, Packed, PackedFilter, Tensor, View};
+
+use super::program::{Home, Operand, Program, Task};
+use crate::op::{Kernel, Pass, Product};
+use crate::step::{Slot, Step};
+use crate::{Error, order};
+
+/// A smaller matrix is read as fast where it lies.
+const MIN_PACKED: usize = 4096;
+
+/// Weights to pack, and their groups if they are a filter.
+type Weights = (Operand, Option<usize>);
+
+impl Program {
+    fn weights_to_pack(&self, task: &Task) -> Option<Weights> {
+        let weights = task
+            .inputs
+            .get(1)
+            .filter(|it| self.is_constant(it) && !order::is_broadcast(&it.layout))?;
+        match &task.kernel {
+            Kernel::Product(Product::Conv(Pass::Forward, window), _) => {
+                Some((weights.clone(), Some(window.groups)))
+            }
+            Kernel::Product(Product::Matmul, _)
+                if weights.layout.rank() == 2 && weights.layout.len() >= MIN_PACKED =>
+            {
+                Some((weights.clone(), None))
+            }
+            _ => None,
+        }
+    }
+
+    /// For each constant, whether a step or an output reads it as it is; and what will be packed.
+    fn constants_in_use(&self) -> (Vec<bool>, HashMap<Weights, Option<Product>>) {
+        let (mut is_read, mut packed) = (vec![false; self.storages.len()], HashMap::new());
+        for (_, task) in self.tasks().filter(|(_, task)| !self.is_constant(&task.output)) {
+            let weights = self.weights_to_pack(task);
+            for (position, input) in task.inputs.iter().enumerate() {
+                is_read[input.storage] |=
+                    self.is_constant(input) && (position != 1 || weights.is_none());
+            }
+            packed.extend(weights.map(|weights| (weights, None)));
+        }
+        self.outputs.iter().for_each(|output| is_read[output.storage] |= self.is_constant(output));
+        (is_read, packed)
+    }
+
+    /// What the plan will keep of them.
+    pub fn constant_bytes(&self) -> Result<usize, Error> {
+        let (is_read, packed) = self.constants_in_use();
+        let plain = self.storages.iter().zip(is_read).map(|(storage, is_read)| {
+            Ok(usize::from(is_read) * storage.layout.len() * size_of::<f32>())
+        });
+        let packed =
+            packed.keys().map(|(weights, groups)| match (groups, weights.layout.shape()) {
+                (Some(groups), shape) => PackedFilter::<f32>::bytes_for(shape, *groups),
+                // A matrix is packed as a filter with one tap is.
+                (None, shape) => PackedFilter::<f32>::bytes_for(&[shape[1], shape[0], 1], 1),
+            });
+        plain.chain(packed).try_fold(0usize, |sum, bytes| Ok(sum.saturating_add(bytes?)))
+    }
+
+    /// Folds and packs, and lets each constant go as soon as nothing needs it.
+    pub fn compute_constants(&mut self, executor: &dyn Executor) -> Result<(), Error> {
+        let (is_read, mut packed) = self.constants_in_use();
+        let mut users = vec![0usize; self.storages.len()];
+        self.tasks().flat_map(|(_, task)| &task.inputs).for_each(|input| users[input.storage] += 1);
+        for index in 0..self.tasks.len() {
+            let Some(mut task) = self.tasks[index].take() else { continue };
+            let spent = if self.is_constant(&task.output) {
+                let mut tensor = Tensor::zeros(&[task.output.layout.len()])?;
+                let output =
+                    Slot { first: tensor.as_mut_slice().as_mut_ptr(), layout: task.output.layout };
+                let step = Step::new(
+                    task.kernel,
+                    task.inputs.iter().map(|input| self.constant(input)).collect(),
+                    output,
+                );
+                // SAFETY: the inputs are constants that we hold, and the output is new.
+                unsafe { step.run(executor) }?;
+                self.storages[task.output.storage].home = Home::Constant(Arc::new(tensor));
+                task.inputs
+            } else {
+                let weights = self.weights_to_pack(&task);
+                if let (Some(weights), Kernel::Product(product, _)) = (&weights, &mut task.kernel) {
+                    *product =
+                        self.pack(weights, product, packed.entry(weights.clone()).or_default())?;
+                    task.inputs.remove(1);
+                }
+                self.tasks[index] = Some(task);
+                weights.map(|weights| weights.0).into_iter().collect()
+            };
+            for Operand { storage, .. } in spent {
+                users[storage] -= 1;
+                if users[storage] == 0 && !is_read[storage] {
+                    self.storages[storage].home = Home::Nowhere;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn constant(&self, Operand { storage, offset, layout }: &Operand) -> Slot {
+        let Home::Constant(tensor) = &self.storages[*storage].home else {
+            unreachable!("it was folded before its users")
+        };
+        Slot {
+            first: tensor.as_slice().as_ptr().wrapping_add(*offset).cast_mut(),
+            layout: layout.clone(),
+        }
+    }
+
+    /// The same product with its weights packed, or as they were for an earlier one.
+    fn pack(
+        &self,
+        (weights, _): &Weights,
+        product: &Product,
+        earlier: &mut Option<Product>,
+    ) -> Result<Product, Error> {
+        // SAFETY: nothing writes to a constant, and we hold it.
+        let view: View<'_, f32> = unsafe { self.constant(weights).view() };
+        let packed = match (product, earlier.take()) {
+            (Product::Conv(_, window), Some(Product::PackedConv(filter, _))) => {
+                Product::PackedConv(filter, window.clone())
+            }
+            (Product::Conv(_, window), _) => Product::PackedConv(
+                Arc::new(PackedFilter::new(view, window.groups)?),
+                window.clone(),
+            ),
+            (_, Some(packed)) => packed,
+            (_, None) => Product::PackedMatmul(Arc::new(Packed::new(view)?)),
+        };
+        Ok(earlier.insert(packed).clone())
+    }
+}

@@ -1,0 +1,101 @@
+//! When each task runs, and so when each tensor needs memory.
+
+use super::arena::Lifetime;
+use super::program::{Home, Operand, Program};
+use crate::op::{Kernel, Map};
+
+pub struct Schedule {
+    /// Of each task, from 1, or 0 if it is not run in a step. Inputs are written in wave 0.
+    pub waves: Vec<usize>,
+    /// For each tensor, the one whose memory it has: itself, unless it is written in place.
+    pub owners: Vec<usize>,
+    /// Of each owner in the arena.
+    pub lifetimes: Vec<Lifetime>,
+}
+
+impl Schedule {
+    pub fn new(program: &Program) -> Self {
+        let Program { storages, outputs, .. } = program;
+        let waves = waves(program);
+        let steps = || program.tasks().filter(|&(index, _)| waves[index] > 0);
+        // The last wave that reads each tensor, and how often it does.
+        let mut last_reads = vec![(0, 0); storages.len()];
+        for (index, task) in steps() {
+            for input in &task.inputs {
+                let (wave, reads) = &mut last_reads[input.storage];
+                if waves[index] >= *wave {
+                    (*wave, *reads) =
+                        (waves[index], if waves[index] > *wave { 1 } else { *reads + 1 });
+                }
+            }
+        }
+        outputs.iter().for_each(|output| last_reads[output.storage].0 = usize::MAX);
+
+        let life = |storage: usize, first: usize| Lifetime {
+            len: storages[storage].layout.len(),
+            first,
+            last: last_reads[storage].0.max(first),
+        };
+        let input_life = |storage: usize| {
+            if let Home::Input(_) = storages[storage].home {
+                life(storage, 0)
+            } else {
+                Lifetime::default()
+            }
+        };
+        let mut lifetimes: Vec<_> = (0..storages.len()).map(input_life).collect();
+        let mut owners: Vec<_> = (0..storages.len()).collect();
+        for (index, task) in steps().filter(|(_, task)| !program.is_update(task)) {
+            let own = life(task.output.storage, waves[index]);
+            // A map reads each element just before it writes the one at the same place.
+            let can_be_overwritten = |input: &&Operand| {
+                let reads = task.inputs.iter().filter(|other| other == input).count();
+                matches!(task.kernel, Kernel::Map(map, _) if map != Map::Copy)
+                    && input.layout == task.output.layout
+                    && last_reads[input.storage] == (own.first, reads)
+                    && lifetimes[owners[input.storage]].len == own.len
+            };
+            match task.inputs.iter().find(can_be_overwritten) {
+                Some(input) => {
+                    owners[task.output.storage] = owners[input.storage];
+                    lifetimes[owners[input.storage]].last = own.last;
+                }
+                None => lifetimes[task.output.storage] = own,
+            }
+        }
+        Self { waves, owners, lifetimes }
+    }
+}
+
+/// A task runs in the first wave after all that it reads. An update also waits for every reader of
+/// its parameters.
+fn waves(program: &Program) -> Vec<usize> {
+    let mut waves = vec![0; program.tasks.len()];
+    // For a result, the wave that writes it; for a parameter that is updated, the last that reads it.
+    let mut busy_until = vec![0; program.storages.len()];
+    for (index, task) in program
+        .tasks()
+        .filter(|(_, task)| !program.is_update(task) && !program.is_constant(&task.output))
+    {
+        let (parameters, results): (Vec<_>, Vec<_>) = task
+            .inputs
+            .iter()
+            .map(|input| input.storage)
+            .partition(|&it| program.storages[it].is_updated);
+        waves[index] =
+            1 + results.into_iter().map(|storage| busy_until[storage]).max().unwrap_or(0);
+        for storage in parameters.into_iter().chain([task.output.storage]) {
+            busy_until[storage] = busy_until[storage].max(waves[index]);
+        }
+    }
+    for (index, task) in program.tasks().filter(|(_, task)| program.is_update(task)) {
+        waves[index] = 1 + task
+            .inputs
+            .iter()
+            .chain([&task.output])
+            .map(|it| busy_until[it.storage])
+            .max()
+            .unwrap_or(0);
+    }
+    waves
+}

@@ -1,0 +1,148 @@
+//! Arithmetic, functions of each element, and reductions.
+
+use unsnag::Matmul;
+
+use crate::error::bad_shape;
+use crate::op::{Kernel, Map, Product};
+use crate::{Error, Graph, Value, Window, order};
+
+impl Graph {
+    /// The matrix product, batched and broadcast as by [`unsnag::Matmul`].
+    pub fn matmul(&mut self, a: Value, b: Value) -> Result<Value, Error> {
+        let shape = Matmul::new(self.stand_in(a)?, self.stand_in(b)?).output_shape()?;
+        self.kernel(Kernel::product(Product::Matmul), &[a, b], &shape)
+    }
+
+    /// `a + b`, with broadcasting.
+    pub fn add(&mut self, a: Value, b: Value) -> Result<Value, Error> {
+        self.map_pairs(Map::Add, a, b)
+    }
+
+    /// `a - b`, with broadcasting.
+    pub fn subtract(&mut self, a: Value, b: Value) -> Result<Value, Error> {
+        self.map_pairs(Map::Subtract, a, b)
+    }
+
+    /// `a · b` for each pair of elements, with broadcasting.
+    pub fn multiply(&mut self, a: Value, b: Value) -> Result<Value, Error> {
+        self.map_pairs(Map::Multiply, a, b)
+    }
+
+    /// `a / b` for each pair of elements, with broadcasting.
+    pub fn divide(&mut self, a: Value, b: Value) -> Result<Value, Error> {
+        self.map_pairs(Map::Divide, a, b)
+    }
+
+    /// `max(x, 0)` for each element.
+    pub fn relu(&mut self, x: Value) -> Result<Value, Error> {
+        self.map(Map::Relu, &[x])
+    }
+
+    /// The hyperbolic tangent of each element.
+    pub fn tanh(&mut self, x: Value) -> Result<Value, Error> {
+        self.map(Map::Tanh, &[x])
+    }
+
+    /// `1 / (1 + exp(-x))` for each element.
+    pub fn sigmoid(&mut self, x: Value) -> Result<Value, Error> {
+        self.map(Map::Sigmoid, &[x])
+    }
+
+    /// The square root of each element.
+    pub fn sqrt(&mut self, x: Value) -> Result<Value, Error> {
+        self.map(Map::Sqrt, &[x])
+    }
+
+    /// The sums over some axes, which the result lacks.
+    pub fn sum(&mut self, x: Value, axes: &[usize]) -> Result<Value, Error> {
+        self.check_axes(x, axes)?;
+        if axes.is_empty() {
+            return Ok(x);
+        }
+        let labels = (0..self.shape(x)?.len() as u32).collect::<Vec<_>>();
+        let kept =
+            labels.iter().copied().filter(|&axis| !axes.contains(&(axis as usize))).collect();
+        let one = self.filled(1.0, &[])?;
+        self.contract([x, one], [labels, Vec::new(), kept])
+    }
+
+    /// The means over some axes, which the result lacks.
+    pub fn mean(&mut self, x: Value, axes: &[usize]) -> Result<Value, Error> {
+        let (_, [_, len]) = self.moving_last(x, axes)?;
+        let (total, share) = (self.sum(x, axes)?, self.filled(1.0 / len as f32, &[])?);
+        self.multiply(total, share)
+    }
+
+    /// The largest elements over some axes, which the result lacks. The first of equals gets the
+    /// gradient.
+    pub fn max(&mut self, x: Value, axes: &[usize]) -> Result<Value, Error> {
+        let (order, [kept, len]) = self.moving_last(x, axes)?;
+        if len == 0 {
+            bad_shape!(
+                "shape {:?} has no elements along {axes:?} to take the largest of",
+                self.shape(x)?
+            );
+        }
+        let rows = self.permute(x, &order)?;
+        let shape = self.shape(rows)?[..order.len() - axes.len()].to_vec();
+        let rows = self.reshape(rows, &[1, kept, len])?;
+        let largest = self.max_pool(rows, &[len], &Window::new())?;
+        self.reshape(largest, &shape)
+    }
+
+    /// The exponentials, scaled to add up to 1 along an axis.
+    pub fn softmax(&mut self, x: Value, axis: usize) -> Result<Value, Error> {
+        let (order, matrix) = self.moving_last(x, &[axis])?;
+        let rows = self.permute(x, &order)?;
+        let shape = self.shape(rows)?.to_vec();
+        let rows = self.contiguous(rows, &matrix)?;
+        let rows = self.kernel(Kernel::Softmax, &[rows], &matrix)?;
+        let rows = self.reshape(rows, &shape)?;
+        self.permute(rows, &order::inverse(&order))
+    }
+
+    /// The cross-entropy between `targets` and the softmax of `logits` along the last axis,
+    /// averaged over the other axes. Targets are probabilities, such as one-hot rows.
+    pub fn softmax_cross_entropy(&mut self, logits: Value, targets: Value) -> Result<Value, Error> {
+        let (shape, target_shape) = (self.shape(logits)?, self.shape(targets)?);
+        let (Some(&classes @ 1..), true) = (shape.last(), shape == target_shape) else {
+            bad_shape!(
+                "logits {shape:?} and targets {target_shape:?} need the same shape, with at least one class"
+            );
+        };
+        let rows = self.layout(logits)?.len() / classes;
+        let inputs = [
+            self.contiguous(logits, &[rows, classes])?,
+            self.contiguous(targets, &[rows, classes])?,
+        ];
+        let losses = self.kernel(Kernel::CrossEntropy, &inputs, &[rows])?;
+        self.mean(losses, &[0])
+    }
+
+    /// The inputs must have one shape.
+    pub(super) fn map(&mut self, map: Map, inputs: &[Value]) -> Result<Value, Error> {
+        let shape = self.shape(inputs[0])?.to_vec();
+        self.kernel_like_inputs(Kernel::map(map), inputs, &shape)
+    }
+
+    fn map_pairs(&mut self, map: Map, a: Value, b: Value) -> Result<Value, Error> {
+        let (mut longer, mut shorter) = (self.shape(a)?, self.shape(b)?);
+        if longer.len() < shorter.len() {
+            (longer, shorter) = (shorter, longer);
+        }
+        let mut shape = longer.to_vec();
+        for (len, &other) in shape.iter_mut().rev().zip(shorter.iter().rev()) {
+            match (*len, other) {
+                (1, _) => *len = other,
+                (len, _) if other == len || other == 1 => {}
+                _ => bad_shape!(
+                    "shapes {:?} and {:?} do not broadcast together",
+                    self.shape(a)?,
+                    self.shape(b)?
+                ),
+            }
+        }
+        let inputs = [self.broadcast(a, &shape)?, self.broadcast(b, &shape)?];
+        self.map(map, &inputs)
+    }
+}

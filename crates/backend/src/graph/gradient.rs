@@ -1,0 +1,218 @@
+//! Reverse-mode differentiation, as more ops in the same graph.
+
+use crate::error::{bad_shape, misuse};
+use crate::op::{Alias, Id, Kernel, Map, Op, Pass, Product};
+use crate::{Error, Graph, Value, order};
+
+impl Graph {
+    /// The gradient of the scalar `loss` with respect to each of `values`; zeros for one that it
+    /// does not depend on.
+    ///
+    /// # Errors
+    /// If `loss` has more than one element, or the way to it is through the targets of a
+    /// cross-entropy, an update, or the gradient of a cross-entropy or a max pool.
+    pub fn gradients(&mut self, loss: Value, values: &[Value]) -> Result<Vec<Value>, Error> {
+        let shape = self.shape(loss)?.to_vec();
+        if self.layout(loss)?.len() != 1 {
+            bad_shape!("a loss must have one element, but has shape {shape:?}");
+        }
+        let mut varies = vec![false; self.nodes.len()];
+        for &value in values {
+            self.layout(value)?;
+            varies[value.id] = true;
+        }
+        for (id, node) in self.nodes.iter().enumerate() {
+            varies[id] |= node.inputs.iter().any(|&input| varies[input]);
+        }
+
+        let mut gradients = vec![None; self.nodes.len()];
+        gradients[loss.id] = Some(self.filled(1.0, &shape)?);
+        for id in (0..=loss.id).rev() {
+            let Some(gradient) = gradients[id] else { continue };
+            if let Some(name) = self.names.get(&id).map(|name| format!("gradient of {name}")) {
+                self.names.entry(self.nodes[gradient.id].root).or_insert(name.into());
+            }
+            let inputs: Vec<Value> =
+                self.nodes[id].inputs.iter().map(|&input| self.value(input)).collect();
+            // Where the next part of a concatenation starts.
+            let mut start = 0;
+            for (position, Value { id: input, .. }) in inputs.iter().copied().enumerate() {
+                let part = match self.nodes[id].op {
+                    Op::Kernel(Kernel::Concat(axis)) => {
+                        let end = start + self.nodes[input].layout.shape()[axis];
+                        Some(self.slice(gradient, axis, std::mem::replace(&mut start, end)..end)?)
+                    }
+                    _ if varies[input] => self.pull_back(id, &inputs, position, gradient)?,
+                    _ => None,
+                };
+                if let Some(part) = part.filter(|_| varies[input]) {
+                    // A chain of additions in the graph's order, whichever part is ready first.
+                    gradients[input] =
+                        Some(gradients[input].map_or(Ok(part), |sum| self.add(sum, part))?);
+                }
+            }
+        }
+        let of = |value: &Value| match gradients[value.id] {
+            Some(gradient) => Ok(gradient),
+            None => {
+                self.shape(*value).map(<[usize]>::to_vec).and_then(|shape| self.filled(0.0, &shape))
+            }
+        };
+        values.iter().map(of).collect()
+    }
+
+    /// What the gradient of a node adds to that of one of its inputs.
+    fn pull_back(
+        &mut self,
+        id: Id,
+        inputs: &[Value],
+        position: usize,
+        gradient: Value,
+    ) -> Result<Option<Value>, Error> {
+        let (shape, result) = (self.shape(inputs[position])?.to_vec(), self.value(id));
+        let part = match (self.nodes[id].op.clone(), position) {
+            (Op::Alias(Alias::After), 1..) | (Op::Kernel(Kernel::Map(Map::ReluGradient, _)), 0) => {
+                return Ok(None);
+            }
+            (Op::Alias(Alias::After), _) => Ok(gradient),
+            (Op::Alias(Alias::Permute(order)), _) => {
+                self.permute(gradient, &order::inverse(&order))
+            }
+            (Op::Alias(Alias::Reshape), _) => self.reshape(gradient, &shape),
+            (Op::Alias(Alias::Broadcast), _) => self.sum_to(gradient, &shape),
+            (Op::Alias(Alias::Slice { axis, start }), _) => {
+                let after = shape[axis] - start - self.shape(result)?[axis];
+                let mut zeros =
+                    |len| self.filled(0.0, &[&shape[..axis], &[len], &shape[axis + 1..]].concat());
+                let parts = [zeros(start)?, gradient, zeros(after)?];
+                self.concat(&parts, axis)
+            }
+            (Op::Kernel(Kernel::Map(map, _)), _) => {
+                self.pull_back_map(map, inputs, position, [result, gradient])
+            }
+            (Op::Kernel(Kernel::Product(Product::Matmul, _)), _) => {
+                self.pull_back_matmul([inputs[0], inputs[1]], position, gradient)
+            }
+            (Op::Kernel(Kernel::Product(Product::Contract(labels), _)), _) => {
+                self.pull_back_contraction([inputs[0], inputs[1]], &labels, position, gradient)
+            }
+            (Op::Kernel(Kernel::Product(Product::Conv(pass, window), _)), _) => {
+                let (pass, factors) = match (pass, position) {
+                    (Pass::Forward, 0) => (Pass::Transposed, [gradient, inputs[1]]),
+                    (Pass::Forward, _) => (Pass::FilterGradient, [inputs[0], gradient]),
+                    (Pass::Transposed, 0) => (Pass::Forward, [gradient, inputs[1]]),
+                    (Pass::Transposed, _) => (Pass::FilterGradient, [gradient, inputs[0]]),
+                    (Pass::FilterGradient, 0) => (Pass::Transposed, [inputs[1], gradient]),
+                    (Pass::FilterGradient, _) => (Pass::Forward, [inputs[0], gradient]),
+                };
+                self.convolve(pass, factors, window, &shape)
+            }
+            (Op::Kernel(Kernel::Softmax), _) => {
+                let weighted = self.multiply(result, gradient)?;
+                let expected = self.sum_to(weighted, &[shape[0], 1])?;
+                let excess = self.subtract(gradient, expected)?;
+                self.multiply(result, excess)
+            }
+            (Op::Kernel(Kernel::MaxPool(pooling)), _) => {
+                let order = order::channels_last(shape.len());
+                let inputs = [inputs[0], result, self.in_order(gradient, &order)?];
+                Ok(self.push(
+                    Op::Kernel(Kernel::MaxPoolGradient(pooling)),
+                    &inputs,
+                    order::dense(&shape, &order)?,
+                ))
+            }
+            (Op::Kernel(Kernel::CrossEntropy), 0) => {
+                let gradient = self.contiguous(gradient, &shape[..1])?;
+                self.kernel(Kernel::CrossEntropyGradient, &[inputs[0], inputs[1], gradient], &shape)
+            }
+            (Op::Kernel(Kernel::CrossEntropy), _) => {
+                misuse!("the targets of a cross-entropy have no gradient")
+            }
+            (Op::Kernel(kernel), _) => misuse!("{} has no gradient", kernel.name()),
+            _ => misuse!("an update has no gradient"),
+        };
+        part.map(Some)
+    }
+
+    fn pull_back_map(
+        &mut self,
+        map: Map,
+        inputs: &[Value],
+        position: usize,
+        [result, gradient]: [Value; 2],
+    ) -> Result<Value, Error> {
+        let times = |graph: &mut Self, x: Value, factor: f32| {
+            let factor = graph.filled(factor, &[])?;
+            graph.multiply(x, factor)
+        };
+        match (map, position) {
+            (Map::Copy | Map::Add, _) | (Map::Subtract, 0) => Ok(gradient),
+            (Map::Subtract, _) => times(self, gradient, -1.0),
+            (Map::Multiply, _) => self.multiply(gradient, inputs[1 - position]),
+            (Map::Divide, 0) => self.divide(gradient, inputs[1]),
+            (Map::Divide, _) => {
+                let slope = self.divide(result, inputs[1])?;
+                self.multiply(gradient, slope).and_then(|part| times(self, part, -1.0))
+            }
+            (Map::Sqrt, _) => self.divide(gradient, result).and_then(|part| times(self, part, 0.5)),
+            (Map::Relu, _) => self.map(Map::ReluGradient, &[result, gradient]),
+            (Map::Tanh, _) => self.map(Map::TanhGradient, &[result, gradient]),
+            (Map::Sigmoid, _) => self.map(Map::SigmoidGradient, &[result, gradient]),
+            (Map::ReluGradient | Map::TanhGradient | Map::SigmoidGradient, 1) => {
+                self.map(map, &[inputs[0], gradient])
+            }
+            // The slopes are 1 - y² and y - y².
+            (Map::TanhGradient | Map::SigmoidGradient, _) => {
+                let linear = self.filled(f32::from(map == Map::SigmoidGradient), &[])?;
+                let bend =
+                    times(self, inputs[0], -2.0).and_then(|square| self.add(square, linear))?;
+                self.multiply(gradient, inputs[1]).and_then(|both| self.multiply(both, bend))
+            }
+            _ => unreachable!("only compiling and updates make {map:?}"),
+        }
+    }
+
+    fn pull_back_matmul(
+        &mut self,
+        factors: [Value; 2],
+        position: usize,
+        gradient: Value,
+    ) -> Result<Value, Error> {
+        // Vectors get back the axis that the product left out.
+        let [mut left, mut right, mut out] = [factors[0], factors[1], gradient]
+            .map(|value| self.nodes[value.id].layout.shape().to_vec());
+        if right.len() == 1 {
+            right.push(1);
+            out.push(1);
+        }
+        if left.len() == 1 {
+            left.insert(0, 1);
+            out.insert(out.len() - 1, 1);
+        }
+        let shapes = [left, right];
+        let gradient = self.reshape(gradient, &out)?;
+        let other = self.reshape(factors[1 - position], &shapes[1 - position])?;
+        let mut order: Vec<usize> = (0..shapes[1 - position].len()).collect();
+        order[shapes[1 - position].len() - 2..].reverse();
+        let other = self.permute(other, &order)?;
+        let product = if position == 0 {
+            self.matmul(gradient, other)
+        } else {
+            self.matmul(other, gradient)
+        }?;
+        let summed = self.sum_to(product, &shapes[position])?;
+        let shape = self.shape(factors[position])?.to_vec();
+        self.reshape(summed, &shape)
+    }
+
+    /// Undoes a broadcast from `shape`.
+    fn sum_to(&mut self, x: Value, shape: &[usize]) -> Result<Value, Error> {
+        let wide = self.shape(x)?.to_vec();
+        let added = wide.len() - shape.len();
+        let was_broadcast =
+            |&axis: &usize| wide[axis] != axis.checked_sub(added).map_or(1, |axis| shape[axis]);
+        let x = self.sum(x, &(0..wide.len()).filter(was_broadcast).collect::<Vec<_>>())?;
+        self.reshape(x, shape)
+    }
+}

@@ -1,0 +1,215 @@
+//! Ops on tensors whose axes are batch, channel and space. Their results lie with the channels last.
+
+use std::sync::Arc;
+
+use unsnag::{Conv, Padding, Tensor, View};
+
+use crate::error::bad_shape;
+use crate::kernels::Pooling;
+use crate::op::{Kernel, Op, Pass, Product};
+use crate::{Error, Graph, Value, order};
+
+/// How a filter or a pool moves over an image. Each setting is as for [`unsnag::Conv`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Window {
+    stride: Option<Vec<usize>>,
+    dilation: Option<Vec<usize>>,
+    pub(crate) groups: usize,
+    /// It counts only if there is no explicit padding.
+    rule: Padding<'static>,
+    explicit: Option<Vec<(usize, usize)>>,
+}
+
+impl Window {
+    /// Strides and dilations of 1, one group, and no padding.
+    pub fn new() -> Self {
+        Self { stride: None, dilation: None, groups: 1, rule: Padding::Valid, explicit: None }
+    }
+
+    /// How far it moves along each axis of space.
+    pub fn stride(self, stride: &[usize]) -> Self {
+        Self { stride: Some(stride.to_vec()), ..self }
+    }
+
+    /// How far apart its taps are along each axis of space.
+    pub fn dilation(self, dilation: &[usize]) -> Self {
+        Self { dilation: Some(dilation.to_vec()), ..self }
+    }
+
+    /// Cuts the channels into groups. Pools take no notice of it.
+    pub fn groups(self, groups: usize) -> Self {
+        Self { groups, ..self }
+    }
+
+    /// Surrounds the image with zeros, or for a max pool, with nothing that can be the largest.
+    pub fn padding(self, padding: Padding<'_>) -> Self {
+        let (rule, explicit) = match padding {
+            Padding::Explicit(ends) => (Padding::Valid, Some(ends.to_vec())),
+            Padding::SameUpper => (Padding::SameUpper, None),
+            Padding::SameLower => (Padding::SameLower, None),
+            Padding::Causal => (Padding::Causal, None),
+            _ => (Padding::Valid, None),
+        };
+        Self { rule, explicit, ..self }
+    }
+
+    pub(crate) fn apply<'a>(&self, conv: Conv<'a, f32>) -> Conv<'a, f32> {
+        let conv = conv
+            .groups(self.groups)
+            .padding(self.explicit.as_deref().map_or(self.rule, Padding::Explicit));
+        let conv = self.stride.iter().fold(conv, |conv, stride| conv.stride(stride));
+        self.dilation.iter().fold(conv, |conv, dilation| conv.dilation(dilation))
+    }
+}
+
+impl Default for Window {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Graph {
+    /// The convolution, as by [`unsnag::Conv`].
+    pub fn conv(&mut self, x: Value, filter: Value, window: &Window) -> Result<Value, Error> {
+        let shape =
+            window.apply(Conv::new(self.stand_in(x)?, self.stand_in(filter)?)).output_shape()?;
+        self.convolve(Pass::Forward, [x, filter], Arc::new(window.clone()), &shape)
+    }
+
+    /// The transposed convolution, as by [`unsnag::Conv::transposed`], to these extents in space.
+    pub fn conv_transposed(
+        &mut self,
+        x: Value,
+        filter: Value,
+        window: &Window,
+        space: &[usize],
+    ) -> Result<Value, Error> {
+        let conv = window.apply(Conv::transposed(self.stand_in(x)?, self.stand_in(filter)?));
+        let shape = [&conv.output_shape()?[..2], space].concat();
+        conv.scratch(&unsnag::Layout::row_major(&shape)?)?;
+        self.convolve(Pass::Transposed, [x, filter], Arc::new(window.clone()), &shape)
+    }
+
+    pub(super) fn convolve(
+        &mut self,
+        pass: Pass,
+        inputs: [Value; 2],
+        window: Arc<Window>,
+        shape: &[usize],
+    ) -> Result<Value, Error> {
+        let order = if pass == Pass::FilterGradient {
+            (0..shape.len()).collect()
+        } else {
+            order::channels_last(shape.len())
+        };
+        Ok(self.push(
+            Op::Kernel(Kernel::product(Product::Conv(pass, window))),
+            &inputs,
+            order::dense(shape, &order)?,
+        ))
+    }
+
+    /// The largest element of each window of this size. The first of equals gets the gradient.
+    pub fn max_pool(&mut self, x: Value, size: &[usize], window: &Window) -> Result<Value, Error> {
+        let (window, filter) = self.depthwise(x, size, window)?;
+        let conv = window
+            .apply(Conv::new(self.stand_in(x)?, View::new(&[0f32], &[])?.broadcast(&filter)?));
+        let shape = conv.output_shape()?;
+        let setting = |all: &Option<Vec<usize>>| all.clone().unwrap_or_else(|| vec![1; size.len()]);
+        let pooling = Pooling::new(
+            self.shape(x)?,
+            &shape,
+            size,
+            &setting(&window.stride),
+            &setting(&window.dilation),
+            &conv.zeros()?,
+        );
+        let order = order::channels_last(shape.len());
+        let x = self.in_order(x, &order)?;
+        Ok(self.push(
+            Op::Kernel(Kernel::MaxPool(Arc::new(pooling))),
+            &[x],
+            order::dense(&shape, &order)?,
+        ))
+    }
+
+    /// The mean of each window of this size. The zeros of any padding count.
+    pub fn average_pool(
+        &mut self,
+        x: Value,
+        size: &[usize],
+        window: &Window,
+    ) -> Result<Value, Error> {
+        let (window, shape) = self.depthwise(x, size, window)?;
+        window
+            .apply(Conv::new(self.stand_in(x)?, View::new(&[0f32], &[])?.broadcast(&shape)?))
+            .output_shape()?;
+        let share = 1.0 / size.iter().product::<usize>() as f32;
+        let filter = self.constant(Tensor::from_fn(&shape, |_| share)?);
+        self.conv(x, filter, &window)
+    }
+
+    /// The convolution that has the same windows as a pool, and its filter's shape.
+    fn depthwise(
+        &self,
+        x: Value,
+        size: &[usize],
+        window: &Window,
+    ) -> Result<(Window, Vec<usize>), Error> {
+        match self.shape(x)? {
+            &[_, channels @ (1..), ref space @ ..] if space.len() == size.len() => {
+                Ok((window.clone().groups(channels), [&[channels, 1], size].concat()))
+            }
+            shape => bad_shape!(
+                "a pool of size {size:?} needs a batch, some channels and {} more axes, not shape {shape:?}",
+                size.len()
+            ),
+        }
+    }
+
+    /// The mean and the variance of each channel, over the batch and space, to normalise by in training.
+    pub fn moments(&mut self, x: Value) -> Result<[Value; 2], Error> {
+        let axes: Vec<_> = (0..self.shape(x)?.len()).filter(|&axis| axis != 1).collect();
+        let mean = self.mean(x, &axes)?;
+        let centre = self.for_each_channel(x, mean)?;
+        let deviation = self.subtract(x, centre)?;
+        let square = self.multiply(deviation, deviation)?;
+        Ok([mean, self.mean(square, &axes)?])
+    }
+
+    /// `(x - mean) / sqrt(variance + epsilon) · scale + shift`, with a value of each for each channel.
+    ///
+    /// If it follows a convolution whose result nothing else needs, it is folded into that.
+    pub fn batch_norm(
+        &mut self,
+        x: Value,
+        [mean, variance]: [Value; 2],
+        [scale, shift]: [Value; 2],
+        epsilon: f32,
+    ) -> Result<Value, Error> {
+        for statistic in [mean, variance, scale, shift] {
+            self.for_each_channel(x, statistic)?;
+        }
+        let epsilon = self.filled(epsilon, &[])?;
+        let variance = self.add(variance, epsilon)?;
+        let deviation = self.sqrt(variance)?;
+        let factor = self.divide(scale, deviation)?;
+        let moved = self.multiply(mean, factor)?;
+        let offset = self.subtract(shift, moved)?;
+        let (factor, offset) =
+            (self.for_each_channel(x, factor)?, self.for_each_channel(x, offset)?);
+        let scaled = self.multiply(x, factor)?;
+        self.add(scaled, offset)
+    }
+
+    /// A vector, shaped to broadcast over the channels of `x`.
+    fn for_each_channel(&mut self, x: Value, vector: Value) -> Result<Value, Error> {
+        let (shape, own) = (self.shape(x)?, self.shape(vector)?);
+        if shape.get(1..2) != Some(own) {
+            bad_shape!("shape {own:?} is not one value for each channel of shape {shape:?}");
+        }
+        let column = [own, &vec![1; shape.len() - 2]].concat();
+        self.reshape(vector, &column)
+    }
+}

@@ -1,0 +1,128 @@
+//! Ops that move elements, or only look at them another way.
+
+use std::ops::Range;
+
+use unsnag::Layout;
+
+use crate::error::bad_shape;
+use crate::op::{Alias, Kernel, Map, Op};
+use crate::{Error, Graph, Value, order};
+
+impl Graph {
+    /// Reorders the axes, without a copy: axis `i` of the result is axis `order[i]` of `x`.
+    pub fn permute(&mut self, x: Value, order: &[usize]) -> Result<Value, Error> {
+        let layout = self.layout(x)?.permute(order)?;
+        Ok(if order.is_sorted() {
+            x
+        } else {
+            self.push(Op::Alias(Alias::Permute(order.to_vec())), &[x], layout)
+        })
+    }
+
+    /// The same elements in the same order, with another shape. It copies only if it must.
+    pub fn reshape(&mut self, x: Value, shape: &[usize]) -> Result<Value, Error> {
+        match self.layout(x)?.reshape(shape) {
+            Ok(_) if self.shape(x)? == shape => Ok(x),
+            Err(unsnag::Error::Strides(_)) => self.contiguous(x, shape),
+            layout => Ok(self.push(Op::Alias(Alias::Reshape), &[x], layout?)),
+        }
+    }
+
+    /// A range of one axis, without a copy.
+    pub fn slice(&mut self, x: Value, axis: usize, range: Range<usize>) -> Result<Value, Error> {
+        let strides = self.layout(x)?.strides();
+        let layout = Layout::new(self.stand_in(x)?.slice(axis, range.clone())?.shape(), strides)?;
+        let offset = if layout.is_empty() { 0 } else { range.start * strides[axis] as usize };
+        let slice = self.push(Op::Alias(Alias::Slice { axis, start: range.start }), &[x], layout);
+        self.nodes[slice.id].offset += offset;
+        Ok(slice)
+    }
+
+    /// Repeats `x` to fill a shape, as NumPy does, without a copy.
+    pub fn broadcast(&mut self, x: Value, shape: &[usize]) -> Result<Value, Error> {
+        let layout = self.layout(x)?.broadcast(shape)?;
+        Ok(if self.shape(x)? == shape {
+            x
+        } else {
+            self.push(Op::Alias(Alias::Broadcast), &[x], layout)
+        })
+    }
+
+    /// The parts one after another along an axis. Their other extents must agree.
+    pub fn concat(&mut self, parts: &[Value], axis: usize) -> Result<Value, Error> {
+        let Some((&first, rest)) = parts.split_first() else {
+            bad_shape!("there is nothing to concatenate")
+        };
+        let mut shape = self.shape(first)?.to_vec();
+        self.check_axes(first, &[axis])?;
+        for &part in rest {
+            let own = self.shape(part)?;
+            if own.len() != shape.len()
+                || (0..own.len()).any(|other| other != axis && own[other] != shape[other])
+            {
+                bad_shape!(
+                    "cannot concatenate shapes {:?} and {own:?} along axis {axis}",
+                    self.shape(first)?
+                );
+            }
+            shape[axis] = shape[axis].saturating_add(own[axis]);
+        }
+        self.kernel_like_inputs(Kernel::Concat(axis), parts, &shape)
+    }
+
+    pub(super) fn check_axes(&self, x: Value, axes: &[usize]) -> Result<(), Error> {
+        let shape = self.shape(x)?;
+        for (index, axis) in axes.iter().enumerate() {
+            if *axis >= shape.len() {
+                bad_shape!("shape {shape:?} has no axis {axis}");
+            }
+            if axes[..index].contains(axis) {
+                bad_shape!("{axes:?} names axis {axis} twice");
+            }
+        }
+        Ok(())
+    }
+
+    /// The result's axes lie as those of the first input that is not broadcast.
+    pub(super) fn kernel_like_inputs(
+        &mut self,
+        kernel: Kernel,
+        inputs: &[Value],
+        shape: &[usize],
+    ) -> Result<Value, Error> {
+        let mut layouts = inputs.iter().map(|input| &self.nodes[input.id].layout);
+        let layout = match layouts.find(|layout| !order::is_broadcast(layout)) {
+            Some(layout) if !layout.is_row_major() => order::dense(shape, &order::of(layout)),
+            _ => Layout::row_major(shape),
+        };
+        Ok(self.push(Op::Kernel(kernel), inputs, layout?))
+    }
+
+    /// `x`, or a copy of it, with no gaps and its axes in this order in memory.
+    pub(super) fn in_order(&mut self, x: Value, order: &[usize]) -> Result<Value, Error> {
+        if self.layout(x)?.permute(order)?.is_row_major() {
+            return Ok(x);
+        }
+        let layout = order::dense(self.shape(x)?, order)?;
+        Ok(self.push(Op::Kernel(Kernel::map(Map::Copy)), &[x], layout))
+    }
+
+    /// Row-major, with this shape.
+    pub(super) fn contiguous(&mut self, x: Value, shape: &[usize]) -> Result<Value, Error> {
+        let x = self.in_order(x, &(0..self.shape(x)?.len()).collect::<Vec<_>>())?;
+        self.reshape(x, shape)
+    }
+
+    /// An order with these axes last, and how many elements the others and they have.
+    pub(super) fn moving_last(
+        &self,
+        x: Value,
+        axes: &[usize],
+    ) -> Result<(Vec<usize>, [usize; 2]), Error> {
+        self.check_axes(x, axes)?;
+        let shape = self.shape(x)?;
+        let others: Vec<_> = (0..shape.len()).filter(|axis| !axes.contains(axis)).collect();
+        let lens = [&others[..], axes].map(|axes| axes.iter().map(|&axis| shape[axis]).product());
+        Ok(([&others, axes].concat(), lens))
+    }
+}

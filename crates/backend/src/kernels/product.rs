@@ -1,0 +1,78 @@
+//! The ops that run on unsnag's engine.
+
+use unsnag::{Contract, Conv, Error, Executor, Layout, Matmul, Scratch, View, ViewMut};
+
+use crate::op::{Epilogue, Kernel, Pass, Product};
+
+#[expect(clippy::large_enum_variant, reason = "it lives for one call")]
+pub enum Ready<'a> {
+    Matmul(Matmul<'a, f32>),
+    Contract(Contract<'a, f32>),
+    Conv(Conv<'a, f32>),
+}
+
+macro_rules! each {
+    ($ready:expr, $kernel:ident => $body:expr) => {
+        match $ready {
+            Ready::Matmul($kernel) => $body,
+            Ready::Contract($kernel) => $body,
+            Ready::Conv($kernel) => $body,
+        }
+    };
+}
+
+pub fn product<'a>(
+    product: &'a Product,
+    epilogue: &Epilogue,
+    mut inputs: impl Iterator<Item = View<'a, f32>>,
+    out: &Layout,
+) -> Result<Ready<'a>, Error> {
+    let mut next = || inputs.next().expect("the graph gives each kernel its inputs");
+    macro_rules! finished {
+        ($kernel:expr) => {{
+            let kernel =
+                $kernel.alpha(epilogue.alpha).beta(epilogue.beta).activation(epilogue.activation);
+            if epilogue.has_bias { kernel.bias(next()) } else { kernel }
+        }};
+    }
+    Ok(match product {
+        Product::Matmul => Ready::Matmul(finished!(Matmul::new(next(), next()))),
+        Product::PackedMatmul(weights) => {
+            Ready::Matmul(finished!(Matmul::with_packed(next(), weights)))
+        }
+        Product::Contract(labels) => Ready::Contract(finished!(Contract::new(
+            next(),
+            &labels[0],
+            next(),
+            &labels[1],
+            &labels[2]
+        )?)),
+        Product::PackedConv(filter, window) => {
+            Ready::Conv(finished!(window.apply(Conv::with_packed(next(), filter))))
+        }
+        Product::Conv(pass, window) => Ready::Conv(finished!(window.apply(match pass {
+            Pass::Forward => Conv::new(next(), next()),
+            Pass::Transposed => Conv::transposed(next(), next()),
+            Pass::FilterGradient => Conv::filter_gradient(next(), next(), &out.shape()[2..]),
+        }))),
+    })
+}
+
+impl Ready<'_> {
+    pub fn run(&self, executor: &dyn Executor, out: ViewMut<'_, f32>) -> Result<(), Error> {
+        each!(self, kernel => kernel.run(executor, out))
+    }
+}
+
+/// What a kernel takes on each thread, for inputs with these layouts.
+pub fn scratch<'a>(
+    kernel: &Kernel,
+    inputs: impl Iterator<Item = &'a Layout>,
+    out: &Layout,
+) -> Result<Scratch, Error> {
+    let Kernel::Product(kind, epilogue) = kernel else { return Ok(Scratch::default()) };
+    // SAFETY: no element is read, since the kernel is only asked and not run.
+    let views =
+        inputs.map(|layout| unsafe { View::from_raw_parts(std::ptr::dangling(), layout.clone()) });
+    each!(product(kind, epilogue, views, out)?, kernel => kernel.scratch(out))
+}

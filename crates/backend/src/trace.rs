@@ -1,0 +1,139 @@
+//! When each op ran, and where.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use serde_json::json;
+use unsnag::Executor;
+
+/// The ops of any number of [runs](crate::Plan::run_traced). It prints as a table of time by op.
+#[derive(Debug)]
+pub struct Trace {
+    began: Instant,
+    events: Mutex<Vec<Event>>,
+}
+
+#[derive(Debug)]
+struct Event {
+    op: &'static str,
+    tensor: Option<Arc<str>>,
+    thread: Thread,
+    start: Duration,
+    duration: Duration,
+    /// Whether the thread joined in an op that another was running.
+    is_help: bool,
+}
+
+/// Notes the threads that join in one op.
+struct Watching<'a> {
+    executor: &'a dyn Executor,
+    note: &'a (dyn Fn(Instant, bool) + Sync),
+}
+
+impl Executor for Watching<'_> {
+    fn threads(&self) -> usize {
+        self.executor.threads()
+    }
+
+    fn run(&self, helpers: usize, work: &(dyn Fn() + Sync)) {
+        let caller = thread::current().id();
+        self.executor.run(helpers, &|| {
+            let start = Instant::now();
+            work();
+            if thread::current().id() != caller {
+                (self.note)(start, true);
+            }
+        });
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.executor.is_cancelled()
+    }
+}
+
+impl Trace {
+    /// An empty one, whose clock starts now.
+    pub fn new() -> Self {
+        Self { began: Instant::now(), events: Mutex::default() }
+    }
+
+    fn events(&self) -> MutexGuard<'_, Vec<Event>> {
+        self.events.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn record<R>(
+        &self,
+        op: &'static str,
+        tensor: &Option<Arc<str>>,
+        executor: &dyn Executor,
+        run: &dyn Fn(&dyn Executor) -> R,
+    ) -> R {
+        let note = &|start: Instant, is_help| {
+            let (duration, start) = (start.elapsed(), start - self.began);
+            self.events().push(Event {
+                op,
+                tensor: tensor.clone(),
+                thread: thread::current(),
+                start,
+                duration,
+                is_help,
+            });
+        };
+        let start = Instant::now();
+        let result = run(&Watching { executor, note });
+        note(start, false);
+        result
+    }
+
+    /// Writes it in Chrome's trace format, which Perfetto opens, with a row for each thread.
+    ///
+    /// # Errors
+    /// Those of the writer.
+    pub fn write_chrome(&self, writer: impl io::Write) -> io::Result<()> {
+        let (mut rows, mut events) = (HashMap::new(), Vec::new());
+        for Event { op, tensor, thread, start, duration, .. } in self.events().iter() {
+            let next = rows.len() + 1;
+            let row = *rows.entry(thread.id()).or_insert_with(|| {
+                let name = thread.name().unwrap_or("thread");
+                events.push(json!({"ph": "M", "name": "thread_name", "pid": 1, "tid": next, "args": {"name": name}}));
+                next
+            });
+            let [ts, dur] = [start, duration].map(|time| time.as_nanos() as f64 / 1e3);
+            events.push(json!({"ph": "X", "name": op, "pid": 1, "tid": row, "ts": ts, "dur": dur, "args": {"tensor": tensor.as_deref()}}));
+        }
+        Ok(serde_json::to_writer(writer, &json!({ "traceEvents": events }))?)
+    }
+}
+
+impl Default for Trace {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// The time from each op's start to its end, added up by kind, with the longest first.
+impl fmt::Display for Trace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut kinds = BTreeMap::<_, (Duration, usize)>::new();
+        for event in self.events().iter().filter(|event| !event.is_help) {
+            let (time, calls) = kinds.entry(event.op).or_default();
+            (*time, *calls) = (*time + event.duration, *calls + 1);
+        }
+        let mut kinds: Vec<_> = kinds.into_iter().collect();
+        kinds.sort_by_key(|&(_, (time, _))| std::cmp::Reverse(time));
+        let all: Duration = kinds.iter().map(|(_, (time, _))| time).sum();
+        write!(f, "{:24}{:>8}{:>12}{:>8}", "op", "calls", "ms", "share")?;
+        for (op, (time, calls)) in kinds {
+            write!(
+                f,
+                "\n{op:24}{calls:8}{:12.3}{:7.1}%",
+                time.as_secs_f64() * 1e3,
+                100.0 * time.div_duration_f64(all)
+            )?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,103 @@
+//! The big graph: a WaveNet of gated, dilated causal convolutions, trained with Adam.
+
+mod audio;
+mod model;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use audio::CLASSES;
+use model::{Model, Size};
+use rand::Rng;
+use unsnag_backend::Optimiser;
+
+use crate::supervisor::Event;
+use crate::training::{self, Run};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A WAV file [default: generate tones]
+    #[arg(long, value_name = "FILE")]
+    data: Option<PathBuf>,
+    /// Steps of Adam
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    steps: usize,
+    /// Gated layers, with dilations from 1 to 512 over and over
+    #[arg(long, value_name = "N", default_value_t = 50)]
+    layers: usize,
+    /// Residual channels
+    #[arg(long, value_name = "N", default_value_t = 32)]
+    width: usize,
+    /// Clips in each step
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    batch: usize,
+    /// Samples in each clip, or the whole file if that is shorter
+    #[arg(long, value_name = "N", default_value_t = 8192)]
+    length: usize,
+    /// How far each step moves the weights
+    #[arg(long, value_name = "RATE", default_value_t = 1e-3)]
+    learning_rate: f32,
+    #[command(flatten)]
+    common: training::Options,
+}
+
+pub fn run(options: Options) -> anyhow::Result<ExitCode> {
+    let Options { data, steps, layers, width, batch, length, learning_rate, common } = options;
+    training::check_positive(&[
+        ("steps", steps),
+        ("layers", layers),
+        ("width", width),
+        ("batch", batch),
+        ("length", length),
+    ])?;
+    anyhow::ensure!(learning_rate.is_finite(), "--learning-rate must be finite");
+    let size = Size { layers, width, batch, length };
+    training::check_fits(size.bytes_to_build())?;
+    training::run(common, move |run| {
+        let samples = match &data {
+            Some(path) => audio::read(path)?,
+            None => audio::tones(length.min(audio::MAX_SAMPLES / 4) * 4, &mut run.random),
+        };
+        train(
+            run,
+            Size { length: length.min(samples.len() - 1), ..size },
+            &samples,
+            steps,
+            learning_rate,
+        )
+    })
+}
+
+fn train(
+    run: &mut Run<'_>,
+    size: Size,
+    samples: &[u8],
+    steps: usize,
+    learning_rate: f32,
+) -> anyhow::Result<()> {
+    let Model { mut graph, past, logits } = Model::new(run, size)?;
+    let next = graph.input("next samples", &[size.batch, size.length, CLASSES])?;
+    let loss = graph.softmax_cross_entropy(logits, next)?;
+    let step = graph.minimise(loss, Optimiser::adam(learning_rate))?;
+    let mut plan = run.device.compile(&graph, &[step])?;
+
+    let started =
+        Event::Started { steps, flops_per_step: size.flops_per_step(), memory: plan.memory() };
+    run.steps(
+        started,
+        steps,
+        || false,
+        |run| {
+            let starts: Vec<_> = (0..size.batch)
+                .map(|_| run.random.random_range(0..samples.len() - size.length))
+                .collect();
+            for (input, shift) in [(past, 0), (next, 1)] {
+                let clips =
+                    starts.iter().flat_map(|start| &samples[start + shift..][..size.length]);
+                training::one_hot(&mut plan.input(input)?, clips.map(|&class| class.into()));
+            }
+            Ok(run.plan(&mut plan, &[])?[0].iter().sum())
+        },
+    )?;
+    run.finish(None)
+}

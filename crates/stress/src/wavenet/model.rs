@@ -1,0 +1,135 @@
+//! The network of van den Oord and others, on the backend's public API.
+
+use unsnag::{Padding, Tensor};
+use unsnag_backend::{Graph, Value, Window};
+
+use super::audio::CLASSES;
+use crate::training::Run;
+
+const SKIP_CHANNELS: usize = 512;
+const TAPS: usize = 2;
+const DILATIONS: usize = 10;
+/// For the nodes, steps and names of one layer.
+const OVERHEAD_PER_LAYER: f64 = 64e3;
+
+#[derive(Clone, Copy)]
+pub struct Size {
+    pub layers: usize,
+    pub width: usize,
+    pub batch: usize,
+    pub length: usize,
+}
+
+impl Size {
+    fn weights(self) -> f64 {
+        let [layers, width, taps, skip, classes] =
+            [self.layers, self.width, TAPS, SKIP_CHANNELS, CLASSES].map(|it| it as f64);
+        width * (taps * classes - width + layers * ((2.0 * taps + 1.0) * width + skip))
+            + skip * (skip + classes)
+    }
+
+    /// Three products for each weight, less the gradient of the samples.
+    pub fn flops_per_step(self) -> f64 {
+        2.0 * self.batch as f64
+            * self.length as f64
+            * (3.0 * self.weights() - (TAPS * CLASSES) as f64 * self.width as f64)
+    }
+
+    pub fn bytes_to_build(self) -> f64 {
+        4.0 * self.weights() + self.layers as f64 * OVERHEAD_PER_LAYER
+    }
+}
+
+pub struct Model {
+    pub graph: Graph,
+    /// One-hot samples, and for each the logits of the next. Both are batch, time and class.
+    pub past: Value,
+    pub logits: Value,
+}
+
+impl Model {
+    pub fn new(run: &mut Run<'_>, size: Size) -> anyhow::Result<Self> {
+        let mut graph = Graph::new();
+        let past = graph.input("past samples", &[size.batch, size.length, CLASSES])?;
+        let mut x = causal(run, &mut graph, "embedding", past, size.width, 1)?;
+        let mut skips = Vec::new();
+        for layer in 0..size.layers {
+            let mut branch = |name| {
+                causal(
+                    run,
+                    &mut graph,
+                    &format!("layer{layer}.{name}"),
+                    x,
+                    size.width,
+                    1 << (layer % DILATIONS),
+                )
+            };
+            let (filter, gate) = (branch("filter")?, branch("gate")?);
+            let (filter, gate) = (graph.tanh(filter)?, graph.sigmoid(gate)?);
+            let gated = graph.multiply(filter, gate)?;
+            skips.push(gated);
+            if layer + 1 < size.layers {
+                let change =
+                    run.dense(&mut graph, &format!("layer{layer}.residual"), gated, size.width)?;
+                x = graph.add(x, change)?;
+            }
+        }
+        // The sum of every layer's projection is one product of all their outputs side by side.
+        x = graph.concat(&skips, 2).and_then(|all| graph.name(all, "gated outputs"))?;
+        for name in ["skip", "hidden"] {
+            x = run.dense(&mut graph, name, x, SKIP_CHANNELS)?;
+            x = graph.relu(x)?;
+        }
+        let logits = run.dense(&mut graph, "logits", x, CLASSES)?;
+        Ok(Self { graph, past, logits })
+    }
+}
+
+/// A convolution with a bias, from and to batch, time and channel.
+fn causal(
+    run: &mut Run<'_>,
+    graph: &mut Graph,
+    name: &str,
+    x: Value,
+    outputs: usize,
+    dilation: usize,
+) -> anyhow::Result<Value> {
+    let inputs = graph.shape(x)?[2];
+    let xavier = (6.0 / (TAPS * (inputs + outputs)) as f32).sqrt();
+    let filter = run.uniform(&format!("{name}.weights"), &[outputs, inputs, TAPS], xavier)?;
+    let bias = run.parameter(&format!("{name}.bias"), Tensor::zeros(&[outputs, 1])?)?;
+    let (filter, bias, x) =
+        (graph.parameter(&filter), graph.parameter(&bias), graph.permute(x, &[0, 2, 1])?);
+    let y = graph.conv(x, filter, &Window::new().dilation(&[dilation]).padding(Padding::Causal))?;
+    let y = graph.add(y, bias).and_then(|y| graph.name(y, name))?;
+    Ok(graph.permute(y, &[0, 2, 1])?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::training::one_hot;
+
+    #[test]
+    fn no_output_depends_on_a_later_sample() -> anyhow::Result<()> {
+        Run::for_test(|run| {
+            let size = Size { layers: 12, width: 8, batch: 1, length: 1200 };
+            let Model { graph, past, logits } = Model::new(run, size)?;
+            let mut plan = run.device.compile(&graph, &[logits])?;
+            let mut logits_with = |changed_from: usize| -> anyhow::Result<Vec<f32>> {
+                one_hot(
+                    &mut plan.input(past)?,
+                    (0..).map(|time| (time * 7 + usize::from(time >= changed_from)) % CLASSES),
+                );
+                Ok(plan.run(&[])?[0].to_vec())
+            };
+            let unchanged = logits_with(size.length)?;
+            for time in [0, 1, 600, 1199] {
+                let first_difference =
+                    logits_with(time)?.iter().zip(&unchanged).position(|(a, b)| a != b);
+                assert_eq!(first_difference.map(|at| at / CLASSES), Some(time));
+            }
+            Ok(())
+        })
+    }
+}
