@@ -45,7 +45,8 @@ def race_network(path: Path) -> None:
     start = time.perf_counter()
     found, _ = unsnag.einsum_path(spec, *arrays)
     search = time.perf_counter() - start
-    best = min((list(map(tuple, it["path"])) for it in network["paths"].values()), key=cost)
+    published = [[tuple(pair) for pair in it["path"]] for it in network["paths"].values()]
+    best = min(published, key=cost)
     expression = opt_einsum.contract_expression(spec, *shapes, optimize=best)
     call = partial(unsnag.einsum, spec, *arrays, optimize=best)
     ours, theirs, ratio = race(call, partial(expression, *arrays), 3)

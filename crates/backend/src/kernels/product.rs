@@ -4,7 +4,6 @@ use unsnag::{Contract, Conv, Error, Executor, Layout, Matmul, Scratch, View, Vie
 
 use crate::op::{Epilogue, Kernel, Pass, Product};
 
-#[expect(clippy::large_enum_variant, reason = "it lives for one call")]
 pub enum Ready<'a> {
     Matmul(Matmul<'a, f32>),
     Contract(Contract<'a, f32>),

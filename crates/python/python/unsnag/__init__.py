@@ -61,7 +61,7 @@ def einsum_path(*operands: Any, optimize: _einsum.Optimize = "greedy") -> tuple[
     spec, tensors = _einsum.split(operands)
     arrays = _arrays.promote(tensors)
     pairs, text = _core.einsum_path(spec, arrays, *_einsum.order_and_limit(optimize, len(arrays)))
-    return ["einsum_path", *(pairs or [(0,)])], text
+    return ["einsum_path", *pairs] if pairs else ["einsum_path", (0,)], text
 
 
 def matmul(
