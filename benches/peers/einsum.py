@@ -2,35 +2,31 @@
 
 import argparse
 import json
-import os
 import statistics
 import time
-import timeit
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-# Each library reads one of these when it is loaded.
-os.environ["UNSNAG_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "2"
+from timing import Call, repeated, speedup, turn
 
+# isort: split
 import numpy as np
 import opt_einsum  # type: ignore[import-untyped]
 import unsnag
 
-TINY = {"i,i": [(8,)] * 2, "ij,jk": [(4, 4)] * 2, "ii": [(4, 4)], "ij,jk,kl": [(3, 3)] * 3}
+TINY: dict[str, list[tuple[int, ...]]] = {
+    "i,i": [(8,)] * 2,
+    "ij,jk": [(4, 4)] * 2,
+    "ii": [(4, 4)],
+    "ij,jk,kl": [(3, 3)] * 3,
+}
 
 
-def race(ours: Callable[[], object], theirs: Callable[[], object], calls: int) -> list[float]:
+def race(ours: Call, theirs: Call) -> list[float]:
     """The median seconds of each, and the median ratio of their time to ours."""
     np.testing.assert_allclose(np.asarray(ours()), np.asarray(theirs()), rtol=1e-9)
-
-    def turn(call: Callable[[], object]) -> float:
-        # Lets OpenBLAS's threads stop spinning.
-        time.sleep(0.2)
-        return timeit.timeit(call, number=calls) / calls
-
-    rounds = [(turn(ours), turn(theirs)) for _ in range(7)]
-    return [*map(statistics.median, zip(*rounds)), statistics.median(b / a for a, b in rounds)]
+    times = list(zip(*((turn(repeated(ours)), turn(repeated(theirs))) for _ in range(9))))
+    return [*map(statistics.median, times), speedup(*times)]
 
 
 def race_network(path: Path) -> None:
@@ -49,7 +45,7 @@ def race_network(path: Path) -> None:
     best = min(published, key=cost)
     expression = opt_einsum.contract_expression(spec, *shapes, optimize=best)
     call = partial(unsnag.einsum, spec, *arrays, optimize=best)
-    ours, theirs, ratio = race(call, partial(expression, *arrays), 3)
+    ours, theirs, ratio = race(call, partial(expression, *arrays))
     print(
         f"| {path.stem} | {len(shapes)} | {cost(found[1:]) / cost(best):.2f} | {search:.2f} "
         f"| {ours * 1e3:.1f} | {theirs * 1e3:.1f} | {ratio:.2f} |"
@@ -65,7 +61,7 @@ def main() -> None:
     for spec, shapes in TINY.items():
         arguments = spec, *map(np.ones, shapes)
         calls = partial(unsnag.einsum, *arguments), partial(np.einsum, *arguments)
-        ours, theirs, ratio = race(*calls, 10_000)
+        ours, theirs, ratio = race(*calls)
         print(f"| `{spec}` | {ours * 1e6:.2f} | {theirs * 1e6:.2f} | {1 / ratio:.2f} |")
 
     print("\n| Network | Operands | Flops over the best published | Search, s ", end="")

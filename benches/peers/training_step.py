@@ -2,24 +2,19 @@
 
 import argparse
 import itertools
-import json
-import os
 import statistics
-import subprocess
-import time
-from collections.abc import Callable
 
-THREADS = 2
+from timing import THREADS, Call, seconds, settle, speedup, step_seconds
+
+# isort: split
+import numpy as np
+
 STEPS = 5
 BATCH = 256
 SIZES = [784] + [500] * 100 + [10]
 
 
-def numpy_step() -> Callable[[], None]:
-    # OpenBLAS reads this once, when it is loaded.
-    os.environ["OPENBLAS_NUM_THREADS"] = str(THREADS)
-    import numpy as np
-
+def numpy_step() -> Call:
     random = np.random.default_rng(0)
     shapes = list(itertools.pairwise(SIZES))
     weights = [(random.uniform(-1, 1, s) * (6 / sum(s)) ** 0.5).astype("f4") for s in shapes]
@@ -46,18 +41,6 @@ def numpy_step() -> Callable[[], None]:
     return step
 
 
-def milliseconds(step: Callable[[], None]) -> float:
-    start = time.perf_counter()
-    step()
-    return (time.perf_counter() - start) * 1e3
-
-
-def ours(binary: str, threads: int) -> float:
-    command = [binary, "mnist", "--json", f"--steps={STEPS}", f"--threads={threads}"]
-    output = subprocess.run(command, check=True, capture_output=True).stdout
-    return float(json.loads(output)["step_ms_median"])
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", help="a release build of unsnag-stress")
@@ -67,15 +50,14 @@ def main() -> None:
     step = numpy_step()
     times: dict[str, list[float]] = {"unsnag": [], "unsnag, 32 threads": [], "NumPy": []}
     for _ in range(options.rounds):
-        times["unsnag, 32 threads"].append(ours(options.binary, 32))
-        times["unsnag"].append(ours(options.binary, THREADS))
-        times["NumPy"].append(statistics.median(milliseconds(step) for _ in range(STEPS)))
-        # Lets OpenBLAS's threads stop spinning.
-        time.sleep(0.3)
+        for name, threads in ("unsnag, 32 threads", 32), ("unsnag", THREADS):
+            times[name].append(step_seconds(options.binary, "mnist", STEPS, threads))
+        times["NumPy"].append(statistics.median(seconds(step) for _ in range(STEPS)))
+        settle()
     print("| | Median step, ms | Time over ours |\n|---|---|---|")
     for name, own in times.items():
-        ratio = statistics.median(t / base for t, base in zip(own, times["unsnag"]))
-        print(f"| {name} | {statistics.median(own):.0f} | {ratio:.2f} |")
+        ratio = speedup(times["unsnag"], own)
+        print(f"| {name} | {statistics.median(own) * 1e3:.0f} | {ratio:.2f} |")
 
 
 if __name__ == "__main__":

@@ -66,7 +66,8 @@ impl<'a, T: Element> View<'a, T> {
     ///
     /// # Safety
     /// Every element of the layout must be aligned, initialised and in one allocation, and nothing
-    /// may write to it during `'a`.
+    /// may write to it during `'a`. A view that is only asked for shapes or scratch, and never read,
+    /// needs none of that.
     #[inline]
     pub unsafe fn from_raw_parts(first: *const T, layout: Layout) -> Self {
         Self { first, layout, borrow: PhantomData }

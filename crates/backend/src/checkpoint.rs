@@ -1,15 +1,15 @@
 //! Parameters in a safetensors file.
 
-use std::collections::BTreeMap;
-use std::io::Write;
+use std::collections::HashMap;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use atomic_write_file::AtomicWriteFile;
-use safetensors::tensor::{Metadata, TensorView};
+use safetensors::tensor::{Metadata, TensorInfo};
 use safetensors::{Dtype, SafeTensors};
 use unsnag::Tensor;
 
-use crate::parameter::ADAM_STATE;
+use crate::parameter::adam_owner;
 use crate::{Device, Error, Parameter};
 
 const _: () = assert!(cfg!(target_endian = "little"), "safetensors are little-endian");
@@ -65,19 +65,23 @@ impl Checkpoint {
         Ok((&info.shape, &self.bytes[self.start..][info.data_offsets.0..info.data_offsets.1]))
     }
 
-    /// The elements for a parameter.
-    fn bytes_of(&self, parameter: &Parameter) -> Result<&[u8], Error> {
-        match self.find(parameter.name())? {
-            (shape, bytes) if shape == parameter.shape() => Ok(bytes),
+    fn bytes_of(&self, name: &str, wanted: &[usize]) -> Result<&[u8], Error> {
+        match self.find(name)? {
+            (shape, bytes) if shape == wanted => Ok(bytes),
             (shape, _) => Err(failure(
                 &self.path,
-                format!(
-                    "tensor {:?} has shape {shape:?}, but the parameter has {:?}",
-                    parameter.name(),
-                    parameter.shape()
-                ),
+                format!("tensor {name:?} has shape {shape:?}, but the parameter has {wanted:?}"),
             )),
         }
+    }
+
+    /// Adam's state for a parameter, which is there whole or not at all.
+    fn state_of(&self, parameter: &Parameter) -> Result<Option<Vec<&[u8]>>, Error> {
+        let parts = parameter.adam_parts();
+        let has_any = parts.iter().any(|(name, _)| self.index.info(name).is_some());
+        has_any
+            .then(|| parts.iter().map(|(name, shape)| self.bytes_of(name, shape)).collect())
+            .transpose()
     }
 }
 
@@ -94,24 +98,20 @@ impl Device {
     /// # Errors
     /// If a parameter is half updated, or the file cannot be written.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
-        let (path, parameters) = (path.as_ref(), self.parameters());
-        let turn = self.0.turns.read()?;
-        let mut tensors = Vec::new();
-        for parameter in parameters.values() {
-            parameter.check_whole()?;
-            // SAFETY: it is our turn until the bytes are copied.
-            let bytes = bytemuck::cast_slice(unsafe { parameter.elements() });
-            tensors.push((
-                parameter.name(),
-                TensorView::new(Dtype::F32, parameter.shape().to_vec(), bytes)
-                    .map_err(|error| failure(path, error))?,
-            ));
-        }
-        let bytes = safetensors::serialize(tensors, None).map_err(|error| failure(path, error))?;
-        drop(turn);
-        let written = AtomicWriteFile::open(path)
-            .and_then(|mut file| file.write_all(&bytes).and_then(|()| file.commit()));
-        written.map_err(|error| failure(path, error))
+        let (path, turn) = (path.as_ref(), self.0.turns.read()?);
+        let parameters = self.parameters();
+        parameters.values().try_for_each(Parameter::check_whole)?;
+        let write = || {
+            let mut file = AtomicWriteFile::open(path)?;
+            file.write_all(&header(parameters.values())?)?;
+            for parameter in parameters.values() {
+                // SAFETY: it is our turn until the bytes are written.
+                file.write_all(bytemuck::cast_slice(unsafe { parameter.elements() }))?;
+            }
+            drop(turn);
+            file.commit()
+        };
+        write().map_err(|error| failure(path, error))
     }
 
     /// Replaces every parameter with the file's, between steps. Where the file has no state of the
@@ -121,41 +121,30 @@ impl Device {
     /// If the file and the device differ in a name or a shape, or a dtype is not F32. No parameter
     /// is then changed.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<(), Error> {
-        let (file, mut parameters) = (Checkpoint::open(path)?, self.parameters());
-        let owner = |parameters: &BTreeMap<String, Parameter>, name: &str| {
-            ADAM_STATE.iter().find_map(|suffix| parameters.get(name.strip_suffix(suffix)?)).cloned()
-        };
-        let mut names = file.index.offset_keys();
-        names.sort();
-        for name in names {
-            if !parameters.contains_key(&name) {
-                let unknown = || {
-                    failure(
-                        &file.path,
-                        format!("it has tensor {name:?}, but the device has no such parameter"),
-                    )
-                };
-                let state = owner(&parameters, &name).ok_or_else(unknown)?.adam_state()?;
-                parameters.extend(state.map(|state| (state.name().to_owned(), state)));
-            }
+        let file = Checkpoint::open(path)?;
+        let _turn = self.0.turns.write()?;
+        let mut owners = self.parameters();
+        owners.retain(|name, _| adam_owner(name).is_none());
+        let is_unknown = |name: &String| !owners.contains_key(adam_owner(name).unwrap_or(name));
+        if let Some(name) = file.index.offset_keys().into_iter().filter(is_unknown).min() {
+            let cause = format!("it has tensor {name:?}, but the device has no such parameter");
+            return Err(failure(&file.path, cause));
         }
 
-        let mut contents = Vec::new();
-        for (name, parameter) in &parameters {
-            let has_state = |owner: Parameter| {
-                ADAM_STATE
-                    .iter()
-                    .any(|suffix| file.index.info(&format!("{}{suffix}", owner.name())).is_some())
-            };
-            let starts_afresh = owner(&parameters, name).is_some_and(|owner| !has_state(owner));
-            contents
-                .push((parameter, (!starts_afresh).then(|| file.bytes_of(parameter)).transpose()?));
+        let (mut contents, mut states) = (HashMap::new(), Vec::new());
+        for (name, owner) in &owners {
+            contents.insert(owner.id(), file.bytes_of(name, owner.shape())?);
+            states.extend(file.state_of(owner)?.map(|state| (owner, state)));
         }
-        let _turn = self.0.turns.write()?;
-        for (parameter, bytes) in contents {
+        for (owner, state) in states {
+            contents.extend(owner.adam_state()?.iter().map(Parameter::id).zip(state));
+        }
+        let owned =
+            |it: &Parameter| owners.contains_key(adam_owner(it.name()).unwrap_or(it.name()));
+        for parameter in self.parameters().into_values().filter(owned) {
             // SAFETY: it is our turn to write.
             let elements = unsafe { parameter.elements_mut() };
-            match bytes {
+            match contents.get(&parameter.id()) {
                 Some(bytes) => bytemuck::cast_slice_mut(elements).copy_from_slice(bytes),
                 None => elements.fill(0.0),
             }
@@ -163,4 +152,23 @@ impl Device {
         }
         Ok(())
     }
+}
+
+/// All of a file that comes before the elements. The library would build the whole file in memory.
+fn header<'a>(parameters: impl Iterator<Item = &'a Parameter>) -> io::Result<Vec<u8>> {
+    let mut end = 0;
+    let describe = |parameter: &Parameter| {
+        let (shape, start) = (parameter.shape().to_vec(), end);
+        end += parameter.bytes();
+        (
+            parameter.name().to_owned(),
+            TensorInfo { dtype: Dtype::F32, shape, data_offsets: (start, end) },
+        )
+    };
+    let index =
+        Metadata::new(None, parameters.map(describe).collect()).map_err(io::Error::other)?;
+    let mut text = serde_json::to_vec(&index)?;
+    // Readers that map the file want the elements aligned.
+    text.resize(text.len().next_multiple_of(8), b' ');
+    Ok([&(text.len() as u64).to_le_bytes(), &text[..]].concat())
 }

@@ -9,7 +9,7 @@ use unsnag::{Executor, Pool, Tensor};
 use crate::compile::Draft;
 use crate::error::misuse;
 use crate::memory::Reservation;
-use crate::parameter::WeakParameter;
+use crate::parameter::{WeakParameter, adam_owner};
 use crate::turns::Turns;
 use crate::{Error, Graph, Memory, Parameter, Plan, Value};
 
@@ -100,8 +100,16 @@ impl Device {
     /// Takes over a tensor that graphs can read and train.
     ///
     /// # Errors
-    /// If another live parameter of the device has the name.
+    /// If another live parameter of the device has the name, or files need it for something else:
+    /// `__metadata__`, and names that end in `.adam.mean`, `.adam.square` or `.adam.steps`.
     pub fn parameter(&self, name: &str, tensor: Tensor<f32>) -> Result<Parameter, Error> {
+        if name == "__metadata__" || adam_owner(name).is_some() {
+            misuse!("a parameter cannot be named {name:?}, which means something else in a file");
+        }
+        self.hold(name, tensor)
+    }
+
+    pub(crate) fn hold(&self, name: &str, tensor: Tensor<f32>) -> Result<Parameter, Error> {
         let mut holdings = self.holdings();
         if holdings.parameters.contains_key(name) {
             misuse!("the device already has a parameter named {name:?}");

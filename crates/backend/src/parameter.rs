@@ -11,7 +11,12 @@ use crate::error::bad_shape;
 use crate::{Device, Error};
 
 /// What Adam's state adds to its parameter's name. Saved files depend on these.
-pub const ADAM_STATE: [&str; 3] = [".adam.mean", ".adam.square", ".adam.steps"];
+const ADAM_STATE: [&str; 3] = [".adam.mean", ".adam.square", ".adam.steps"];
+
+/// The parameter whose state has this name, if it is the name of one.
+pub fn adam_owner(name: &str) -> Option<&str> {
+    ADAM_STATE.iter().find_map(|suffix| name.strip_suffix(suffix))
+}
 
 /// Weights on a [`Device`]. Clones are the same parameter, and so is its use in any graph.
 #[derive(Clone)]
@@ -131,12 +136,15 @@ impl Parameter {
         if let Some(state) = &*state {
             return Ok(state.clone());
         }
-        let part = |index: usize, shape| {
-            self.0
-                .device
-                .parameter(&format!("{}{}", self.name(), ADAM_STATE[index]), Tensor::zeros(shape)?)
-        };
-        Ok(state.insert([part(0, self.shape())?, part(1, self.shape())?, part(2, &[])?]).clone())
+        let [mean, square, steps] =
+            self.adam_parts().map(|(name, shape)| self.0.device.hold(&name, Tensor::zeros(shape)?));
+        Ok(state.insert([mean?, square?, steps?]).clone())
+    }
+
+    /// The names and shapes of Adam's state.
+    pub(crate) fn adam_parts(&self) -> [(String, &[usize]); 3] {
+        let [mean, square, steps] = ADAM_STATE.map(|suffix| format!("{}{suffix}", self.name()));
+        [(mean, self.shape()), (square, self.shape()), (steps, &[])]
     }
 
     pub(crate) fn downgrade(&self) -> WeakParameter {

@@ -10,7 +10,7 @@ use crate::error::{bad_shape, misuse};
 use crate::kernels::{self, MIN_COST_PER_THREAD};
 use crate::memory::{Memory, Reservation};
 use crate::step::{Slot, Step};
-use crate::turns::Working;
+use crate::turns::InTurn;
 use crate::{Device, Error, Parameter, Trace, Value};
 
 /// A compiled graph, with the memory for its inputs, its outputs and everything between.
@@ -79,7 +79,6 @@ impl Plan {
 
     pub(crate) fn schedule(&mut self, wave: usize, step: Named, is_update: bool) {
         self.waves.resize_with(self.waves.len().max(wave), || Vec::with_capacity(1));
-
         self.waves[wave - 1].push(step);
         if is_update {
             self.first_update = self.first_update.min(wave - 1);
@@ -139,7 +138,7 @@ impl Plan {
         trace: Option<&Trace>,
     ) -> Result<Vec<View<'_, f32>>, Error> {
         self.feed(inputs)?;
-        let (executor, turns) = (&*self.device.0.executor, &self.device.0.turns);
+        let (executor, turns) = (&InTurn(&*self.device.0.executor), &self.device.0.turns);
         let _turn = if self.updated.is_empty() { turns.read() } else { turns.write() }?;
         self.parameters.iter().try_for_each(Parameter::check_whole)?;
         for (index, wave) in self.waves.iter().enumerate() {
@@ -197,7 +196,7 @@ unsafe fn run_wave(
     let others = steps.iter().skip(1).fold(0usize, |cost, it| cost.saturating_add(it.step.cost));
     let helpers = (others / MIN_COST_PER_THREAD).min(steps.len().saturating_sub(1));
     kernels::for_each(executor, helpers, steps.len(), |index| {
-        let (_working, Named { step, name }) = (Working::begin(), &steps[index]);
+        let Named { step, name } = &steps[index];
         // SAFETY: the caller's promise, and each index is given to one thread.
         let run = |executor: &dyn Executor| unsafe { step.run(executor) };
         match trace {

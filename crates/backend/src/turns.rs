@@ -5,6 +5,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
+use unsnag::Executor;
+
 use crate::Error;
 use crate::error::misuse;
 
@@ -27,8 +29,28 @@ pub struct Turn<'a> {
 }
 
 /// Marks a thread that a turn cannot end without.
-pub struct Working {
+struct Working {
     was_in_a_turn: bool,
+}
+
+/// Marks every thread that it runs work on.
+pub struct InTurn<'a>(pub &'a dyn Executor);
+
+impl Executor for InTurn<'_> {
+    fn threads(&self) -> usize {
+        self.0.threads()
+    }
+
+    fn run(&self, helpers: usize, work: &(dyn Fn() + Sync)) {
+        self.0.run(helpers, &|| {
+            let _working = Working::begin();
+            work();
+        });
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.0.is_cancelled()
+    }
 }
 
 impl Turns {
@@ -60,7 +82,7 @@ impl Drop for Turn<'_> {
 }
 
 impl Working {
-    pub fn begin() -> Self {
+    fn begin() -> Self {
         Self { was_in_a_turn: IS_IN_A_TURN.replace(true) }
     }
 

@@ -69,6 +69,7 @@ fn wrong_files_are_named_and_change_nothing() -> Outcome {
         (one("w", "F32", "[2]", 8), r#"tensor "w" has shape [2], but the parameter has [1]"#),
         (one("w", "F16", "[1]", 2), r#"tensor "w" has dtype F16, not F32"#),
         (one("w", "F32", "[1]", 3), "not a whole safetensors file"),
+        (one("w.adam.mean", "F32", "[1]", 4), r#"it has no tensor named "w""#),
         (Vec::new(), "not a whole safetensors file"),
     ];
     for (bytes, cause) in cases {
@@ -79,5 +80,10 @@ fn wrong_files_are_named_and_change_nothing() -> Outcome {
     }
     assert!(matches!(device.save(directory.path()), Err(Error::File { .. })));
     assert_eq!(std::fs::read_dir(directory.path()).unwrap().count(), 1);
+    device.save(&path)?;
+    assert!(Checkpoint::open(&path)?.tensor("w.adam.mean").is_err(), "a refused file made state");
+    for name in ["w.adam.mean", "__metadata__"] {
+        assert!(matches!(device.parameter(name, Tensor::zeros(&[1])?), Err(Error::Misuse(_))));
+    }
     Ok(())
 }

@@ -50,7 +50,10 @@ fn check(shapes: &[&[usize]], build: Build) {
 
 #[test]
 fn matmul_of_every_rank() {
-    let pairs: [[&[usize]; 2]; 7] = [
+    let pairs: [[&[usize]; 2]; 10] = [
+        [&[2, 3, 4], &[4]],
+        [&[1, 1, 4], &[3, 4, 1]],
+        [&[3, 1], &[2, 1, 3]],
         [&[3, 4], &[4, 5]],
         [&[4], &[4, 5]],
         [&[3, 4], &[4]],

@@ -49,6 +49,17 @@ fn small_cases_by_hand() -> Outcome {
 
 /// It has many ties, and is large enough to be cut into pieces.
 #[test]
+fn max_copes_with_no_rows_and_with_nan() -> Outcome {
+    let mut graph = Graph::new();
+    let none = graph.constant(Tensor::zeros(&[0, 3])?);
+    let x = graph.constant(Tensor::from_vec(vec![1.0, f32::NAN, 2.0], &[3])?);
+    let (empty, largest) = (graph.max(none, &[1])?, graph.max(x, &[0])?);
+    let gradient = graph.gradients(largest, &[x])?[0];
+    assert_eq!(evaluate(&graph, &[empty, gradient], &[])?, [vec![], vec![0.0, 1.0, 0.0]]);
+    Ok(())
+}
+
+#[test]
 fn max_pool_gives_each_gradient_to_the_first_largest() -> Outcome {
     let (shape @ [images, channels, height, width], mut graph) = ([2, 70, 61, 9], Graph::new());
     let data = Tensor::from_fn(&shape, |i| (i * i % 7) as f32)?;

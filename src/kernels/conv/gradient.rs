@@ -6,7 +6,10 @@ use super::geometry::{PerAxis, Span};
 use super::inside;
 use super::windows::{Part, Slide, Take, Windows};
 use crate::kernels::gemm::{A, Axis, B, BIAS, C, Product};
-use crate::tensor::{Element, Error};
+use crate::tensor::{Element, Error, refuse};
+
+/// Each is planned by itself, even if only to measure its scratch.
+const MAX_PHASES: usize = 1 << 20;
 
 /// A holds the gradient of the output, and C gets that of the input. The positions of C that are a
 /// stride apart are all reached by the same taps, so each such phase is a convolution of stride 1.
@@ -16,7 +19,14 @@ pub fn for_each_phase<T: Element>(forward: &Windows<T>, take: Take<'_, T>) -> Re
         axis.strides.swap(A, C);
     }
     let phases = |span: &Span| span.stride.min(span.len);
-    for mut index in 0..forward.slides.iter().map(|slide| phases(&slide.span)).product() {
+    let all = forward.slides.iter().map(|slide| phases(&slide.span)).product();
+    if all > MAX_PHASES {
+        refuse!(
+            TooLarge,
+            "the strides of a transposed convolution multiply to {all}, past the limit of {MAX_PHASES}"
+        );
+    }
+    for mut index in 0..all {
         let mut part = whole.clone();
         for (axis, &Slide { span, strides: [input, filter, output, bias] }) in
             forward.slides.iter().enumerate()

@@ -71,11 +71,13 @@ impl<'a, T: Element> Patches<'a, T> {
         let is_depthwise = ins.len == 1 && outs.len == 1;
         // Vectors can follow a row of the input only if the windows do.
         let follows_rows = slides[0].outputs().strides[A] == 1 && *source == Source::Strided;
-        let filter = groups.len * outs.len * whole.terms();
-        let per_position = (filter + 8 * groups.len * outs.len) * size_of::<T>() / CACHE_LINE + 1;
+        let bytes_of = |terms: usize| {
+            (groups.len * outs.len).saturating_mul(terms).saturating_mul(size_of::<T>())
+        };
+        let (filter_bytes, per_position) =
+            (bytes_of(whole.terms()), bytes_of(whole.terms() + 8) / CACHE_LINE + 1);
         let for_filter = match *source == Source::Panels || is_depthwise {
-            true => (filter * size_of::<T>() / FILTER_BYTES_PER_POSITION)
-                .clamp(POSITIONS[0], POSITIONS[1]),
+            true => (filter_bytes / FILTER_BYTES_PER_POSITION).clamp(POSITIONS[0], POSITIONS[1]),
             false => POSITIONS_TO_PACK_FOR,
         };
         let positions = for_filter

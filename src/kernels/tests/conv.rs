@@ -10,7 +10,7 @@ use rand::{Rng as _, SeedableRng};
 use super::executors::Pretender;
 use super::operand::{Number, Operand, Role};
 use super::{instruction_sets, seeded};
-use crate::{Activation, Conv, Error, PackedFilter, Padding, Serial, Tensor, View};
+use crate::{Activation, Conv, Error, Layout, PackedFilter, Padding, Serial, Tensor, View};
 
 #[derive(Clone, Copy, Debug)]
 struct Side {
@@ -250,6 +250,13 @@ fn mistakes_are_named_and_leave_the_output_alone() {
     );
     assert!(message(conv().bias(&bias)).ends_with("5 values, but the output has 6 channels"));
     assert!(message(Conv::new(&input, &bias)).starts_with("cannot convolve"));
+
+    let huge = |shape: &[usize]| View::new(&[1.0f32], &[]).unwrap().broadcast(shape).unwrap();
+    let scratch = |conv: Conv<'_, f32>| conv.scratch(&Layout::row_major(&conv.output_shape()?)?);
+    let spread = Conv::transposed(huge(&[1, 1, 2]), huge(&[1, 1, 1])).stride(&[1 << 30]);
+    assert!(matches!(scratch(spread), Err(Error::TooLarge(_))));
+    let wide = Conv::new(huge(&[1, 1, 1]), huge(&[1 << 59, 1, 2])).padding(Padding::Causal);
+    assert!(matches!(scratch(wide), Ok(_) | Err(Error::TooLarge(_))), "it must not overflow");
 
     let complex = Tensor::<Complex32>::zeros(&[1, 1, 1]).unwrap();
     assert!(matches!(

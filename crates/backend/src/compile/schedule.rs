@@ -49,10 +49,10 @@ impl Schedule {
             let own = life(task.output.storage, waves[index]);
             // A map reads each element just before it writes the one at the same place.
             let can_be_overwritten = |input: &&Operand| {
-                let reads = task.inputs.iter().filter(|other| other == input).count();
+                let reads = || task.inputs.iter().filter(|other| other == input).count();
                 matches!(task.kernel, Kernel::Map(map, _) if map != Map::Copy)
                     && input.layout == task.output.layout
-                    && last_reads[input.storage] == (own.first, reads)
+                    && last_reads[input.storage] == (own.first, reads())
                     && lifetimes[owners[input.storage]].len == own.len
             };
             match task.inputs.iter().find(can_be_overwritten) {

@@ -83,6 +83,10 @@ impl Graph {
                 self.shape(x)?
             );
         }
+        if kept == 0 {
+            // Any reduction gives the same empty result, and a pool needs channels.
+            return self.sum(x, axes);
+        }
         let rows = self.permute(x, &order)?;
         let shape = self.shape(rows)?[..order.len() - axes.len()].to_vec();
         let rows = self.reshape(rows, &[1, kept, len])?;

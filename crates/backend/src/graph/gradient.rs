@@ -179,31 +179,26 @@ impl Graph {
         position: usize,
         gradient: Value,
     ) -> Result<Value, Error> {
-        // Vectors get back the axis that the product left out.
-        let [mut left, mut right, mut out] = [factors[0], factors[1], gradient]
-            .map(|value| self.nodes[value.id].layout.shape().to_vec());
-        if right.len() == 1 {
-            right.push(1);
-            out.push(1);
+        let [left, right, out] =
+            [factors[0], factors[1], gradient].map(|value| self.nodes[value.id].layout.rank());
+        if left == 2 && right == 2 {
+            let other = self.permute(factors[1 - position], &[1, 0])?;
+            let [a, b] = if position == 0 { [gradient, other] } else { [other, gradient] };
+            return self.matmul(a, b);
         }
-        if left.len() == 1 {
-            left.insert(0, 1);
-            out.insert(out.len() - 1, 1);
-        }
-        let shapes = [left, right];
-        let gradient = self.reshape(gradient, &out)?;
-        let other = self.reshape(factors[1 - position], &shapes[1 - position])?;
-        let mut order: Vec<usize> = (0..shapes[1 - position].len()).collect();
-        order[shapes[1 - position].len() - 2..].reverse();
-        let other = self.permute(other, &order)?;
-        let product = if position == 0 {
-            self.matmul(gradient, other)
-        } else {
-            self.matmul(other, gradient)
-        }?;
-        let summed = self.sum_to(product, &shapes[position])?;
-        let shape = self.shape(factors[position])?.to_vec();
-        self.reshape(summed, &shape)
+        // As a contraction, it sums over a broadcast batch without storing each item's part.
+        const ROW: u32 = 0;
+        const TERM: u32 = 1;
+        const COLUMN: u32 = 2;
+        let (row, column) = ((left > 1).then_some(ROW), (right > 1).then_some(COLUMN));
+        let labels =
+            [(left, [row, Some(TERM)]), (right, [Some(TERM), column]), (out, [row, column])].map(
+                |(rank, last)| {
+                    let batch = (rank - last.iter().flatten().count()) as u32;
+                    (COLUMN + 1..=COLUMN + batch).rev().chain(last.into_iter().flatten()).collect()
+                },
+            );
+        self.pull_back_contraction(factors, &labels, position, gradient)
     }
 
     /// Undoes a broadcast from `shape`.

@@ -196,7 +196,7 @@ impl Pooling {
                         for (((left, sum), &x), &largest) in
                             left.iter_mut().zip(sums).zip(&input[tap + channel..]).zip(largest)
                         {
-                            let is_it = x == largest;
+                            let is_it = x == largest || x.is_nan();
                             (*sum, *left) = (
                                 *sum + if is_it { *left } else { 0.0 },
                                 if is_it { 0.0 } else { *left },

@@ -1,4 +1,4 @@
-// One contraction on Eigen's tensor module, column-major. race.py compiles it once for each
+// One contraction on Eigen's tensor module, column-major. contraction.py compiles it once for each
 // SCALAR, RANK_A, RANK_B and PAIRS.
 
 #define EIGEN_USE_THREADS

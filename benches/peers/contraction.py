@@ -4,29 +4,17 @@ import argparse
 import csv
 import ctypes
 import math
-import os
 import statistics
-import time
 from pathlib import Path
 from typing import Any
 
-THREADS = "2"
-# Each library reads one of these when it is loaded.
-for prefix in "UNSNAG", "OMP", "OPENBLAS", "TBLIS", "BLIS":
-    os.environ[f"{prefix}_NUM_THREADS"] = THREADS
+from timing import Call, seconds, settle, speedup, summary
 
+# isort: split
 import numpy as np
+from contraction_peers import Operands, contestants
+from libraries import pointer, rust_library
 from numpy.typing import NDArray
-from peers import Call, Operands, contestants, pointer, rust_library, seconds
-
-
-def settle() -> None:
-    """Waits until the last contestant's threads have stopped spinning."""
-    for _ in range(200):
-        before = time.process_time()
-        time.sleep(0.005)
-        if time.process_time() - before < 0.0005:
-            return
 
 
 def draw(shape: list[int], dtype: str) -> NDArray[Any]:
@@ -81,7 +69,7 @@ def race(
         settle()
         floors.append(roofline_seconds(operands, flops))
     ours, *theirs = times.values()
-    share, *ratios = [statistics.median(np.divide(it, ours)) for it in [floors, *theirs]]
+    share, *ratios = [speedup(ours, it) for it in [floors, *theirs]]
     speeds = {name: flops / statistics.median(own) / 1e9 for name, own in times.items()}
     return speeds, share, min(ratios)
 
@@ -106,8 +94,7 @@ def main() -> None:
         cells = " | ".join(f"{speed:.0f}" for speed in speeds.values())
         print(f"| {case['tccg_name']} | {cells} | {share:.0%} | {ratio:.2f} |", flush=True)
         ratios.append(ratio)
-    mean = statistics.geometric_mean(ratios)
-    print(f"\nGeometric mean of the ratios: {mean:.2f}. Lowest: {min(ratios):.2f}.")
+    print(summary(ratios))
 
 
 if __name__ == "__main__":

@@ -1,11 +1,6 @@
 """Each library, called in its best way on the same column-major arrays."""
 
-import ctypes
 import functools
-import json
-import subprocess
-import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,10 +8,9 @@ from typing import Any
 import numpy as np
 import pytblis  # type: ignore[import-untyped]
 import unsnag
+from libraries import cpp_library, pointer, rust_library
 from numpy.typing import NDArray
-
-Call = Callable[[], object]
-HERE = Path(__file__).resolve().parent
+from timing import Call
 
 
 @dataclass
@@ -31,38 +25,6 @@ class Operands:
         return "{},{}->{}".format(*self.labels)
 
 
-def seconds(call: Call) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
-
-
-def pointer(array: NDArray[Any]) -> ctypes.c_void_p:
-    return ctypes.c_void_p(array.ctypes.data)
-
-
-@functools.cache
-def rust_library() -> ctypes.CDLL:
-    command = ["cargo", "build", "--release", "--message-format=json-render-diagnostics"]
-    messages = subprocess.run(command, cwd=HERE, check=True, stdout=subprocess.PIPE).stdout
-    library = ctypes.CDLL(json.loads(messages.splitlines()[-2])["filenames"][0])
-    library.peak_flops.restype = ctypes.c_double
-    return library
-
-
-@functools.cache
-def eigen_library(headers: Path, scalar: str, ranks: tuple[int, int], pairs: int) -> ctypes.CDLL:
-    path = HERE.parent / "target" / f"eigen-{scalar}-{ranks[0]}-{ranks[1]}-{pairs}.so"
-    if not path.exists():
-        path.parent.mkdir(exist_ok=True)
-        macros = {"SCALAR": scalar, "RANK_A": ranks[0], "RANK_B": ranks[1], "PAIRS": pairs}
-        flags = "-std=c++17 -O3 -march=native -DNDEBUG -w -shared -fPIC -fvisibility-inlines-hidden"
-        defines = [f"-D{name}={value}" for name, value in macros.items()]
-        source = ["-I", str(headers), str(HERE / "eigen.cpp"), "-o", str(path)]
-        subprocess.run(["c++", *flags.split(), *defines, *source], check=True)
-    return ctypes.CDLL(str(path))
-
-
 def eigen(operands: Operands, headers: Path, product: NDArray[Any]) -> Call:
     (one, other, out), (a, b, c) = operands.labels, (operands.a, operands.b, operands.c)
     kept = [label for label in one + other if label in out]
@@ -70,7 +32,9 @@ def eigen(operands: Operands, headers: Path, product: NDArray[Any]) -> Call:
     shapes = [*a.shape, *b.shape, *(c.shape[out.index(label)] for label in kept), *c.shape]
     numbers = np.array([*shapes, *map(kept.index, out), *np.ravel(pairs)], np.int64)
     scalar = "float" if c.dtype == np.float32 else "double"
-    library = eigen_library(headers, scalar, (a.ndim, b.ndim), len(pairs))
+    library = cpp_library(
+        "eigen", f"-I{headers}", SCALAR=scalar, RANK_A=a.ndim, RANK_B=b.ndim, PAIRS=len(pairs)
+    )
     arrays = a, b, product, c, numbers
     return lambda: library.contract(unsnag.get_num_threads(), *map(pointer, arrays))
 

@@ -1,0 +1,7 @@
+//! The Rust that the races in Python call.
+
+mod contraction;
+mod convolution;
+mod limits;
+#[path = "../../../support/probe.rs"]
+mod probe;
