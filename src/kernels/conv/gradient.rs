@@ -1,10 +1,8 @@
 //! Both gradients, from the axes of the forward convolution.
 
-use std::ops::Range;
-
 use super::geometry::{PerAxis, Span};
-use super::inside;
-use super::windows::{Part, Slide, Take, Windows};
+use super::windows::{Part, Slide, Stretch, Take, Windows};
+use crate::kernels::Isa;
 use crate::kernels::gemm::{A, Axis, B, BIAS, C, Product};
 use crate::tensor::{Element, Error, refuse};
 
@@ -13,7 +11,11 @@ const MAX_PHASES: usize = 1 << 20;
 
 /// A holds the gradient of the output, and C gets that of the input. The positions of C that are a
 /// stride apart are all reached by the same taps, so each such phase is a convolution of stride 1.
-pub fn for_each_phase<T: Element>(forward: &Windows<T>, take: Take<'_, T>) -> Result<(), Error> {
+pub fn for_each_phase<T: Element>(
+    forward: &Windows<T>,
+    isa: Isa,
+    take: Take<'_, T>,
+) -> Result<(), Error> {
     let mut whole = Windows { ins: forward.outs, outs: forward.ins, ..forward.clone() };
     for axis in [&mut whole.batch, &mut whole.groups, &mut whole.ins, &mut whole.outs] {
         axis.strides.swap(A, C);
@@ -58,34 +60,16 @@ pub fn for_each_phase<T: Element>(forward: &Windows<T>, take: Take<'_, T>) -> Re
             part.advance(phase, [0, 0, input, bias]);
             part.advance(last.unwrap_or(0), [0, filter, 0, 0]);
         }
-        part.for_each_part(take)?;
+        part.for_each_part(isa, take)?;
     }
     Ok(())
 }
 
-/// Outputs along one axis that all have the same taps inside the input, and those taps.
-type Region = [Range<usize>; 2];
-
 /// The first has all the taps, even if no output does.
-fn regions(slide: &Slide) -> Vec<Region> {
-    let Span { len, outputs, taps, start, stride, dilation } = slide.span;
-    let mut regions = vec![[slide.interior(), 0..taps]];
-    let mut output = 0;
-    while output < outputs {
-        let own = inside(start + (output * stride) as isize, dilation, taps, len);
-        // They end where the tap before them comes in, or their last goes out.
-        let of_tap = |tap: usize| inside(start + (tap * dilation) as isize, stride, outputs, len);
-        let ends = [
-            own.start.checked_sub(1).map(|tap| of_tap(tap).start),
-            own.clone().last().map(|tap| of_tap(tap).end),
-        ];
-        let end = ends.into_iter().flatten().min().unwrap_or(outputs).max(output + 1);
-        if !own.is_empty() && own.len() < taps {
-            regions.push([output..end, own]);
-        }
-        output = end;
-    }
-    regions
+fn regions(slide: &Slide) -> Vec<Stretch> {
+    let taps = slide.span.taps;
+    let borders = slide.stretches().filter(|[_, own]| (1..taps).contains(&own.len()));
+    [[slide.interior(), 0..taps]].into_iter().chain(borders).collect()
 }
 
 /// A holds the input and B the gradient of the output, and C gets that of the filter. Each region

@@ -4,6 +4,7 @@ mod geometry;
 mod gradient;
 mod packed;
 mod patch;
+mod regions;
 mod windows;
 
 use std::ops::Range;
@@ -178,16 +179,17 @@ impl<'a, T: Element> Conv<'a, T> {
         let mut add = |part: Part<'_, T>| {
             most = most.max(match part {
                 Part::Whole(product) => gemm::scratch(product, isa),
+                Part::InPlace(_) => Scratch::default(),
                 Part::Padded(windows) => patch::Patches::new(windows).scratch(isa),
             });
             Ok(())
         };
-        self.for_each_part((std::ptr::dangling_mut(), out), &mut add)?;
+        self.for_each_part((std::ptr::dangling_mut(), out), isa, &mut add)?;
         if let Kind::Forward(None) = self.kind {
             let outline = PackedFilter::outline(self.other.shape(), self.geometry.groups, isa)?;
             let packed =
                 Conv { other: outline.view(), kind: Kind::Forward(Some(&outline)), ..self.clone() };
-            packed.for_each_part((std::ptr::dangling_mut(), out), &mut add)?;
+            packed.for_each_part((std::ptr::dangling_mut(), out), isa, &mut add)?;
         }
         Ok(most)
     }
@@ -213,16 +215,22 @@ impl<'a, T: Element> Conv<'a, T> {
     ) -> Result<(), Error> {
         // SAFETY: the parts reach only elements of the views. The borrow of the output keeps it
         // apart from the rest. Callers pass an instruction set that the CPU has.
-        self.for_each_part((out.as_mut_ptr(), out.layout()), &mut |part| unsafe {
+        self.for_each_part((out.as_mut_ptr(), out.layout()), isa, &mut |part| unsafe {
             match part {
                 Part::Whole(product) => gemm::run(product, isa, executor),
+                Part::InPlace(windows) => windows.run(isa, executor),
                 Part::Padded(windows) => patch::Patches::new(windows).run(isa, executor),
             }
         })
     }
 
     /// Checks everything, and then calls `take` with parts that add up to the convolution.
-    fn for_each_part(&self, out: (*mut T, &Layout), take: Take<'_, T>) -> Result<(), Error> {
+    fn for_each_part(
+        &self,
+        out: (*mut T, &Layout),
+        isa: Isa,
+        take: Take<'_, T>,
+    ) -> Result<(), Error> {
         if T::IS_COMPLEX {
             refuse!(Unsupported, "convolution is not implemented for complex numbers");
         }
@@ -263,8 +271,8 @@ impl<'a, T: Element> Conv<'a, T> {
 
         let windows = self.windows(out, [input, filter, output], bias.as_ref(), &spans);
         match self.kind {
-            Kind::Forward(_) => windows.for_each_part(take),
-            Kind::Transposed => gradient::for_each_phase(&windows, take),
+            Kind::Forward(_) => windows.for_each_part(isa, take),
+            Kind::Transposed => gradient::for_each_phase(&windows, isa, take),
             Kind::FilterGradient(_) => gradient::for_each_region(&windows, take),
         }
     }
@@ -342,6 +350,10 @@ impl<'a, T: Element> Conv<'a, T> {
 
 /// The indices `i` below `len` for which `first + i · step` is below `limit` and not negative.
 fn inside(first: isize, step: usize, len: usize, limit: usize) -> Range<usize> {
-    let reaching = |position: isize| ((position - first).max(0) as usize).div_ceil(step).min(len);
+    let reaching = |position: isize| {
+        let distance = (position - first).max(0) as usize;
+        // Some cores take a hundred cycles to divide, and the step is most often 1.
+        if step == 1 { distance } else { distance.div_ceil(step) }.min(len)
+    };
     reaching(0)..reaching(limit as isize)
 }

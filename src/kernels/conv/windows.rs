@@ -5,8 +5,9 @@ use std::ops::Range;
 
 use super::geometry::{PerAxis, Span};
 use super::inside;
-use crate::kernels::Activation;
+use super::regions::InPlace;
 use crate::kernels::gemm::{A, Axis, B, BIAS, C, Offsets, Product, Source};
+use crate::kernels::{Activation, Isa};
 use crate::tensor::{Element, Error};
 
 /// With fewer positions than this, or more than one in so many at the border, all go through patches.
@@ -20,7 +21,29 @@ pub struct Slide {
     pub strides: Offsets,
 }
 
+/// Outputs along one axis that all have the same taps inside the input, and those taps.
+pub type Stretch = [Range<usize>; 2];
+
 impl Slide {
+    /// They cover the outputs.
+    pub fn stretches(&self) -> impl Iterator<Item = Stretch> {
+        let Span { len, outputs, taps, start, stride, dilation } = self.span;
+        let of_tap =
+            move |tap: usize| inside(start + (tap * dilation) as isize, stride, outputs, len);
+        let mut output = 0;
+        std::iter::from_fn(move || {
+            let first = (output < outputs).then_some(output)?;
+            let own = inside(start + (first * stride) as isize, dilation, taps, len);
+            // They end where the tap before them comes in, or their last goes out.
+            let ends = [
+                own.start.checked_sub(1).map(|tap| of_tap(tap).start),
+                own.clone().last().map(|tap| of_tap(tap).end),
+            ];
+            output = ends.into_iter().flatten().min().unwrap_or(outputs).max(first + 1);
+            Some([first..output, own])
+        })
+    }
+
     /// The outputs whose windows meet no padding.
     pub fn interior(&self) -> Range<usize> {
         let Span { len, outputs, taps, start, stride, dilation } = self.span;
@@ -69,6 +92,7 @@ unsafe impl<T: Sync> Sync for Windows<T> {}
 
 pub enum Part<'a, T: Element> {
     Whole(&'a mut Product<T::Real>),
+    InPlace(&'a InPlace<'a, T>),
     Padded(&'a Windows<T>),
 }
 
@@ -79,8 +103,12 @@ impl<T: Element> Windows<T> {
         self.slides.iter().map(|slide| slide.span.outputs).product::<usize>() * self.batch.len
     }
 
+    pub fn taps(&self) -> usize {
+        self.slides.iter().map(|slide| slide.span.taps).product()
+    }
+
     pub fn terms(&self) -> usize {
-        self.slides.iter().map(|slide| slide.span.taps).product::<usize>() * self.ins.len
+        self.taps() * self.ins.len
     }
 
     /// Moves the operands on by `count` times these strides.
@@ -130,11 +158,19 @@ impl<T: Element> Windows<T> {
     }
 
     /// Calls `take` with parts that cover the output once.
-    pub fn for_each_part(&self, take: Take<'_, T>) -> Result<(), Error> {
+    pub fn for_each_part(&self, isa: Isa, take: Take<'_, T>) -> Result<(), Error> {
         let all = self.positions();
         let interior = self.slides.iter().map(|slide| slide.interior().len()).product::<usize>()
             * self.batch.len;
-        if interior == all || self.terms() == 0 || self.scales[0] == T::ZERO {
+        let is_matmul = interior == all && self.taps() == 1 && self.groups.len == 1;
+        let reads_nothing = self.terms() == 0 || self.scales[0] == T::ZERO;
+        if !is_matmul
+            && !reads_nothing
+            && let Some(in_place) = InPlace::new(self, isa)
+        {
+            return take(Part::InPlace(&in_place));
+        }
+        if interior == all || reads_nothing {
             return take(Part::Whole(&mut self.product()));
         }
         if interior < MIN_INTERIOR || all - interior > all / BORDER_SHARE {

@@ -155,19 +155,27 @@ impl Axes {
         }
     }
 
-    /// Where `index` is in each operand.
+    /// Where `index` is along each axis.
     #[inline]
-    pub fn locate(&self, mut index: usize) -> Offsets {
-        let mut offsets = [0; 4];
-        for axis in &self.axes {
-            let position;
-            (position, index) = if index < axis.len.max(1) {
+    fn digits(&self, mut index: usize) -> impl Iterator<Item = (usize, &Axis)> {
+        self.axes.iter().map(move |axis| {
+            let digit;
+            (digit, index) = if index < axis.len.max(1) {
                 (index, 0)
             } else {
                 (index % axis.len, index / axis.len)
             };
+            (digit, axis)
+        })
+    }
+
+    /// Where `index` is in each operand.
+    #[inline]
+    pub fn locate(&self, index: usize) -> Offsets {
+        let mut offsets = [0; 4];
+        for (digit, axis) in self.digits(index) {
             for (offset, stride) in offsets.iter_mut().zip(axis.strides) {
-                *offset += position as isize * stride;
+                *offset += digit as isize * stride;
             }
         }
         offsets
@@ -209,10 +217,11 @@ impl Axes {
         start: usize,
         mut table: &mut [MaybeUninit<isize>],
     ) {
-        let mut rest = start;
-        let digit = |axis: &Axis| (rest % axis.len, rest /= axis.len).0;
-        let mut digits: SmallVec<[usize; 64]> = self.axes.iter().map(digit).collect();
-        let mut offset = self.locate(start)[operand];
+        let (mut digits, mut offset) = (SmallVec::<[usize; 64]>::new(), 0);
+        for (digit, axis) in self.digits(start) {
+            digits.push(digit);
+            offset += digit as isize * axis.strides[operand];
+        }
         let fastest = self.axes[0];
         while !table.is_empty() {
             let run;

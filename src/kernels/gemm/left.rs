@@ -8,6 +8,7 @@ use super::product::Product;
 use super::scratch::{Arena, fill};
 use super::strips::StripTable;
 use super::sweep::{Panel, Sweep};
+use super::tile::Run;
 use super::transfer::{Dense, Transfer};
 use crate::kernels::simd::{CACHE_LINE, Isa};
 use crate::tensor::Real;
@@ -71,14 +72,27 @@ impl<'a, T: Real> Left<'a, T> {
         let (Product { m, k, .. }, depth) = (product, pass.terms.len());
         let a_steps = k.tabulate(A, pass.terms.start, &mut self.steps[..depth]);
         let alpha = complex::real_factor(product.alpha);
-        let sweep =
-            Sweep { plan, routines, a, a_rows: &[], a_steps, panels, output, alpha, beta, is_last };
+        let sweep = Sweep {
+            plan,
+            routines,
+            a,
+            a_rows: &[],
+            a_steps,
+            a_runs: &[],
+            panels,
+            output,
+            alpha,
+            beta,
+            is_last,
+        };
         let Some(Packed { first, width, ref mut strips, ref mut steps, spacing, ref mut holds }) =
             self.packed
         else {
             let a_rows = m.tabulate(A, pass.rows.start, &mut self.rows[..pass.rows.len()]);
+            let run = Run { a: pass.terms.start as isize, b: 0, len: depth };
+            let a_runs = if k.step(A) == Some(1) { &[run][..] } else { &[] };
             // SAFETY: the caller's promise.
-            return unsafe { Sweep { a_rows, ..sweep }.run() };
+            return unsafe { Sweep { a_rows, a_runs, ..sweep }.run() };
         };
 
         let dense = Dense::panels(first, depth, width, routines.lanes);

@@ -19,6 +19,7 @@ mod permute;
 mod plan;
 mod portable;
 mod product;
+mod regions;
 mod right;
 mod routines;
 mod schedule;
@@ -35,19 +36,20 @@ mod terms;
 mod tile;
 mod transfer;
 
-pub use axes::{A, Axis, B, BIAS, C, Offsets};
+pub use axes::{A, Axes, Axis, B, BIAS, C, Offsets};
 pub use crew::Crew;
 pub use plan::even_piece;
 pub use product::{Conjugate, Product, Source};
+pub use regions::{Columns, Region, Regions};
 pub use schedule::useful_threads;
 pub use scratch::{Arena, Purpose, Scratch};
+pub use tile::Run;
 
 use crate::executor::Executor;
 use crate::kernels::Isa;
 use crate::tensor::{Error, Family, Real};
 use block::{Job, Workspace};
 use direct::Direct;
-use lanewise::Lanewise;
 use orient::{Placement, orient};
 use plan::Plan;
 use routines::Routines;
@@ -55,6 +57,7 @@ use schedule::{Claims, Tiling};
 use small::Small;
 use staged::Staged;
 
+type RegionsEntry<T> = unsafe fn(&Regions<'_, T>, &Routines<T>, &Crew<'_>) -> Result<(), Error>;
 type Entry<T> = unsafe fn(&mut Product<T>, &Routines<T>, &Crew<'_>) -> Result<(), Error>;
 
 /// What a user's crate calls. None of it is generic, so that the engine is compiled once, here.
@@ -62,6 +65,7 @@ struct Entries<T: 'static> {
     routines: fn(Isa) -> &'static Routines<T>,
     run: Entry<T>,
     copy: Entry<T>,
+    regions: RegionsEntry<T>,
     scratch: fn(&mut Product<T>, &Routines<T>) -> Scratch,
 }
 
@@ -75,12 +79,14 @@ fn entries<T: Real>() -> &'static Entries<T> {
         routines: Routines::<f32>::of,
         run: run_with,
         copy: permute::run,
+        regions: Regions::run,
         scratch: scratch_with,
     };
     static DOUBLE: Entries<f64> = Entries {
         routines: Routines::<f64>::of,
         run: run_with,
         copy: permute::run,
+        regions: Regions::run,
         scratch: scratch_with,
     };
     T::select::<Table>(&SINGLE, &DOUBLE)
@@ -105,6 +111,20 @@ pub unsafe fn run<T: Real>(
     let Entries { routines, run, .. } = entries();
     // SAFETY: the caller's promise.
     unsafe { run(product, routines(isa), &Crew::new(executor)) }
+}
+
+/// Computes a product by regions, and takes no scratch.
+///
+/// # Safety
+/// They must be valid, and the CPU must have `isa`, which is portable only for single columns.
+pub unsafe fn run_regions<T: Real>(
+    regions: &Regions<'_, T>,
+    isa: Isa,
+    executor: &dyn Executor,
+) -> Result<(), Error> {
+    let entries = entries();
+    // SAFETY: the caller's promise.
+    unsafe { (entries.regions)(regions, (entries.routines)(isa), &Crew::new(executor)) }
 }
 
 /// Copies A to C, and takes no scratch.
@@ -147,7 +167,6 @@ pub fn scratch<T: Real>(product: &mut Product<T>, isa: Isa) -> Scratch {
 /// The way that a product, or a piece of one, goes through the engine.
 enum Route<'a, T: 'static> {
     Small(Small<'a, T>),
-    Lanewise(Lanewise<'a, T>),
     Split(&'a Product<T>, usize),
     Direct(Direct<'a, T>),
     Staged(Staged<'a, T>),
@@ -163,9 +182,6 @@ fn route<T: Real>(
 ) -> Result<(), Error> {
     if product.outputs() == 0 {
         return Ok(());
-    }
-    if Lanewise::suits(product) {
-        return take(Route::Lanewise(Lanewise::new(product)));
     }
     if product.is_column_major() {
         product.transpose();
@@ -203,7 +219,6 @@ unsafe fn run_with<T: Real>(
         |route| unsafe {
             match route {
                 Route::Small(small) => small.run(crew),
-                Route::Lanewise(lanewise) => lanewise.run(routines, crew),
                 Route::Split(product, parts) => split::run(product, parts, routines, crew),
                 Route::Direct(direct) => direct.run(routines, crew),
                 Route::Staged(staged) => staged.run(crew),
@@ -219,7 +234,7 @@ fn scratch_with<T: Real>(product: &mut Product<T>, routines: &Routines<T>) -> Sc
     let mut most = Scratch::default();
     _ = route(product, routines, |route| {
         most = most.max(match route {
-            Route::Small(_) | Route::Lanewise(_) | Route::Direct(_) => Scratch::default(),
+            Route::Small(_) | Route::Direct(_) => Scratch::default(),
             Route::Split(product, parts) => split::scratch(product, parts, routines),
             Route::Staged(staged) => staged.scratch(),
             Route::Blocks(product) => block_scratch(product, routines),

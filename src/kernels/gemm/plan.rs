@@ -67,8 +67,9 @@ pub struct Plan {
     pub c: Access,
     /// Whether to finish with a panel of B before the next, and not with rows of A.
     pub streams_b: bool,
-    /// Whether A and C are too large to be waiting in the core's own caches.
+    /// Whether each is too large to be waiting in the cache that it is read from.
     pub prefetches_a: bool,
+    pub prefetches_b: bool,
     pub prefetches_c: bool,
 }
 
@@ -116,6 +117,32 @@ fn tile_for<T: Real>(
 }
 
 impl Plan {
+    /// Tiles over operands that are all read where they lie, with so many bytes of B at hand and of
+    /// C in all.
+    pub fn in_place<T: Real>(
+        routines: &Routines<T>,
+        columns: usize,
+        [b_bytes, c_bytes]: [usize; 2],
+    ) -> Self {
+        let (tile_strips, tile_rows) = tile_size(routines, routines.strips(columns));
+        Self {
+            kernel: Kernel::Tiles,
+            tile_rows,
+            tile_strips,
+            tile_width: tile_strips * routines.lanes,
+            depth: usize::MAX,
+            width: columns,
+            block_width: columns,
+            a: Access::InPlace,
+            b: Access::InPlace,
+            c: Access::InPlace,
+            streams_b: false,
+            prefetches_a: false,
+            prefetches_b: b_bytes > SMALL_BYTES / 2,
+            prefetches_c: c_bytes > LARGE_BYTES,
+        }
+    }
+
     #[inline]
     pub fn new<T: Real>(product: &Product<T>, routines: &Routines<T>) -> Self {
         let Product { m, n, k, .. } = product;
@@ -145,6 +172,7 @@ impl Plan {
                 c: access(in_whole_runs(C, lanes)),
                 streams_b: false,
                 prefetches_a: false,
+                prefetches_b: false,
                 prefetches_c: false,
             };
         }
@@ -230,6 +258,7 @@ impl Plan {
             c: access(c_is_writable),
             streams_b,
             prefetches_a: a_is_readable && !streams_b && a_is_far,
+            prefetches_b: bytes(depth, width.min(n.len())) > SMALL_BYTES / 2,
             prefetches_c: c_is_writable && bytes(product.outputs(), 1) > LARGE_BYTES,
         };
         let is_memory_bound = m.len() <= MAX_ROWS && b_bytes > UNCACHED_BYTES;

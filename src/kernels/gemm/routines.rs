@@ -4,7 +4,7 @@ use super::complex::Twist;
 use super::direct::Chunks;
 use super::dots::Dots;
 use super::finish::Finish;
-use super::lanewise::Bands;
+use super::lanewise::Lanewise;
 use super::permute::Permute;
 use super::portable;
 use super::stream::Stream;
@@ -35,7 +35,7 @@ pub struct Routines<T: 'static> {
     pub scatter: unsafe fn(&Transfer<'_, T>),
     pub permute: unsafe fn(&Permute<'_, T>),
     pub direct: unsafe fn(&Chunks<'_, T>),
-    pub lanewise: unsafe fn(&Bands<'_, T>),
+    pub lanewise: unsafe fn(&Lanewise<'_, T>),
     pub twist: unsafe fn(&Twist<T>),
     pub finish: unsafe fn(&Finish<'_, T>),
 }
@@ -80,7 +80,7 @@ impl<T: Real> Routines<T> {
             scatter: Transfer::scatter::<S>,
             permute: Permute::run::<S>,
             direct: Chunks::run::<S>,
-            lanewise: Bands::run::<S>,
+            lanewise: Lanewise::run::<S>,
             twist: Twist::run::<S>,
             finish: Finish::run::<S>,
         }

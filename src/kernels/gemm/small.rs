@@ -12,7 +12,7 @@ use super::routines::{MAX_ROWS, MAX_STRIPS, Routines};
 use super::schedule::{MIN_WORK_PER_THREAD, useful_threads};
 use super::strips::{Spacing, Strip};
 use super::sweep::even_tiles;
-use super::tile::Tile;
+use super::tile::{Run, Tile};
 use crate::kernels::{Activation, Isa};
 use crate::tensor::{Error, Real};
 
@@ -90,7 +90,10 @@ impl<'a, T: Real> Small<'a, T> {
         let (Product { m, n, k, .. }, lanes) = (product, routines.lanes);
         let (tile_strips, tile_rows) = tile_size(routines, routines.strips(n.len()));
         let mut table = [MaybeUninit::uninit(); MAX_TERMS];
-        let a_steps = count(&mut table[..k.len()], 0, term_steps[0]);
+        let (a_runs, a_steps) = match term_steps[0] {
+            1 => (&[Run { a: 0, b: 0, len: k.len() }][..], &[][..]),
+            step => (&[][..], count(&mut table[..k.len()], 0, step)),
+        };
         let [a_rows, c_rows] = [a_step, c_step]
             .map(|step| std::array::from_fn::<_, MAX_ROWS, _>(|i| step.wrapping_mul(i as isize)));
 
@@ -113,6 +116,7 @@ impl<'a, T: Real> Small<'a, T> {
                         a: product.a.wrapping_offset(origin[A] + row * a_step),
                         a_rows: &a_rows[..rows.len()],
                         a_steps,
+                        a_runs,
                         b: product.b.wrapping_offset(origin[B]).wrapping_add(column),
                         b_step: term_steps[1],
                         a_next_rows: &[],

@@ -6,9 +6,8 @@ use super::finish::{Bias, Finish};
 use super::plan::{Kernel, Plan};
 use super::routines::{MAX_ROWS, Routines};
 use super::strips::Strips;
-use super::tile::Tile;
+use super::tile::{Run, Tile};
 use crate::kernels::Activation;
-
 use crate::tensor::Real;
 
 /// How many rows of a packed panel the kernel prefetches ahead.
@@ -47,25 +46,31 @@ impl<T: Real> Output<'_, T> {
         Self { strips: self.strips.part(strips, lanes), bias, ..self }
     }
 
+    #[inline]
+    fn needs_finish(&self) -> bool {
+        self.bias.is_some() || self.activation != Activation::Identity
+    }
+
     /// # Safety
     /// The rows must be valid for [`Finish`].
     #[inline]
     pub unsafe fn finish(self, routines: &Routines<T>) {
         let Self { c, rows: c_rows, strips: c_strips, bias, activation } = self;
-        if bias.is_some() || activation != Activation::Identity {
+        if self.needs_finish() {
             // SAFETY: the caller's promise.
             unsafe { (routines.finish)(&Finish { c, c_rows, c_strips, bias, activation }) };
         }
     }
 }
 
-/// It is valid if each [`Tile`] of it is.
+/// It is valid if it has a panel, and each [`Tile`] of it is valid.
 pub struct Sweep<'a, T: 'static> {
     pub plan: &'a Plan,
     pub routines: &'a Routines<T>,
     pub a: *const T,
     pub a_rows: &'a [isize],
     pub a_steps: &'a [isize],
+    pub a_runs: &'a [Run],
     pub panels: &'a [Panel<T>],
     pub output: Output<'a, T>,
     pub alpha: T,
@@ -74,38 +79,49 @@ pub struct Sweep<'a, T: 'static> {
     pub is_last: bool,
 }
 
-impl<T: Real> Sweep<'_, T> {
+impl<'a, T: Real> Sweep<'a, T> {
+    /// With no rows and no panel yet. One is moved about, which is quicker than making each anew.
     #[inline]
-    fn tile(&self, rows: Range<usize>, panel: usize) -> Tile<'_, T> {
-        let Panel { first: b, step: b_step, is_ragged: b_is_ragged } = self.panels[panel];
-        let strips = &self.output.strips.strips[panel * self.plan.tile_strips..];
-        let (later_rows, next_panel) = (&self.a_rows[rows.end..], self.panels.get(panel + 1));
+    fn blank_tile(&self) -> Tile<'a, T> {
+        let Self { a, a_steps, a_runs, alpha, beta, .. } = *self;
         Tile {
-            a: self.a,
-            a_rows: &self.a_rows[rows.clone()],
-            a_steps: self.a_steps,
-            // The last tile across fetches the next rows, as late as still hides the wait.
-            a_next_rows: match self.plan.prefetches_a && next_panel.is_none() {
-                true => &later_rows[..later_rows.len().min(self.plan.tile_rows)],
-                false => &[],
-            },
-            b,
-            b_step,
-            b_ahead: match (self.plan.streams_b, next_panel) {
-                (true, Some(next)) => {
-                    next.first.addr().wrapping_sub(b.addr()) as isize / size_of::<T>() as isize
-                }
-                (true, None) => self.plan.tile_width as isize,
-                (false, _) => b_step.wrapping_mul(ROWS_AHEAD),
-            },
+            a,
+            a_rows: &[],
+            a_steps,
+            a_runs,
+            a_next_rows: &[],
+            b: std::ptr::null(),
+            b_step: 0,
+            b_ahead: 0,
+            b_is_ragged: false,
             c: self.output.c,
-            c_rows: &self.output.rows[rows],
-            c_strips: &strips[..strips.len().min(self.plan.tile_strips)],
+            c_rows: &[],
+            c_strips: &[],
             prefetches_c: self.plan.prefetches_c,
-            alpha: self.alpha,
-            beta: self.beta,
-            b_is_ragged,
+            alpha,
+            beta,
         }
+    }
+
+    #[inline]
+    fn move_to_rows(&self, tile: &mut Tile<'a, T>, rows: Range<usize>) {
+        (tile.a_rows, tile.c_rows) = (&self.a_rows[rows.clone()], &self.output.rows[rows]);
+    }
+
+    #[inline]
+    fn move_to_panel(&self, tile: &mut Tile<'a, T>, panel: usize) {
+        let Panel { first, step, is_ragged } = self.panels[panel];
+        let strips = &self.output.strips.strips[panel * self.plan.tile_strips..];
+        (tile.b, tile.b_step, tile.b_is_ragged) = (first, step, is_ragged);
+        tile.c_strips = &strips[..strips.len().min(self.plan.tile_strips)];
+        tile.b_ahead = match (self.plan.streams_b, self.panels.get(panel + 1)) {
+            (true, Some(next)) => {
+                next.first.addr().wrapping_sub(first.addr()) as isize / size_of::<T>() as isize
+            }
+            (true, None) => self.plan.tile_width as isize,
+            (false, _) if self.plan.prefetches_b => step.wrapping_mul(ROWS_AHEAD),
+            (false, _) => 0,
+        };
     }
 
     /// # Safety
@@ -125,22 +141,41 @@ impl<T: Real> Sweep<'_, T> {
     /// The sweep must be valid.
     #[inline]
     pub unsafe fn run(&self) {
-        let (tiles, panels) =
-            (even_tiles(self.a_rows.len(), self.plan.tile_rows), 0..self.panels.len());
+        let (mut tile, last) = (self.blank_tile(), self.panels.len() - 1);
+        let tiles = even_tiles(self.a_rows.len(), self.plan.tile_rows);
+        let finishes = self.is_last && self.output.needs_finish();
         // SAFETY: the caller's promise.
         unsafe {
             if self.plan.streams_b {
-                panels.for_each(|panel| {
-                    tiles.clone().for_each(|rows| self.compute(&self.tile(rows, panel)))
-                });
-                if self.is_last {
+                for panel in 0..=last {
+                    self.move_to_panel(&mut tile, panel);
+                    for rows in tiles.clone() {
+                        self.move_to_rows(&mut tile, rows);
+                        self.compute(&tile);
+                    }
+                }
+                if finishes {
                     self.output.finish(self.routines);
                 }
                 return;
             }
+            self.move_to_panel(&mut tile, last);
             for rows in tiles {
-                panels.clone().for_each(|panel| self.compute(&self.tile(rows.clone(), panel)));
-                if self.is_last {
+                self.move_to_rows(&mut tile, rows.clone());
+                if last > 0 {
+                    tile.a_next_rows = &[];
+                    for panel in 0..last {
+                        self.move_to_panel(&mut tile, panel);
+                        self.compute(&tile);
+                    }
+                    self.move_to_panel(&mut tile, last);
+                }
+                // The last tile across fetches the next rows, as late as still hides the wait.
+                if self.plan.prefetches_a {
+                    tile.a_next_rows = &self.a_rows[rows.end..];
+                }
+                self.compute(&tile);
+                if finishes {
                     self.output.part(rows).finish(self.routines);
                 }
             }

@@ -1,7 +1,7 @@
 //! The micro-kernel: a few rows by a few vectors of C, summed in registers.
 
 use super::strips::Strip;
-use crate::kernels::simd::{CACHE_LINE, Routine, Simd, prefetch_far, prefetch_near};
+use crate::kernels::simd::{CACHE_LINE, Routine, Simd, opaque, prefetch_far, prefetch_near};
 use crate::tensor::Real;
 
 /// `C = α · A · B + β · C` for one tile. Every size of tile does the same arithmetic for an
@@ -13,6 +13,8 @@ pub struct Tile<'a, T> {
     pub a: *const T,
     pub a_rows: &'a [isize],
     pub a_steps: &'a [isize],
+    /// The terms instead, if there are any runs. They need no table, which saves a load for each.
+    pub a_runs: &'a [Run],
     /// Other rows of A, whose same terms are prefetched.
     pub a_next_rows: &'a [isize],
     /// Row `p` of B is whole vectors from `b + p · b_step`.
@@ -29,6 +31,19 @@ pub struct Tile<'a, T> {
     pub prefetches_c: bool,
     pub alpha: T,
     pub beta: T,
+}
+
+/// Terms that are adjacent in A, and where the first is in A and in B.
+#[derive(Clone, Copy, Debug)]
+pub struct Run {
+    pub a: isize,
+    pub b: isize,
+    pub len: usize,
+}
+
+#[inline(always)]
+fn opaque_pointer<T>(pointer: *const T) -> *const T {
+    pointer.map_addr(|address| opaque(address as isize) as usize)
 }
 
 struct Sized<'a, T, const ROWS: usize, const STRIPS: usize>(&'a Tile<'a, T>);
@@ -50,6 +65,8 @@ struct Sums<T: Real, S: Simd<T>, const ROWS: usize, const STRIPS: usize> {
     b: *const T,
     b_step: isize,
     b_ahead: isize,
+    /// The lanes of B's last vector.
+    last_len: usize,
 }
 
 impl<T: Real, S: Simd<T>, const ROWS: usize, const STRIPS: usize> Sums<T, S, ROWS, STRIPS> {
@@ -74,7 +91,7 @@ impl<T: Real, S: Simd<T>, const ROWS: usize, const STRIPS: usize> Sums<T, S, ROW
                 prefetch_near(from.wrapping_offset(self.b_ahead));
             }
         }
-        self.b = self.b.wrapping_offset(self.b_step);
+        self.b = opaque_pointer(self.b.wrapping_offset(self.b_step));
         for row in 0..ROWS {
             // SAFETY: the caller's promise.
             let a = simd.splat(unsafe { self.a_rows[row].wrapping_offset(a_step).read() });
@@ -87,14 +104,75 @@ impl<T: Real, S: Simd<T>, const ROWS: usize, const STRIPS: usize> Sums<T, S, ROW
     /// # Safety
     /// As for each step.
     #[inline(always)]
-    unsafe fn unrolled(&mut self, fours: &[[isize; 4]], prefetch: bool) {
-        for &[first, second, third, fourth] in fours {
-            // SAFETY: the caller's promise.
-            unsafe {
-                self.step(first, None, prefetch);
-                self.step(second, None, prefetch);
-                self.step(third, None, prefetch);
-                self.step(fourth, None, prefetch);
+    unsafe fn four_steps(&mut self, [first, second, third, fourth]: [isize; 4], prefetch: bool) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.step(first, None, prefetch);
+            self.step(second, None, prefetch);
+            self.step(third, None, prefetch);
+            self.step(fourth, None, prefetch);
+        }
+    }
+
+    /// Fetches a line of each of the next rows, and returns after how many terms to do so again.
+    #[inline(always)]
+    fn prefetch_rows(tile: &Tile<'_, T>, a_step: isize) -> usize {
+        let Some(rows) = tile.a_next_rows.first_chunk::<ROWS>() else { return usize::MAX };
+        for row in rows {
+            prefetch_far(tile.a.wrapping_offset(row + a_step));
+        }
+        CACHE_LINE / size_of::<T>()
+    }
+
+    /// # Safety
+    /// The tile must be valid.
+    #[inline(always)]
+    unsafe fn add_steps(&mut self, tile: &Tile<'_, T>) {
+        let (mut fours, rest) =
+            if tile.b_is_ragged { (&[][..], tile.a_steps) } else { tile.a_steps.as_chunks::<4>() };
+        // SAFETY: the caller's promise, and each step is taken once, in order.
+        unsafe {
+            while let [[first, ..], ..] = *fours {
+                let line;
+                (line, fours) =
+                    fours.split_at(fours.len().min(Self::prefetch_rows(tile, first) / 4));
+                for &four in line {
+                    self.four_steps(four, true);
+                }
+            }
+            for &step in rest {
+                self.step(step, Some(self.last_len), false);
+            }
+        }
+    }
+
+    /// # Safety
+    /// The tile must be valid, and the run be its own.
+    #[inline(always)]
+    unsafe fn add_run(&mut self, tile: &Tile<'_, T>, run: Run) {
+        self.b = tile.b.wrapping_offset(run.b);
+        let (mut at, end) = (run.a, run.a + run.len as isize);
+        let mut fours = if tile.b_is_ragged { 0 } else { run.len / 4 };
+        // SAFETY: the caller's promise, and each term is taken once, in order.
+        unsafe {
+            while fours > 0 {
+                let line = fours.min(Self::prefetch_rows(tile, at) / 4);
+                let stop = opaque(at + 4 * line as isize);
+                if self.b_ahead == 0 {
+                    while at != stop {
+                        self.four_steps([at, at + 1, at + 2, at + 3], false);
+                        at = opaque(at + 4);
+                    }
+                } else {
+                    while at != stop {
+                        self.four_steps([at, at + 1, at + 2, at + 3], true);
+                        at = opaque(at + 4);
+                    }
+                }
+                fours -= line;
+            }
+            for at in at..end {
+                self.step(opaque(at), Some(self.last_len), false);
             }
         }
     }
@@ -156,7 +234,9 @@ impl<T: Real, const ROWS: usize, const STRIPS: usize> Routine<T> for Sized<'_, T
         }
         let Tile { b, b_step, b_ahead, .. } = *tile;
         let sums = [[simd.splat(T::ZERO); STRIPS]; ROWS];
-        let mut sums = Sums::<T, S, ROWS, STRIPS> { simd, sums, a_rows, b, b_step, b_ahead };
+        let last_len = if tile.b_is_ragged { tile.c_strips[STRIPS - 1].len } else { S::LANES };
+        let mut sums =
+            Sums::<T, S, ROWS, STRIPS> { simd, sums, a_rows, b, b_step, b_ahead, last_len };
 
         if tile.prefetches_c {
             for row in &tile.c_rows[..ROWS] {
@@ -166,30 +246,13 @@ impl<T: Real, const ROWS: usize, const STRIPS: usize> Routine<T> for Sized<'_, T
             }
         }
 
-        // SAFETY: the tile is valid, and each of its steps is taken once, in order.
+        // SAFETY: the tile is valid.
         unsafe {
-            if tile.b_is_ragged {
-                let len = tile.c_strips[STRIPS - 1].len;
-                for &step in tile.a_steps {
-                    sums.step(step, Some(len), false);
-                }
-            } else {
-                let (fours, rest) = tile.a_steps.as_chunks();
-                if !tile.a_next_rows.is_empty() {
-                    for line in fours.chunks(CACHE_LINE / size_of::<[T; 4]>()) {
-                        for row in tile.a_next_rows {
-                            prefetch_far(tile.a.wrapping_offset(row + line[0][0]));
-                        }
-                        sums.unrolled(line, true);
-                    }
-                } else if b_ahead == 0 {
-                    sums.unrolled(fours, false)
-                } else {
-                    sums.unrolled(fours, true)
-                }
-                for &step in rest {
-                    sums.step(step, None, false);
-                }
+            if tile.a_runs.is_empty() {
+                sums.add_steps(tile);
+            }
+            for &run in tile.a_runs {
+                sums.add_run(tile, run);
             }
             sums.write_back(tile);
         }

@@ -18,7 +18,7 @@ pub use cache::{CACHE_LINE, fence_bypassing_stores, level2_bytes, prefetch_far, 
 #[cfg(target_arch = "aarch64")]
 pub use neon::Neon;
 pub use portable::Portable;
-pub use vector::{MAX_LANES, Routine, Simd, transpose};
+pub use vector::{MAX_LANES, Routine, Simd, opaque, transpose};
 #[cfg(target_arch = "x86_64")]
 pub use {avx2::Avx2, avx512::Avx512};
 

@@ -100,6 +100,19 @@ pub trait Simd<T: Real>: Copy {
     }
 }
 
+/// Returns `index`, and hides how it grows. The compiler would otherwise set up a pointer for each
+/// use of it in a loop, which costs more than a short loop takes.
+#[inline(always)]
+#[allow(unused_mut)]
+pub fn opaque(mut index: isize) -> isize {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: there is no instruction.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) index, options(pure, nomem, nostack, preserves_flags))
+    };
+    index
+}
+
 /// Transposes the square in the first `LANES` vectors.
 #[inline(always)]
 pub fn transpose<T: Real, S: Simd<T>>(simd: S, square: &mut [S::Vector; MAX_LANES]) {

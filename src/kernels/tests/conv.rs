@@ -58,7 +58,9 @@ fn check<T: Number>(
         shape([groups * outs, ins], |it| it.taps),
         shape([batch, groups * outs], Side::outputs),
     ];
-    let channels_last = random.random_bool(0.4);
+    let channels_last = random.random_bool(0.5);
+    // As the backend orders a filter: the channels that are written, the others, and space.
+    let filter_channels = [[1, 0], [0, 1]][usize::from(sought == 2 && random.random())];
     let mut operands = [0, 1, 2].map(|index| {
         let role = if index == sought { Role::Output } else { Role::Input };
         match channels_last {
@@ -66,7 +68,10 @@ fn check<T: Number>(
                 random,
                 &shapes[index],
                 role,
-                [1].into_iter().chain((2..2 + sides.len()).rev()).chain([0]).collect(),
+                match (index, (2..2 + sides.len()).rev()) {
+                    (1, space) => filter_channels.into_iter().chain(space).collect(),
+                    (_, space) => [1].into_iter().chain(space).chain([0]).collect(),
+                },
             ),
             false => Operand::<T>::draw(random, &shapes[index], role),
         }
@@ -170,8 +175,10 @@ const fn same(len: usize, taps: usize, stride: usize, dilation: usize) -> Side {
 }
 
 /// Batch, groups and their channels, and the sides: several patches; an interior read in place; a
-/// dilation too wide for one run; a long depthwise; a first layer; many channels.
-const LARGE: [([usize; 4], &[Side]); 7] = [
+/// dilation too wide for one run; a long depthwise; a first layer; many channels; groups
+/// that fill the cache.
+const LARGE: [([usize; 4], &[Side]); 8] = [
+    ([1, 3, 160, 70], &[same(4, 3, 1, 1), same(3, 3, 1, 1)]),
     ([2, 1, 20, 40], &[same(37, 3, 1, 1), same(41, 3, 1, 1)]),
     ([1, 1, 4, 18], &[same(90, 3, 1, 1), same(100, 3, 1, 1)]),
     ([2, 2, 16, 17], &[same(5000, 2, 1, 64)]),
@@ -256,7 +263,7 @@ fn mistakes_are_named_and_leave_the_output_alone() {
     let spread = Conv::transposed(huge(&[1, 1, 2]), huge(&[1, 1, 1])).stride(&[1 << 30]);
     assert!(matches!(scratch(spread), Err(Error::TooLarge(_))));
     let wide = Conv::new(huge(&[1, 1, 1]), huge(&[1 << 59, 1, 2])).padding(Padding::Causal);
-    assert!(matches!(scratch(wide), Ok(_) | Err(Error::TooLarge(_))), "it must not overflow");
+    assert!(scratch(wide).unwrap().bytes() < 8 << 20);
 
     let complex = Tensor::<Complex32>::zeros(&[1, 1, 1]).unwrap();
     assert!(matches!(

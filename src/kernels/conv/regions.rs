@@ -1,0 +1,200 @@
+//! Windows whose channels are adjacent. They are read where they lie, in regions that each have the
+//! same taps inside the input, so padding costs nothing.
+
+use smallvec::{SmallVec, smallvec};
+
+use super::geometry::PerAxis;
+use super::windows::{Slide, Stretch, Windows};
+use crate::executor::Executor;
+use crate::kernels::Isa;
+use crate::kernels::gemm::{
+    self, A, Axes, Axis, B, BIAS, C, Columns, Offsets, Region, Regions, Run, Source, even_piece,
+};
+use crate::tensor::{Element, Error};
+
+/// Each region lists its taps, and with many regions most are too thin for whole tiles.
+const MAX_TAPS: usize = 256;
+const MAX_REGIONS: usize = 256;
+/// The terms of one pass, if that is more than one tap.
+const DEPTH_BYTES: usize = 6 << 10;
+/// A filter that is not packed is read in place if it is this small, or is one panel anyway.
+const SMALL_FILTER_BYTES: usize = 32 << 10;
+
+type List = SmallVec<[Region; 9]>;
+
+/// What a stretch of one axis adds to a region.
+struct Side {
+    origin: Offsets,
+    outputs: Axis,
+    /// Where each is in the input and in the filter, and among all the taps.
+    taps: SmallVec<[[isize; 3]; 3]>,
+}
+
+pub struct InPlace<'a, T> {
+    whole: &'a Windows<T>,
+    storage: Columns,
+    /// Between the terms of one tap in the filter, and between the taps along each axis.
+    term_step: isize,
+    tap_steps: PerAxis<isize>,
+    stretches: PerAxis<SmallVec<[Stretch; 3]>>,
+    taps_per_pass: usize,
+}
+
+impl<'a, T: Element> InPlace<'a, T> {
+    /// None if the operands do not suit. The windows must have some terms.
+    pub fn new(whole: &'a Windows<T>, isa: Isa) -> Option<Self> {
+        let Windows { groups, ins, outs, slides, .. } = whole;
+        let (terms, width) = (whole.terms(), gemm::panel_width::<T::Real>(isa, outs.len));
+        let is_depthwise = ins.len == 1 && outs.len == 1;
+        let across = if is_depthwise { groups } else { outs };
+        let [a, b, c, bias] = across.strides;
+        if whole.taps() > MAX_TAPS || across.len < 2 || c != 1 || !matches!(bias, 0 | 1) {
+            return None;
+        }
+        // An empty input's strides were never checked against any memory.
+        if slides.iter().any(|slide| slide.span.len == 0) {
+            return None;
+        }
+        let (mut term_step, mut tap_steps): (_, PerAxis<_>) =
+            (ins.strides[B], slides.iter().map(|slide| slide.strides[B]).collect());
+        let storage = match whole.source {
+            Source::Strided if is_depthwise => {
+                (a == 1 && b == 1 && groups.len >= 4).then_some(Columns::Single)?
+            }
+            _ if is_depthwise || isa == Isa::Portable || ins.len > 1 && ins.strides[A] != 1 => {
+                return None;
+            }
+            Source::Panels => {
+                term_step = width as isize;
+                let mut step = ins.len * width;
+                for (own, slide) in tap_steps.iter_mut().zip(slides) {
+                    (*own, step) = (step as isize, step * slide.span.taps);
+                }
+                Columns::Panels(terms)
+            }
+            Source::Strided => {
+                let is_near = term_step.unsigned_abs() <= width
+                    || (groups.len * outs.len).saturating_mul(terms)
+                        <= SMALL_FILTER_BYTES / size_of::<T>();
+                (b == 1 && 2 * outs.len > width && is_near)
+                    .then_some(Columns::Adjacent(term_step))?
+            }
+        };
+        let stretches: PerAxis<SmallVec<_>> =
+            slides.iter().map(|slide| slide.stretches().collect()).collect();
+        let taps_per_pass =
+            even_piece(whole.taps(), (DEPTH_BYTES / size_of::<T>() / ins.len).max(1), 1);
+        let are_few = stretches.iter().map(SmallVec::len).product::<usize>() <= MAX_REGIONS;
+        are_few.then_some(Self { whole, storage, term_step, tap_steps, stretches, taps_per_pass })
+    }
+
+    /// Adds the region that is these stretches of the three axes.
+    fn add_region(&self, regions: &mut List, [xs, ys, zs]: [&Side; 3]) {
+        let origin = std::array::from_fn(|operand| {
+            xs.origin[operand] + ys.origin[operand] + zs.origin[operand]
+        });
+        regions.push(Region {
+            origin,
+            rows: Axes::new(),
+            runs: SmallVec::new(),
+            passes: SmallVec::new(),
+        });
+        let region = regions.last_mut().expect("it was just added");
+        for axis in [xs.outputs, ys.outputs, zs.outputs, self.whole.batch] {
+            region.rows.push(axis);
+        }
+        let is_one_pass = self.taps_per_pass == self.whole.taps();
+        for z in &zs.taps {
+            for y in &ys.taps {
+                for x in &xs.taps {
+                    let [a, b, tap] = [0, 1, 2].map(|i| x[i] + y[i] + z[i]);
+                    let pass = if is_one_pass { 0 } else { tap as usize / self.taps_per_pass };
+                    self.add_run(region, Run { a, b, len: self.whole.ins.len }, pass);
+                }
+            }
+        }
+    }
+
+    fn sides(&self, axis: usize) -> SmallVec<[Side; 3]> {
+        let Some(slide @ Slide { span, .. }) = self.whole.slides.get(axis) else {
+            return smallvec![Side {
+                origin: [0; 4],
+                outputs: Axis { len: 1, strides: [0; 4] },
+                taps: smallvec![[0; 3]]
+            }];
+        };
+        let below: usize = self.whole.slides[..axis].iter().map(|slide| slide.span.taps).product();
+        let side = |[outputs, taps]: &Stretch| {
+            let mut along = Axis { len: outputs.len(), ..slide.outputs() };
+            // Windows that miss the input may be any distance from it, and from each other.
+            let reads = isize::from(!taps.is_empty());
+            along.strides[A] *= reads;
+            let [c, bias] =
+                [C, BIAS].map(|operand| outputs.start as isize * along.strides[operand]);
+            let first =
+                span.start + (outputs.start * span.stride + taps.start * span.dilation) as isize;
+            let tap = |tap: usize| {
+                [
+                    (tap - taps.start) as isize * slide.taps().strides[A],
+                    tap as isize * self.tap_steps[axis],
+                    (tap * below) as isize,
+                ]
+            };
+            Side {
+                origin: [reads * first * slide.strides[A], 0, c, bias],
+                outputs: along,
+                taps: taps.clone().map(tap).collect(),
+            }
+        };
+        self.stretches[axis].iter().map(side).collect()
+    }
+
+    /// Lengthens the last run, if this one follows it in both operands.
+    fn add_run(&self, region: &mut Region, run: Run, pass: usize) {
+        let is_next = |last: &&mut Run| {
+            let len = last.len as isize;
+            !matches!(self.storage, Columns::Single)
+                && region.passes.last() == Some(&pass)
+                && [last.a + len, last.b.wrapping_add(self.term_step.wrapping_mul(len))]
+                    == [run.a, run.b]
+        };
+        match region.runs.last_mut().filter(is_next) {
+            Some(last) => last.len += run.len,
+            None => {
+                region.runs.push(run);
+                region.passes.push(pass);
+            }
+        }
+    }
+
+    /// # Safety
+    /// The windows must be valid, and the CPU must have `isa`, which is the one that was given to `new`.
+    pub unsafe fn run(&self, isa: Isa, executor: &dyn Executor) -> Result<(), Error> {
+        let &Windows { a, b, c, bias, groups, ins, outs, scales, activation, .. } = self.whole;
+        let (mut regions, sides) = (List::new(), [self.sides(0), self.sides(1), self.sides(2)]);
+        for z in &sides[2] {
+            for y in &sides[1] {
+                sides[0].iter().for_each(|x| self.add_region(&mut regions, [x, y, z]));
+            }
+        }
+        let [alpha, beta] = scales.map(|scale| scale.parts()[0]);
+        let regions = Regions {
+            regions: &regions,
+            a: a.cast(),
+            b: b.cast(),
+            c: c.cast(),
+            bias: bias.map(<*const T>::cast),
+            groups,
+            columns: outs,
+            storage: self.storage,
+            passes: self.whole.taps().div_ceil(self.taps_per_pass),
+            depth: self.taps_per_pass * ins.len,
+            alpha,
+            beta,
+            activation,
+        };
+        // SAFETY: the caller's promise. The regions cover the output once, and their runs are the
+        // taps that lie inside the input.
+        unsafe { gemm::run_regions(&regions, isa, executor) }
+    }
+}
