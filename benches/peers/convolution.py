@@ -77,7 +77,9 @@ def native(
         [*shapes, *case.stride, *case.dilation, *case.padding, case.groups], np.int64
     )
     library.conv_prepare.restype = ctypes.c_void_p
-    prepared = ctypes.c_void_p(library.conv_prepare(*map(pointer, (numbers, image, weights))))
+    prepared = ctypes.c_void_p(
+        library.conv_prepare(pointer(numbers), pointer(image), pointer(weights))
+    )
     yield lambda calls: library.conv_run(prepared, ctypes.c_size_t(calls))
     result = np.empty(wanted.shape, np.float32)
     library.conv_finish(prepared, pointer(result))
