@@ -1,6 +1,6 @@
 //! Parameters in a safetensors file.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -99,12 +99,12 @@ impl Device {
     /// If a parameter is half updated, or the file cannot be written.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         let (path, turn) = (path.as_ref(), self.0.turns.read()?);
-        let parameters = self.parameters();
-        parameters.values().try_for_each(Parameter::check_whole)?;
+        let parameters = with_state(&self.owners());
+        parameters.iter().try_for_each(Parameter::check_whole)?;
         let write = || {
             let mut file = AtomicWriteFile::open(path)?;
-            file.write_all(&header(parameters.values())?)?;
-            for parameter in parameters.values() {
+            file.write_all(&header(parameters.iter())?)?;
+            for parameter in &parameters {
                 // SAFETY: it is our turn until the bytes are written.
                 file.write_all(bytemuck::cast_slice(unsafe { parameter.elements() }))?;
             }
@@ -123,8 +123,7 @@ impl Device {
     pub fn load(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         let file = Checkpoint::open(path)?;
         let _turn = self.0.turns.write()?;
-        let mut owners = self.parameters();
-        owners.retain(|name, _| adam_owner(name).is_none());
+        let owners = self.owners();
         let is_unknown = |name: &String| !owners.contains_key(adam_owner(name).unwrap_or(name));
         if let Some(name) = file.index.offset_keys().into_iter().filter(is_unknown).min() {
             let cause = format!("it has tensor {name:?}, but the device has no such parameter");
@@ -139,9 +138,7 @@ impl Device {
         for (owner, state) in states {
             contents.extend(owner.adam_state()?.iter().map(Parameter::id).zip(state));
         }
-        let owned =
-            |it: &Parameter| owners.contains_key(adam_owner(it.name()).unwrap_or(it.name()));
-        for parameter in self.parameters().into_values().filter(owned) {
+        for parameter in with_state(&owners) {
             // SAFETY: it is our turn to write.
             let elements = unsafe { parameter.elements_mut() };
             match contents.get(&parameter.id()) {
@@ -152,6 +149,14 @@ impl Device {
         }
         Ok(())
     }
+}
+
+/// Adam's state comes through its owner, since another thread may have made only a part so far.
+fn with_state(owners: &BTreeMap<String, Parameter>) -> Vec<Parameter> {
+    let own = |owner: &Parameter| {
+        [owner.clone()].into_iter().chain(owner.adam_if_made().into_iter().flatten())
+    };
+    owners.values().flat_map(own).collect()
 }
 
 /// All of a file that comes before the elements. The library would build the whole file in memory.

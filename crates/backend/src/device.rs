@@ -124,12 +124,14 @@ impl Device {
         self.0.holdings.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn parameters(&self) -> BTreeMap<String, Parameter> {
+    /// The parameters but for the optimiser's state.
+    pub(crate) fn owners(&self) -> BTreeMap<String, Parameter> {
         let all = |holdings: MutexGuard<'_, Holdings>| -> Vec<_> {
             holdings.parameters.values().filter_map(WeakParameter::upgrade).collect()
         };
         all(self.holdings())
             .into_iter()
+            .filter(|parameter| adam_owner(parameter.name()).is_none())
             .map(|parameter| (parameter.name().to_owned(), parameter))
             .collect()
     }

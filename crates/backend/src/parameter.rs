@@ -106,8 +106,9 @@ impl Parameter {
         let elements = unsafe { self.elements_mut() };
         elements.iter_mut().zip(values.iter()).for_each(|(element, value)| *element = value);
         self.set_torn(false);
-        let state = self.0.adam.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        for state in state.iter().flatten().filter(|state| state.check_whole().is_err()) {
+        for state in
+            self.adam_if_made().iter().flatten().filter(|state| state.check_whole().is_err())
+        {
             // SAFETY: it is still our turn.
             unsafe { state.elements_mut() }.fill(0.0);
             state.set_torn(false);
@@ -128,6 +129,10 @@ impl Parameter {
     pub(crate) unsafe fn elements_mut(&self) -> &mut [f32] {
         // SAFETY: the caller's promise.
         unsafe { std::slice::from_raw_parts_mut(self.0.first, self.0.layout.len()) }
+    }
+
+    pub(crate) fn adam_if_made(&self) -> Option<[Parameter; 3]> {
+        self.0.adam.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     /// Made on first use. Its pages are not touched before the first step.

@@ -179,7 +179,7 @@ impl<'a, T: Element> Conv<'a, T> {
         let mut add = |part: Part<'_, T>| {
             most = most.max(match part {
                 Part::Whole(product) => gemm::scratch(product, isa),
-                Part::InPlace(_) => Scratch::default(),
+                Part::InPlace(windows) => windows.scratch(),
                 Part::Padded(windows) => patch::Patches::new(windows).scratch(isa),
             });
             Ok(())

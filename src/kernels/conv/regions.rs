@@ -8,15 +8,19 @@ use super::windows::{Slide, Stretch, Windows};
 use crate::executor::Executor;
 use crate::kernels::Isa;
 use crate::kernels::gemm::{
-    self, A, Axes, Axis, B, BIAS, C, Columns, Offsets, Region, Regions, Run, Source, even_piece,
+    self, A, Arena, Axes, Axis, B, BIAS, C, Columns, Offsets, Purpose, Region, Regions, Run,
+    Scratch, Source, even_piece,
 };
 use crate::tensor::{Element, Error};
 
 /// Each region lists its taps, and with many regions most are too thin for whole tiles.
 const MAX_TAPS: usize = 256;
 const MAX_REGIONS: usize = 256;
+/// The lists are made anew for each call, and past 9 regions of 9 runs, on the heap.
+const MAX_LISTED: usize = 8192;
 /// The terms of one pass, if that is more than one tap.
 const DEPTH_BYTES: usize = 6 << 10;
+const _: () = assert!(MAX_TAPS <= DEPTH_BYTES / size_of::<f64>(), "depthwise takes one pass");
 /// A filter that is not packed is read in place if it is this small, or is one panel anyway.
 const SMALL_FILTER_BYTES: usize = 32 << 10;
 
@@ -58,18 +62,18 @@ impl<'a, T: Element> InPlace<'a, T> {
         let (mut term_step, mut tap_steps): (_, PerAxis<_>) =
             (ins.strides[B], slides.iter().map(|slide| slide.strides[B]).collect());
         let storage = match whole.source {
-            Source::Strided if is_depthwise => {
-                (a == 1 && b == 1 && groups.len >= 4).then_some(Columns::Single)?
+            Source::Strided if is_depthwise && a == 1 && groups.len >= 4 => {
+                if b != 1 {
+                    tap_steps = dense_steps(slides, groups.len);
+                }
+                Columns::Single
             }
             _ if is_depthwise || isa == Isa::Portable || ins.len > 1 && ins.strides[A] != 1 => {
                 return None;
             }
             Source::Panels => {
                 term_step = width as isize;
-                let mut step = ins.len * width;
-                for (own, slide) in tap_steps.iter_mut().zip(slides) {
-                    (*own, step) = (step as isize, step * slide.span.taps);
-                }
+                tap_steps = dense_steps(slides, ins.len * width);
                 Columns::Panels(terms)
             }
             Source::Strided => {
@@ -84,7 +88,8 @@ impl<'a, T: Element> InPlace<'a, T> {
             slides.iter().map(|slide| slide.stretches().collect()).collect();
         let taps_per_pass =
             even_piece(whole.taps(), (DEPTH_BYTES / size_of::<T>() / ins.len).max(1), 1);
-        let are_few = stretches.iter().map(SmallVec::len).product::<usize>() <= MAX_REGIONS;
+        let regions: usize = stretches.iter().map(SmallVec::len).product();
+        let are_few = regions <= MAX_REGIONS && regions * whole.taps() <= MAX_LISTED;
         are_few.then_some(Self { whole, storage, term_step, tap_steps, stretches, taps_per_pass })
     }
 
@@ -167,10 +172,46 @@ impl<'a, T: Element> InPlace<'a, T> {
         }
     }
 
+    /// Vectors run across the groups of a depthwise filter, so it is copied unless they are adjacent.
+    fn copied_bytes(&self) -> usize {
+        let Windows { groups, .. } = self.whole;
+        let is_copied = matches!(self.storage, Columns::Single) && groups.strides[B] != 1;
+        (usize::from(is_copied) * groups.len * self.whole.taps()).saturating_mul(size_of::<T>())
+    }
+
+    pub fn scratch(&self) -> Scratch {
+        Scratch::of(Purpose::Patch, self.copied_bytes())
+    }
+
     /// # Safety
     /// The windows must be valid, and the CPU must have `isa`, which is the one that was given to `new`.
     pub unsafe fn run(&self, isa: Isa, executor: &dyn Executor) -> Result<(), Error> {
-        let &Windows { a, b, c, bias, groups, ins, outs, scales, activation, .. } = self.whole;
+        let (Windows { b, groups, slides, .. }, bytes) = (self.whole, self.copied_bytes());
+        if bytes == 0 {
+            // SAFETY: the caller's promise.
+            return unsafe { self.run_with(*b, isa, executor) };
+        }
+        Arena::with(Purpose::Patch, bytes, |mut arena| {
+            let copy = arena.take_elements::<T>(bytes / size_of::<T>());
+            let axes = slides
+                .iter()
+                .map(Slide::taps)
+                .zip(self.tap_steps.iter().copied())
+                .chain([(*groups, 1)]);
+            let axes = axes
+                .map(|(Axis { len, strides }, to)| Axis { len, strides: [strides[B], 0, to, 0] });
+            // SAFETY: the caller's promise, and the copy has room for every tap of every group.
+            unsafe {
+                gemm::permute(b.cast::<T::Real>(), copy.cast(), axes, isa);
+                self.run_with(copy, isa, executor)
+            }
+        })?
+    }
+
+    /// # Safety
+    /// As for `run`, and `b` must be the filter as `tap_steps` describes it.
+    unsafe fn run_with(&self, b: *const T, isa: Isa, executor: &dyn Executor) -> Result<(), Error> {
+        let &Windows { a, c, bias, groups, ins, outs, scales, activation, .. } = self.whole;
         let (mut regions, sides) = (List::new(), [self.sides(0), self.sides(1), self.sides(2)]);
         for z in &sides[2] {
             for y in &sides[1] {
@@ -197,4 +238,14 @@ impl<'a, T: Element> InPlace<'a, T> {
         // taps that lie inside the input.
         unsafe { gemm::run_regions(&regions, isa, executor) }
     }
+}
+
+/// Between the taps along each axis, if each has so many elements and there are no gaps.
+fn dense_steps(slides: &[Slide], mut len: usize) -> PerAxis<isize> {
+    let step = |slide: &Slide| {
+        let step = len as isize;
+        len *= slide.span.taps;
+        step
+    };
+    slides.iter().map(step).collect()
 }

@@ -43,7 +43,8 @@ pub struct Region {
 /// How the columns of each group are stored in B.
 #[derive(Clone, Copy)]
 pub enum Columns {
-    /// One for each group, with one term in each run. The groups are adjacent in A, B and C.
+    /// One for each group, with one pass and one term in each run. The groups are adjacent in A, B
+    /// and C, whatever their stride in B says.
     Single,
     /// Adjacent, with this stride between terms.
     Adjacent(isize),
