@@ -7,7 +7,8 @@ use unsnag::{BuildError, Executor, Latch, Pool, TeamError};
 
 use crate::{Count, deadline, eventually, on};
 
-/// The directories in `/proc` of the threads of the pool with this name.
+/// The directories in `/proc` of the threads of the pool with this name. Linux can leave a live
+/// thread out of the listing while others exit, so finding none proves little.
 #[cfg(target_os = "linux")]
 fn threads_named(name: &str) -> Vec<std::path::PathBuf> {
     let tasks = std::fs::read_dir("/proc/self/task").unwrap().map(|task| task.unwrap().path());
@@ -20,10 +21,14 @@ fn threads_named(name: &str) -> Vec<std::path::PathBuf> {
 fn idle_threads_exit_and_the_next_publisher_starts_them_again() {
     on(Pool::builder().threads(4).name("exits").idle_time(Duration::from_millis(50)), |pool| {
         for _ in 0..3 {
-            let seen = pool.team(6, |member| (threads_named("exits").len(), member.wait()).0);
-            assert!(seen.unwrap()[0] >= 5);
-            eventually(|| threads_named("exits").is_empty());
-            assert_eq!(pool.report().workers(), 0);
+            let members = pool.team(6, |_| std::fs::canonicalize("/proc/thread-self").unwrap());
+            let members = members.unwrap();
+            assert_eq!(std::collections::BTreeSet::from_iter(&members).len(), 6);
+            eventually(|| {
+                members[1..].iter().all(|worker| !worker.exists())
+                    && threads_named("exits").is_empty()
+                    && pool.report().workers() == 0
+            });
         }
     });
 }
