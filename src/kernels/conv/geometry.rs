@@ -45,7 +45,7 @@ impl Default for Geometry {
 
 /// Along one axis of space, tap `t` of output `y` reads the input at `start + y · stride + t · dilation`,
 /// which is a zero unless it is within `0..len`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Span {
     pub len: usize,
     pub outputs: usize,

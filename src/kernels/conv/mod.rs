@@ -213,12 +213,16 @@ impl<'a, T: Element> Conv<'a, T> {
         executor: &dyn Executor,
         out: &mut ViewMut<'_, T>,
     ) -> Result<(), Error> {
+        let memo = match self.kind {
+            Kind::Forward(packed) => packed.map(|packed| &packed.memo),
+            _ => None,
+        };
         // SAFETY: the parts reach only elements of the views. The borrow of the output keeps it
         // apart from the rest. Callers pass an instruction set that the CPU has.
         self.for_each_part((out.as_mut_ptr(), out.layout()), isa, &mut |part| unsafe {
             match part {
                 Part::Whole(product) => gemm::run(product, isa, executor),
-                Part::InPlace(windows) => windows.run(isa, executor),
+                Part::InPlace(windows) => windows.run(memo, isa, executor),
                 Part::Padded(windows) => patch::Patches::new(windows).run(isa, executor),
             }
         })

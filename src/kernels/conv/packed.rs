@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::regions::Memo;
 use crate::executor::Serial;
 use crate::kernels::Isa;
 use crate::kernels::contract::copy_on;
@@ -18,6 +19,7 @@ pub struct PackedFilter<T: Element> {
     groups: usize,
     /// How far apart the groups are, and how each is stored.
     pub(super) source: (isize, Source),
+    pub(super) memo: Memo,
 }
 
 impl<T: Element> PackedFilter<T> {
@@ -62,7 +64,7 @@ impl<T: Element> PackedFilter<T> {
         let is_plain = shape[..2] == [groups, 1] || storage.is_empty();
         let source =
             if is_plain { (1, Source::Strided) } else { (storage.strides()[0], Source::Panels) };
-        Ok(Self { data: Tensor::zeros(&[0])?, layout, groups, source })
+        Ok(Self { data: Tensor::zeros(&[0])?, layout, groups, source, memo: Memo::new() })
     }
 
     /// The CPU must have `isa`, and the result must be used with it.

@@ -1,6 +1,8 @@
 //! Windows whose channels are adjacent. They are read where they lie, in regions that each have the
 //! same taps inside the input, so padding costs nothing.
 
+use std::sync::OnceLock;
+
 use smallvec::{SmallVec, smallvec};
 
 use super::geometry::PerAxis;
@@ -25,6 +27,17 @@ const _: () = assert!(MAX_TAPS <= DEPTH_BYTES / size_of::<f64>(), "depthwise tak
 const SMALL_FILTER_BYTES: usize = 32 << 10;
 
 type List = SmallVec<[Region; 9]>;
+
+/// The regions of the first convolution with a packed filter. Most later ones are the same, and
+/// listing regions and passing them to other cores is a tenth of a small layer's time.
+pub type Memo = OnceLock<Listed>;
+
+#[derive(Clone)]
+pub struct Listed {
+    /// With the filter, these decide the regions.
+    axes: (PerAxis<Slide>, [Axis; 2]),
+    regions: Vec<Region>,
+}
 
 /// What a stretch of one axis adds to a region.
 struct Side {
@@ -91,6 +104,15 @@ impl<'a, T: Element> InPlace<'a, T> {
         let regions: usize = stretches.iter().map(SmallVec::len).product();
         let are_few = regions <= MAX_REGIONS && regions * whole.taps() <= MAX_LISTED;
         are_few.then_some(Self { whole, storage, term_step, tap_steps, stretches, taps_per_pass })
+    }
+
+    fn list(&self, regions: &mut List) {
+        let sides = [self.sides(0), self.sides(1), self.sides(2)];
+        for z in &sides[2] {
+            for y in &sides[1] {
+                sides[0].iter().for_each(|x| self.add_region(regions, [x, y, z]));
+            }
+        }
     }
 
     /// Adds the region that is these stretches of the three axes.
@@ -185,11 +207,16 @@ impl<'a, T: Element> InPlace<'a, T> {
 
     /// # Safety
     /// The windows must be valid, and the CPU must have `isa`, which is the one that was given to `new`.
-    pub unsafe fn run(&self, isa: Isa, executor: &dyn Executor) -> Result<(), Error> {
+    pub unsafe fn run(
+        &self,
+        memo: Option<&Memo>,
+        isa: Isa,
+        executor: &dyn Executor,
+    ) -> Result<(), Error> {
         let (Windows { b, groups, slides, .. }, bytes) = (self.whole, self.copied_bytes());
         if bytes == 0 {
             // SAFETY: the caller's promise.
-            return unsafe { self.run_with(*b, isa, executor) };
+            return unsafe { self.run_with(*b, memo, isa, executor) };
         }
         Arena::with(Purpose::Patch, bytes, |mut arena| {
             let copy = arena.take_elements::<T>(bytes / size_of::<T>());
@@ -203,24 +230,35 @@ impl<'a, T: Element> InPlace<'a, T> {
             // SAFETY: the caller's promise, and the copy has room for every tap of every group.
             unsafe {
                 gemm::permute(b.cast::<T::Real>(), copy.cast(), axes, isa);
-                self.run_with(copy, isa, executor)
+                self.run_with(copy, memo, isa, executor)
             }
         })?
     }
 
     /// # Safety
     /// As for `run`, and `b` must be the filter as `tap_steps` describes it.
-    unsafe fn run_with(&self, b: *const T, isa: Isa, executor: &dyn Executor) -> Result<(), Error> {
+    unsafe fn run_with(
+        &self,
+        b: *const T,
+        memo: Option<&Memo>,
+        isa: Isa,
+        executor: &dyn Executor,
+    ) -> Result<(), Error> {
         let &Windows { a, c, bias, groups, ins, outs, scales, activation, .. } = self.whole;
-        let (mut regions, sides) = (List::new(), [self.sides(0), self.sides(1), self.sides(2)]);
-        for z in &sides[2] {
-            for y in &sides[1] {
-                sides[0].iter().for_each(|x| self.add_region(&mut regions, [x, y, z]));
+        let (axes, mut own) = ((self.whole.slides.clone(), [self.whole.batch, ins]), List::new());
+        let regions = match memo.and_then(Memo::get).filter(|listed| listed.axes == axes) {
+            Some(listed) => &listed.regions[..],
+            None => {
+                self.list(&mut own);
+                if let Some(memo) = memo.filter(|memo| memo.get().is_none() && !own.spilled()) {
+                    _ = memo.set(Listed { axes, regions: own.to_vec() });
+                }
+                &own
             }
-        }
+        };
         let [alpha, beta] = scales.map(|scale| scale.parts()[0]);
         let regions = Regions {
-            regions: &regions,
+            regions,
             a: a.cast(),
             b: b.cast(),
             c: c.cast(),

@@ -15,7 +15,7 @@ const MIN_INTERIOR: usize = 4096;
 const BORDER_SHARE: usize = 16;
 
 /// An axis of space, with its strides in the input, the filter, the output and the bias.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Slide {
     pub span: Span,
     pub strides: Offsets,

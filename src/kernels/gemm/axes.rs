@@ -18,7 +18,7 @@ pub type Offsets = [isize; 4];
 /// Room for offsets.
 pub type Table<'a> = &'a mut [MaybeUninit<isize>];
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Axis {
     pub len: usize,
     /// In A, B, C and the bias; 0 in an operand that lacks the axis.

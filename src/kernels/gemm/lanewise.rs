@@ -3,6 +3,7 @@
 
 use super::axes::{A, BIAS, C};
 use super::regions::{Band, Regions};
+use super::tile::Run;
 use crate::kernels::Activation;
 use crate::kernels::simd::{Routine, Simd};
 use crate::tensor::Real;
@@ -30,14 +31,57 @@ impl<T: Real> Lanewise<'_, T> {
     #[inline(always)]
     unsafe fn column<S: Simd<T>, const WIDTH: usize>(&self, simd: S, group: usize, len: usize) {
         let (rows, mut row) = (self.band.rows[0].len(), 0);
+        let gap = gap_in_triples(self.band.runs);
         // SAFETY: the caller's promise, and these rows exist.
         unsafe {
             while rows - row >= ROWS {
-                self.tile::<S, ROWS, WIDTH>(simd, row, group, len);
+                self.tile::<S, ROWS, WIDTH>(simd, row, group, len, gap);
                 row += ROWS;
             }
             for row in row..rows {
-                self.tile::<S, 1, WIDTH>(simd, row, group, len);
+                self.tile::<S, 1, WIDTH>(simd, row, group, len, gap);
+            }
+        }
+    }
+
+    /// Sums rows whose windows overlap, and loads once what several of them need.
+    ///
+    /// # Safety
+    /// As for `tile`. The runs must be even triples, and the rows from `first` be `STRIDE` of their
+    /// gaps apart.
+    #[inline(always)]
+    unsafe fn add_triples<
+        S: Simd<T>,
+        const HEIGHT: usize,
+        const WIDTH: usize,
+        const STRIDE: usize,
+    >(
+        &self,
+        simd: S,
+        sums: &mut [[S::Vector; WIDTH]; HEIGHT],
+        first: *const T,
+        group: usize,
+        len: usize,
+    ) {
+        for triple in self.band.runs.as_chunks::<3>().0 {
+            let (start, gap) = (first.wrapping_offset(triple[0].a), triple[1].a - triple[0].a);
+            for vector in 0..WIDTH {
+                let (at, mut weights) = (vector * S::LANES, [simd.splat(T::ZERO); 3]);
+                for (weight, run) in weights.iter_mut().zip(triple) {
+                    let from = self.regions.b.wrapping_offset(run.b).wrapping_add(group + at);
+                    // SAFETY: the caller's promise.
+                    *weight = unsafe { simd.load_first(from, len) };
+                }
+                for position in 0..(HEIGHT - 1) * STRIDE + 3 {
+                    let from = start.wrapping_offset(position as isize * gap).wrapping_add(at);
+                    // SAFETY: the caller's promise, and some row has a tap there.
+                    let value = unsafe { simd.load_first(from, len) };
+                    for (row, sums) in sums.iter_mut().enumerate() {
+                        if let Some(&weight) = weights.get(position.wrapping_sub(row * STRIDE)) {
+                            sums[vector] = simd.mul_add(value, weight, sums[vector]);
+                        }
+                    }
+                }
             }
         }
     }
@@ -51,6 +95,7 @@ impl<T: Real> Lanewise<'_, T> {
         row: usize,
         group: usize,
         len: usize,
+        gap: isize,
     ) {
         let Regions { a, b, c, bias, groups, alpha, beta, activation, .. } = *self.regions;
         let Band { origin, rows: [a_rows, c_rows, bias_rows], runs } = *self.band;
@@ -59,7 +104,16 @@ impl<T: Real> Lanewise<'_, T> {
             *first = a.wrapping_offset(origin[A] + offset).wrapping_add(group);
         }
         let mut sums = [[zero; WIDTH]; HEIGHT];
-        for run in runs {
+        let stride = if HEIGHT > 1 { stride_in_taps(&a_rows[row..][..HEIGHT], gap) } else { 0 };
+        // SAFETY: the caller's promise, and the runs and rows lie as `stride_in_taps` found.
+        unsafe {
+            match stride {
+                1 => self.add_triples::<S, HEIGHT, WIDTH, 1>(simd, &mut sums, rows[0], group, len),
+                2 => self.add_triples::<S, HEIGHT, WIDTH, 2>(simd, &mut sums, rows[0], group, len),
+                _ => {}
+            }
+        }
+        for run in if stride == 0 { runs } else { &[] } {
             for vector in 0..WIDTH {
                 let at = vector * S::LANES;
                 // SAFETY: the caller's promise, and the run is a term of these rows.
@@ -141,4 +195,20 @@ impl<T: Real> Routine<T> for Lanewise<'_, T> {
             }
         }
     }
+}
+
+/// How far apart in A the runs are, if they come in threes that are all evenly spaced alike, or 0.
+#[inline(always)]
+fn gap_in_triples(runs: &[Run]) -> isize {
+    let (triples @ [[first, second, _], ..], []) = runs.as_chunks::<3>() else { return 0 };
+    let gap = second.a - first.a;
+    if triples.iter().all(|[x, y, z]| y.a - x.a == gap && z.a - y.a == gap) { gap } else { 0 }
+}
+
+/// How many times `gap` each row is from the last, if that is always 1 or always 2, or 0.
+#[inline(always)]
+fn stride_in_taps(rows: &[isize], gap: isize) -> usize {
+    let step = rows[1] - rows[0];
+    let is_even = gap != 0 && rows.windows(2).all(|pair| pair[1] - pair[0] == step);
+    if is_even { usize::from(step == gap) + 2 * usize::from(step == 2 * gap) } else { 0 }
 }

@@ -80,6 +80,7 @@ impl<'a, T: Real> Left<'a, T> {
             a_steps,
             a_runs: &[],
             panels,
+            upcoming: None,
             output,
             alpha,
             beta,

@@ -35,6 +35,7 @@ mod target;
 mod terms;
 mod tile;
 mod transfer;
+mod upcoming;
 
 pub use axes::{A, Axes, Axis, B, BIAS, C, Offsets};
 pub use crew::Crew;

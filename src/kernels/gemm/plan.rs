@@ -8,7 +8,7 @@ use super::orient::suits_dots;
 use super::product::{Product, Source};
 use super::routines::{MAX_ROWS, MAX_STRIPS, Routines};
 use super::{dots, portable, stream};
-use crate::kernels::simd::{CACHE_LINE, Isa, level2_bytes};
+use crate::kernels::simd::{CACHE_LINE, Isa, is_skylake_server, level2_bytes};
 use crate::tensor::Real;
 
 /// How many terms a tile sums before it adds to C. Long runs hide the cost of starting and ending
@@ -27,7 +27,7 @@ pub const FAR_BYTES: usize = 4 * LARGE_BYTES;
 /// Up to this many tiles down, packing B costs more than it saves.
 const UNPACKED_TILES: usize = 6;
 /// The same for a B that is far away: tiles fetch it while they compute, and packing would only wait.
-const STREAMED_TILES: usize = 16;
+pub const STREAMED_TILES: usize = 16;
 /// Bounds the tables when the depth is small.
 const MAX_WIDTH: usize = 4096;
 /// How many rows of A are packed at a time: whole tiles and whole cache lines, for every tile.
@@ -158,7 +158,11 @@ impl Plan {
         // The rest of the cache is for A and C passing through, and for a sibling hyperthread.
         let room_for_b = level2_bytes() / 2;
         let strided = product.source == Source::Strided;
-        if strided && k.step(A) == Some(1) && suits_dots(routines, product.unit(), n.len(), terms) {
+        if strided
+            && !product.sums_in_order
+            && k.step(A) == Some(1)
+            && suits_dots(routines, product.unit(), n.len(), terms)
+        {
             return Self {
                 kernel: Kernel::Dots,
                 tile_rows: dots::ROWS,
@@ -198,8 +202,8 @@ impl Plan {
             false => {
                 k.contiguous(A) * size >= CACHE_LINE.min(terms * size)
                     // Windows that overlap share their lines.
-|| k.contiguous(A) > m.even_run(A).0.unsigned_abs().max(1)
-|| a_bytes <= SMALL_BYTES
+                    || k.contiguous(A) > m.even_run(A).0.unsigned_abs().max(1)
+                    || a_bytes <= SMALL_BYTES
                     || a_bytes <= LARGE_BYTES
                         && m.step(A) == Some(1)
                         && k.step(A).is_some_and(spreads_over_sets)
@@ -236,6 +240,7 @@ impl Plan {
             true => n.step(C) == Some(1) && m.step(C).is_some_and(|step| step > 0),
             false => in_whole_runs(C, lanes),
         };
+        let hardware_keeps_up = is_skylake_server() && n.len() >= MAX_STRIPS * lanes;
         let plan = Self {
             kernel: Kernel::Tiles,
             tile_rows,
@@ -257,7 +262,7 @@ impl Plan {
             ),
             c: access(c_is_writable),
             streams_b,
-            prefetches_a: a_is_readable && !streams_b && a_is_far,
+            prefetches_a: a_is_readable && !streams_b && a_is_far && !hardware_keeps_up,
             prefetches_b: bytes(depth, width.min(n.len())) > SMALL_BYTES / 2,
             prefetches_c: c_is_writable && bytes(product.outputs(), 1) > LARGE_BYTES,
         };

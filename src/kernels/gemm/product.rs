@@ -37,6 +37,8 @@ pub struct Product<T> {
     pub(super) parts: usize,
     /// Whether A and B are parts of factors too large for the core's own caches.
     pub(super) is_far: [bool; 2],
+    /// Whether the terms must be added one by one, however few the columns.
+    pub(super) sums_in_order: bool,
 }
 
 // SAFETY: threads only read through a product, but for the blocks of C that each has claimed.
@@ -79,6 +81,7 @@ impl<T: Real> Product<T> {
             source: Source::Strided,
             parts: 1,
             is_far: [false; 2],
+            sums_in_order: false,
         }
     }
 

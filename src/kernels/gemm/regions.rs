@@ -10,13 +10,14 @@ use super::axes::{A, Axes, Axis, B, BIAS, C, Offsets, Table, count};
 use super::crew::Crew;
 use super::finish::Bias;
 use super::lanewise::{self, Lanewise};
-use super::plan::{Plan, even_piece, pieces};
+use super::plan::{FAR_BYTES, Plan, STREAMED_TILES, even_piece, pieces};
 use super::routines::Routines;
 use super::schedule::{MIN_WORK_PER_THREAD, useful_threads};
 use super::scratch::fill;
 use super::strips::{Spacing, Strip, Strips};
 use super::sweep::{Output, Panel, Sweep};
 use super::tile::Run;
+use super::upcoming::Upcoming;
 use crate::kernels::Activation;
 use crate::kernels::simd::level2_bytes;
 use crate::tensor::{Error, Real};
@@ -31,6 +32,7 @@ const MAX_STRIPS: usize = MAX_PANELS * super::routines::MAX_STRIPS;
 /// In tiles of rows. Each claim fetches its part of B anew, and keeps its part of C for every pass.
 const CLAIM: [usize; 2] = [16, 128];
 
+#[derive(Clone)]
 pub struct Region {
     /// Of its first row, in A, C and the bias.
     pub origin: Offsets,
@@ -98,6 +100,10 @@ impl<T: Real> Regions<'_, T> {
         }
     }
 
+    fn rows(&self) -> usize {
+        self.regions.iter().map(|region| region.rows.len()).sum()
+    }
+
     fn tiles(&self, height: usize) -> usize {
         self.regions.iter().map(|region| region.rows.len().div_ceil(height)).sum()
     }
@@ -130,10 +136,9 @@ impl<T: Real> Regions<'_, T> {
     }
 
     unsafe fn run_lanewise(&self, routines: &Routines<T>, crew: &Crew<'_>) -> Result<(), Error> {
-        // Nothing is reused, so a multiply-add costs as much as two of a tile.
-        let per_tile = 2 * lanewise::ROWS * routines.strips(self.groups.len) * (self.depth + 4);
-        let (tiles, least) =
-            (self.tiles(lanewise::ROWS), MIN_WORK_PER_THREAD.div_ceil(4 * per_tile));
+        // Nothing is reused, so a multiply-add costs as much as four of a tile.
+        let per_tile = 4 * lanewise::ROWS * routines.strips(self.groups.len) * (self.depth + 4);
+        let (tiles, least) = (self.tiles(lanewise::ROWS), MIN_WORK_PER_THREAD.div_ceil(per_tile));
         let threads = useful_threads(tiles.saturating_mul(per_tile), || crew.executor.threads());
         crew.share_from_ends(threads, tiles.div_ceil(least), CLAIM[1], &|units| {
             self.for_each_band(lanewise::ROWS, units.start * least..units.end * least, 0, |band| {
@@ -147,13 +152,14 @@ impl<T: Real> Regions<'_, T> {
     unsafe fn run_tiles(&self, routines: &Routines<T>, crew: &Crew<'_>) -> Result<(), Error> {
         let Self { groups, columns, passes, depth, .. } = *self;
         let row_bytes = (groups.len * columns.len).saturating_mul(size_of::<T>());
-        let rows: usize = self.regions.iter().map(|region| region.rows.len()).sum();
-        let plan = Plan::in_place(
-            routines,
-            columns.len,
-            [depth, rows].map(|len| row_bytes.saturating_mul(len)),
-        );
-        let room = (level2_bytes() / 2 / size_of::<T>() / plan.tile_width / depth).max(1);
+        let [b_bytes, c_bytes] = [depth, self.rows()].map(|len| row_bytes.saturating_mul(len));
+        let plan = Plan::in_place(routines, columns.len, [b_bytes, c_bytes]);
+        let streams_b = matches!(self.storage, Columns::Panels(_))
+            && b_bytes.saturating_mul(passes) > FAR_BYTES
+            && self.rows() <= STREAMED_TILES * plan.tile_rows;
+        let plan = Plan { streams_b, ..plan };
+        let fitting = level2_bytes() / 2 / size_of::<T>() / plan.tile_width / depth;
+        let room = if streams_b { 1 } else { fitting.max(1) };
         let panels = columns.len.div_ceil(plan.tile_width);
         let width = even_piece(panels, room.min(MAX_PANELS), 1) * plan.tile_width;
         let (together, across) =
@@ -212,8 +218,17 @@ impl<T: Real> Regions<'_, T> {
             });
         let (mut panels, mut steps) =
             ([MaybeUninit::uninit(); MAX_PANELS], [MaybeUninit::uninit(); MAX_TABULATED]);
-        let b_step = self.panel(self.b, columns.clone(), plan.tile_width, routines).step;
+        let b = self.b.wrapping_offset(groups.start as isize * self.groups.strides[B]);
+        let Panel { first, step: b_step, .. } =
+            self.panel(b, columns.clone(), plan.tile_width, routines);
+        // A streamed block is one panel, so tiles go down it in any case, and the next follows it.
+        let upcoming = plan.streams_b.then(|| Upcoming::new(b_step, self.rows() / plan.tile_rows));
+        let plan = &Plan { streams_b: false, ..*plan };
         for pass in 0..self.passes {
+            if let Some(upcoming) = &upcoming {
+                let next = first.wrapping_offset(((pass + 1) * self.depth) as isize * b_step);
+                upcoming.aim(next, self.depth);
+            }
             let (beta, is_last) =
                 (if pass == 0 { self.beta } else { T::ONE }, pass + 1 == self.passes);
             self.for_each_band(
@@ -255,6 +270,7 @@ impl<T: Real> Regions<'_, T> {
                             a_steps,
                             a_runs,
                             panels,
+                            upcoming: upcoming.as_ref(),
                             output,
                             alpha,
                             beta,

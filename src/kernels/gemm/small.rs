@@ -121,6 +121,7 @@ impl<'a, T: Real> Small<'a, T> {
                         b_step: term_steps[1],
                         a_next_rows: &[],
                         b_ahead: 0,
+                        b_next: None,
                         b_is_ragged: width < c_strips.len() * lanes,
                         c: product.c.wrapping_offset(origin[C] + row * c_step),
                         c_rows: &c_rows[..rows.len()],

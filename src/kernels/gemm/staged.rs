@@ -11,6 +11,7 @@ use super::routines::Routines;
 use super::schedule::useful_threads;
 use super::scratch::{Arena, Purpose, Scratch};
 use crate::executor::Limited;
+use crate::kernels::simd::{Isa, MAX_LANES, is_skylake_server};
 use crate::tensor::{Error, Real};
 
 /// A box shares the second-level cache with the packed factors. Smaller outputs have smaller
@@ -38,12 +39,26 @@ pub fn suits<T: Real>(product: &Product<T>, routines: &Routines<T>) -> bool {
     let fits_vectors =
         run == n.len() || run > 0 && (run * unit as usize).is_multiple_of(routines.lanes);
     let is_matrix = m.iter().count() <= 1 && n.iter().count() <= 1;
-    let is_bound_by_writes = k.len() <= FEW_TERMS && bypasses_cache(product);
+    let is_bound_by_writes = k.len() <= FEW_TERMS
+        && overwrites_memory(product)
+        && !(is_skylake_server() && is_alike_either_way(product, routines));
     is_batch_fastest || n.crosses(B, C, unit) || !fits_vectors && !is_matrix || is_bound_by_writes
 }
 
-fn bypasses_cache<T: Real>(product: &Product<T>) -> bool {
+fn overwrites_memory<T: Real>(product: &Product<T>) -> bool {
     is_uncached(product) && product.beta == [T::ZERO; 2]
+}
+
+/// Whether tiles sum each element in one pass, with a stage or without. Only then may the model of
+/// the CPU decide between the two.
+fn is_alike_either_way<T: Real>(product: &Product<T>, routines: &Routines<T>) -> bool {
+    let Product { batch, m, n, k, complex, .. } = product;
+    k.len() <= FEW_TERMS
+        && k.iter().count() <= 1
+        && m.len().min(n.len()) >= MAX_LANES
+        && batch.len() == 1
+        && complex.is_none()
+        && routines.isa != Isa::Portable
 }
 
 pub struct Staged<'a, T: 'static> {
@@ -65,6 +80,7 @@ impl<'a, T: Real> Staged<'a, T> {
     fn part(&self, index: usize, stage: *mut T) -> (Product<T>, *mut T, Axes) {
         let (origin, axes) = self.boxes.get(index);
         let mut part = self.product.part(origin, &axes);
+        part.sums_in_order = is_alike_either_way(self.product, self.routines);
         orient(&mut part, self.routines, Placement::Free);
         let c = part.c;
         let mut axes = part.redirect(stage, A);
@@ -91,7 +107,8 @@ impl<'a, T: Real> Staged<'a, T> {
     pub unsafe fn run(&self, crew: &Crew<'_>) -> Result<(), Error> {
         let Self { product, routines, .. } = *self;
         let work = (product.outputs() / routines.lanes).saturating_mul(product.k.len() + 16);
-        let (bypasses_cache, alone) = (bypasses_cache(product), Limited::new(crew.executor, 1));
+        let bypasses_cache = overwrites_memory(product) && !is_skylake_server();
+        let alone = Limited::new(crew.executor, 1);
         let threads = useful_threads(work, || crew.executor.threads());
         crew.share_indices(threads, self.boxes.len(), BOXES_PER_CLAIM, &|indices| {
             Arena::with(Purpose::Stage, self.bytes, |mut arena| {
@@ -120,5 +137,40 @@ impl<'a, T: Real> Staged<'a, T> {
                 Ok(())
             })?
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::axes::Axis;
+    use super::*;
+    use crate::executor::Serial;
+
+    #[test]
+    fn stage_changes_no_bit_where_the_cpu_decides() {
+        // The last boxes are one row or one column, which would otherwise be summed along vectors.
+        let routines = Routines::<f32>::of(Isa::current());
+        for [m, n] in [[17, 4097], [4097, 17], [129, 129], [257, 1025]] {
+            let factor = |len| (0..len * FEW_TERMS).map(|i| (i as f32).sin()).collect::<Vec<_>>();
+            let (a, b, terms) = (factor(m), factor(n), FEW_TERMS as isize);
+            let [staged, plain] = [true, false].map(|is_staged| {
+                let mut c = vec![0.0; m * n];
+                let mut product = Product::new(a.as_ptr(), b.as_ptr(), c.as_mut_ptr());
+                product.keep(Axis { len: n, strides: [0, terms, 1, 0] });
+                product.keep(Axis { len: m, strides: [terms, 0, n as isize, 0] });
+                product.sum(FEW_TERMS, [1, 1]);
+                orient(&mut product, routines, Placement::Fixed);
+                let crew = &Crew::new(&Serial);
+                // SAFETY: the axes are those of the three vectors.
+                let outcome = unsafe {
+                    match is_staged && is_alike_either_way(&product, routines) {
+                        true => Staged::new(&product, routines).run(crew),
+                        false => super::super::run_blocks(&mut product, routines, crew),
+                    }
+                };
+                outcome.map(|()| c).unwrap()
+            });
+            assert!(staged == plain, "{m} by {n}");
+        }
     }
 }

@@ -4,11 +4,13 @@
 
 use super::routines::MAX_ROWS;
 use super::tile::Tile;
-use crate::kernels::simd::{Routine, Simd};
+use crate::kernels::simd::{CACHE_LINE, Routine, Simd, prefetch_near};
 use crate::tensor::Real;
 
 pub const DEPTH: usize = 12;
 pub const STRIPS: usize = 32;
+/// The hardware stops at the end of each page, and this carries it over.
+const BYTES_AHEAD: usize = 4 * CACHE_LINE;
 
 pub struct Stream<'a, T>(&'a Tile<'a, T>);
 
@@ -27,6 +29,7 @@ impl<T: Real> Stream<'_, T> {
             let mut terms = [simd.splat(T::ZERO); DEPTH];
             for (p, term) in terms[..depth].iter_mut().enumerate() {
                 let from = b.wrapping_add(index * S::LANES).wrapping_offset(p as isize * b_step);
+                prefetch_near(from.wrapping_byte_add(BYTES_AHEAD));
                 // SAFETY: the tile is valid.
                 *term = unsafe { simd.load_first(from, strip.len) };
             }

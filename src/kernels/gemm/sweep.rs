@@ -7,11 +7,16 @@ use super::plan::{Kernel, Plan};
 use super::routines::{MAX_ROWS, Routines};
 use super::strips::Strips;
 use super::tile::{Run, Tile};
+use super::upcoming::Upcoming;
 use crate::kernels::Activation;
 use crate::tensor::Real;
 
 /// How many rows of a packed panel the kernel prefetches ahead.
 const ROWS_AHEAD: isize = 8;
+/// The same for a streamed one, whose rows may all compete for the same few places in the cache.
+const STREAMED_ROWS_AHEAD: isize = 3;
+/// With fewer tiles down than this, memory is never idle, and the first fetches the whole next panel.
+const TILES_TO_SPREAD_OVER: usize = 4;
 
 /// Where the kernel reads one panel of B.
 #[derive(Clone, Copy)]
@@ -72,6 +77,7 @@ pub struct Sweep<'a, T: 'static> {
     pub a_steps: &'a [isize],
     pub a_runs: &'a [Run],
     pub panels: &'a [Panel<T>],
+    pub upcoming: Option<&'a Upcoming<T>>,
     pub output: Output<'a, T>,
     pub alpha: T,
     pub beta: T,
@@ -93,6 +99,7 @@ impl<'a, T: Real> Sweep<'a, T> {
             b: std::ptr::null(),
             b_step: 0,
             b_ahead: 0,
+            b_next: self.upcoming,
             b_is_ragged: false,
             c: self.output.c,
             c_rows: &[],
@@ -114,14 +121,7 @@ impl<'a, T: Real> Sweep<'a, T> {
         let strips = &self.output.strips.strips[panel * self.plan.tile_strips..];
         (tile.b, tile.b_step, tile.b_is_ragged) = (first, step, is_ragged);
         tile.c_strips = &strips[..strips.len().min(self.plan.tile_strips)];
-        tile.b_ahead = match (self.plan.streams_b, self.panels.get(panel + 1)) {
-            (true, Some(next)) => {
-                next.first.addr().wrapping_sub(first.addr()) as isize / size_of::<T>() as isize
-            }
-            (true, None) => self.plan.tile_width as isize,
-            (false, _) if self.plan.prefetches_b => step.wrapping_mul(ROWS_AHEAD),
-            (false, _) => 0,
-        };
+        tile.b_ahead = if self.plan.prefetches_b { step.wrapping_mul(ROWS_AHEAD) } else { 0 };
     }
 
     /// # Safety
@@ -137,6 +137,34 @@ impl<'a, T: Real> Sweep<'a, T> {
         }
     }
 
+    /// Finishes with each panel before the next, which it fetches meanwhile.
+    ///
+    /// # Safety
+    /// The sweep must be valid.
+    unsafe fn run_by_panels(&self) {
+        let Panel { first, step, .. } = self.panels[0];
+        let (depth, tiles) = (self.a_steps.len(), self.a_rows.len() / self.plan.tile_rows);
+        let upcoming = Upcoming::new(step, tiles);
+        let b_next = (tiles >= TILES_TO_SPREAD_OVER).then_some(&upcoming);
+        let sweep = Sweep { upcoming: b_next, ..*self };
+        let mut tile = sweep.blank_tile();
+        let next_pass = first.wrapping_offset(step.wrapping_mul(depth as isize));
+        for panel in 0..self.panels.len() {
+            sweep.move_to_panel(&mut tile, panel);
+            let next = self.panels.get(panel + 1).map_or(next_pass, |next| next.first);
+            upcoming.aim(next, depth);
+            tile.b_ahead = match b_next {
+                Some(_) => step.wrapping_mul(STREAMED_ROWS_AHEAD),
+                None => next.addr().wrapping_sub(tile.b.addr()) as isize / size_of::<T>() as isize,
+            };
+            for rows in even_tiles(self.a_rows.len(), self.plan.tile_rows) {
+                sweep.move_to_rows(&mut tile, rows);
+                // SAFETY: the caller's promise.
+                unsafe { self.compute(&tile) };
+            }
+        }
+    }
+
     /// # Safety
     /// The sweep must be valid.
     #[inline]
@@ -147,13 +175,7 @@ impl<'a, T: Real> Sweep<'a, T> {
         // SAFETY: the caller's promise.
         unsafe {
             if self.plan.streams_b {
-                for panel in 0..=last {
-                    self.move_to_panel(&mut tile, panel);
-                    for rows in tiles.clone() {
-                        self.move_to_rows(&mut tile, rows);
-                        self.compute(&tile);
-                    }
-                }
+                self.run_by_panels();
                 if finishes {
                     self.output.finish(self.routines);
                 }

@@ -1,6 +1,7 @@
 //! The micro-kernel: a few rows by a few vectors of C, summed in registers.
 
 use super::strips::Strip;
+use super::upcoming::Upcoming;
 use crate::kernels::simd::{CACHE_LINE, Routine, Simd, opaque, prefetch_far, prefetch_near};
 use crate::tensor::Real;
 
@@ -22,6 +23,8 @@ pub struct Tile<'a, T> {
     pub b_step: isize,
     /// How far beyond each row of B to prefetch, or 0 not to.
     pub b_ahead: isize,
+    /// A panel that will be needed next, and is far away.
+    pub b_next: Option<&'a Upcoming<T>>,
     /// Whether B's last vector is only as long as the last strip of C.
     pub b_is_ragged: bool,
     /// Strip `s` of row `i` is adjacent elements from `c + c_rows[i] + c_strips[s].offset`.
@@ -114,14 +117,21 @@ impl<T: Real, S: Simd<T>, const ROWS: usize, const STRIPS: usize> Sums<T, S, ROW
         }
     }
 
-    /// Fetches a line of each of the next rows, and returns after how many terms to do so again.
+    /// Fetches a line of each of the next rows of A, and some of the next panel of B. Returns after
+    /// how many terms to do so again.
     #[inline(always)]
-    fn prefetch_rows(tile: &Tile<'_, T>, a_step: isize) -> usize {
-        let Some(rows) = tile.a_next_rows.first_chunk::<ROWS>() else { return usize::MAX };
-        for row in rows {
-            prefetch_far(tile.a.wrapping_offset(row + a_step));
+    fn fetch_ahead(tile: &Tile<'_, T>, a_step: isize) -> usize {
+        let mut has_more = false;
+        if let Some(panel) = tile.b_next {
+            has_more = panel.fetch(size_of::<[S::Vector; STRIPS]>());
         }
-        CACHE_LINE / size_of::<T>()
+        if let Some(rows) = tile.a_next_rows.first_chunk::<ROWS>() {
+            for row in rows {
+                prefetch_far(tile.a.wrapping_offset(row + a_step));
+            }
+            has_more = true;
+        }
+        if has_more { CACHE_LINE / size_of::<T>() } else { usize::MAX }
     }
 
     /// # Safety
@@ -134,10 +144,15 @@ impl<T: Real, S: Simd<T>, const ROWS: usize, const STRIPS: usize> Sums<T, S, ROW
         unsafe {
             while let [[first, ..], ..] = *fours {
                 let line;
-                (line, fours) =
-                    fours.split_at(fours.len().min(Self::prefetch_rows(tile, first) / 4));
-                for &four in line {
-                    self.four_steps(four, true);
+                (line, fours) = fours.split_at(fours.len().min(Self::fetch_ahead(tile, first) / 4));
+                if self.b_ahead == 0 {
+                    for &four in line {
+                        self.four_steps(four, false);
+                    }
+                } else {
+                    for &four in line {
+                        self.four_steps(four, true);
+                    }
                 }
             }
             for &step in rest {
@@ -156,7 +171,7 @@ impl<T: Real, S: Simd<T>, const ROWS: usize, const STRIPS: usize> Sums<T, S, ROW
         // SAFETY: the caller's promise, and each term is taken once, in order.
         unsafe {
             while fours > 0 {
-                let line = fours.min(Self::prefetch_rows(tile, at) / 4);
+                let line = fours.min(Self::fetch_ahead(tile, at) / 4);
                 let stop = opaque(at + 4 * line as isize);
                 if self.b_ahead == 0 {
                     while at != stop {

@@ -1,6 +1,6 @@
-//! The size of the cache that blocks are cut to fit, and hints to fill it.
+//! What the engine knows about the caches, and hints to fill them.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 
 pub const CACHE_LINE: usize = 64;
 
@@ -12,21 +12,47 @@ const ASSUMED_LEVEL2: usize = 512 << 10;
 pub fn level2_bytes() -> usize {
     static KNOWN: AtomicUsize = AtomicUsize::new(0);
     if KNOWN.load(Relaxed) == 0 {
-        KNOWN.store(ask_cpu().unwrap_or(ASSUMED_LEVEL2).clamp(256 << 10, 2 << 20), Relaxed);
+        KNOWN.store(ask_level2().unwrap_or(ASSUMED_LEVEL2).clamp(256 << 10, 2 << 20), Relaxed);
     }
     KNOWN.load(Relaxed)
 }
 
 #[cfg(target_arch = "x86_64")]
 #[cold]
-fn ask_cpu() -> Option<usize> {
+fn ask_level2() -> Option<usize> {
     let cpu = raw_cpuid::CpuId::new();
     let level2 = cpu.get_cache_parameters()?.find(|cache| cache.level() == 2)?;
     Some(level2.associativity() * level2.coherency_line_size() * level2.sets())
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-fn ask_cpu() -> Option<usize> {
+fn ask_level2() -> Option<usize> {
+    None
+}
+
+/// Whether the CPU is a Skylake, Cascade Lake or Cooper Lake server. Its cores have few requests to
+/// memory in flight, so stores that bypass the caches, and prefetches that the hardware would have
+/// made anyway, hold up the rest.
+#[inline]
+pub fn is_skylake_server() -> bool {
+    const UNKNOWN: u8 = 2;
+    static KNOWN: AtomicU8 = AtomicU8::new(UNKNOWN);
+    if KNOWN.load(Relaxed) == UNKNOWN {
+        KNOWN.store((intel_model() == Some((6, 85))).into(), Relaxed);
+    }
+    KNOWN.load(Relaxed) == 1
+}
+
+#[cfg(target_arch = "x86_64")]
+#[cold]
+fn intel_model() -> Option<(u8, u8)> {
+    let cpu = raw_cpuid::CpuId::new();
+    cpu.get_vendor_info().filter(|vendor| vendor.as_str() == "GenuineIntel")?;
+    cpu.get_feature_info().map(|info| (info.family_id(), info.model_id()))
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn intel_model() -> Option<(u8, u8)> {
     None
 }
 

@@ -14,7 +14,10 @@ use std::fmt;
 use std::io::Write;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-pub use cache::{CACHE_LINE, fence_bypassing_stores, level2_bytes, prefetch_far, prefetch_near};
+pub use cache::{
+    CACHE_LINE, fence_bypassing_stores, is_skylake_server, level2_bytes, prefetch_far,
+    prefetch_near,
+};
 #[cfg(target_arch = "aarch64")]
 pub use neon::Neon;
 pub use portable::Portable;

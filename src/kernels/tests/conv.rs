@@ -212,6 +212,27 @@ proptest! {
 }
 
 #[test]
+fn packed_filter_serves_images_of_any_size_in_any_order() {
+    let value = |i: usize| (i * 7 % 5) as f32 - 2.0;
+    for (channels, groups) in [(83, 83), (8, 1)] {
+        let filter = Tensor::from_fn(&[channels, channels / groups, 3, 3], value).unwrap();
+        let packed = PackedFilter::new(&filter, groups).unwrap();
+        for [batch, side, stride] in [[1, 13, 1], [1, 13, 1], [2, 13, 1], [1, 21, 2], [1, 13, 1]] {
+            let image = Tensor::from_fn(&[batch, side, side, channels], value).unwrap();
+            let image = image.view().permute(&[0, 3, 1, 2]).unwrap();
+            let shape = [batch, side.div_ceil(stride), side.div_ceil(stride), channels];
+            let run = |conv: Conv<'_, f32>| {
+                let mut out = Tensor::zeros(&shape).unwrap();
+                let conv = conv.groups(groups).stride(&[stride; 2]).padding(Padding::SameUpper);
+                conv.run(&Serial, out.view_mut().permute(&[0, 3, 1, 2]).unwrap()).map(|()| out)
+            };
+            let planar = Tensor::from_vec(image.to_vec(), image.shape()).unwrap();
+            assert_eq!(run(Conv::with_packed(&image, &packed)), run(Conv::new(&planar, &filter)));
+        }
+    }
+}
+
+#[test]
 fn padding_rules_put_their_zeros_where_they_say() {
     let signal = View::new(&[1.0f32, 2.0, 3.0, 4.0], &[1, 1, 4]).unwrap();
     let digits = View::new(&[10.0, 1.0], &[1, 1, 2]).unwrap();
