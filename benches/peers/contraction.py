@@ -16,6 +16,9 @@ from contraction_peers import Operands, contestants
 from libraries import pointer, rust_library
 from numpy.typing import NDArray
 
+# A peer whose first run takes this many times as long as another's is not run again.
+OUTCLASSED = 2
+
 
 def draw(shape: list[int], dtype: str) -> NDArray[Any]:
     """Small integers, so that every sum is exact. It starts at a cache line."""
@@ -26,7 +29,9 @@ def draw(shape: list[int], dtype: str) -> NDArray[Any]:
     return flat.reshape(shape, order="F")
 
 
-def fastest_right_way(name: str, ways: list[Call], c: NDArray[Any], wanted: NDArray[Any]) -> Call:
+def fastest_right_way(
+    name: str, ways: list[Call], c: NDArray[Any], wanted: NDArray[Any]
+) -> tuple[float, Call]:
     def checked_seconds(way: Call) -> float:
         c.fill(1e6)
         settle()
@@ -35,7 +40,7 @@ def fastest_right_way(name: str, ways: list[Call], c: NDArray[Any], wanted: NDAr
             raise SystemExit(f"{name} is wrong")
         return elapsed
 
-    return min(ways, key=checked_seconds)
+    return min(((checked_seconds(way), way) for way in ways), key=lambda tried: tried[0])
 
 
 def roofline_seconds(operands: Operands, flops: float) -> float:
@@ -55,9 +60,15 @@ def race(
     dtype, flops = f"float{options.type[1:]}", 2.0 * math.prod(extents.values())
     operands = Operands(labels, *(draw([extents[it] for it in term], dtype) for term in labels))
     wanted = np.asfortranarray(np.einsum(operands.spec, operands.a, operands.b, optimize=True))
-    calls = {
+    tried = {
         name: fastest_right_way(name, ways, operands.c, wanted)
         for name, ways in contestants(operands, options.eigen).items()
+    }
+    _, *peers = (first for first, _ in tried.values())
+    calls = {
+        name: call
+        for name, (first, call) in tried.items()
+        if name == "unsnag" or first <= OUTCLASSED * min(peers)
     }
 
     times: dict[str, list[float]] = {name: [] for name in calls}
@@ -70,7 +81,10 @@ def race(
         floors.append(roofline_seconds(operands, flops))
     ours, *theirs = times.values()
     share, *ratios = [speedup(ours, it) for it in [floors, *theirs]]
-    speeds = {name: flops / statistics.median(own) / 1e9 for name, own in times.items()}
+    speeds = {
+        name: flops / statistics.median(times.get(name, [first])) / 1e9
+        for name, (first, _) in tried.items()
+    }
     return speeds, share, min(ratios)
 
 
