@@ -30,13 +30,15 @@
 //! | multiply | [`matmul`], [`Matmul`], [`Packed`] |
 //! | contract and permute tensors | [`contract`], [`Contract`], [`einsum()`], [`Einsum`], [`copy`] |
 //! | convolve | [`conv`], [`Conv`], [`PackedFilter`] |
-//! | use your own threads | [`Executor`] |
+//! | use your own threads | [`Executor`], and with the feature `rayon`, `CurrentRayonPool` |
 
 mod einsum;
 mod executor;
 mod kernels;
 mod ops;
 mod pool;
+#[cfg(feature = "rayon")]
+mod rayon;
 mod sync;
 mod tensor;
 
@@ -53,4 +55,6 @@ pub use pool::{
     for_each_chunk_mut, is_cancelled, join, map_reduce, scope, spawn, team, try_for_each,
     with_cancel,
 };
+#[cfg(feature = "rayon")]
+pub use rayon::CurrentRayonPool;
 pub use tensor::{Element, Error, Layout, MAX_RANK, Tensor, View, ViewMut};

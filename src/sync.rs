@@ -4,20 +4,32 @@
 //! freeze a thread or turn the safety nets off.
 
 // The paths are spelled out so that they also hold where a test mounts this file.
+#[path = "sync/affinity.rs"]
+mod affinity;
+#[path = "sync/fork.rs"]
+mod fork;
 #[path = "sync/os_thread.rs"]
 mod os_thread;
 #[path = "sync/park.rs"]
 mod park;
+#[cfg(all(target_family = "wasm", target_os = "unknown"))]
+#[path = "sync/stopped_clock.rs"]
+mod stopped_clock;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
+pub use affinity::pin_this_thread;
 pub use crossbeam_deque::{Steal, Stealer, Worker};
+pub use fork::{count_forks, forks};
 pub use os_thread::OsThread;
 pub use park::{Parked, current_waker, park};
 pub use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, fence};
 pub use std::thread_local;
+#[cfg(not(all(target_family = "wasm", target_os = "unknown")))]
 pub use std::time::Instant;
+#[cfg(all(target_family = "wasm", target_os = "unknown"))]
+pub use stopped_clock::Instant;
 
 /// Atomics that only feed the report and the monitor, which the models leave out.
 pub use std::sync::atomic as untracked;
@@ -36,6 +48,10 @@ pub fn spawn(
     stack_size: usize,
     main: impl FnOnce() + Send + 'static,
 ) -> std::io::Result<()> {
+    #[cfg(unix)]
+    if forks() > 0 {
+        return fork::spawn_in_child(name, stack_size, Box::new(main));
+    }
     let builder = std::thread::Builder::new().name(name);
     let start = AssertUnwindSafe(|| builder.stack_size(stack_size).spawn(main).map(drop));
     // std can panic on a size that the system rejects, and a publisher must not unwind.

@@ -1,21 +1,24 @@
 //! A pool's settings.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::io::Write;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use super::budget::ThreadBudget;
 use super::error::BuildError;
+use super::lineage::Lineage;
 use super::report::Report;
-use super::shared::Shared;
 use super::{Pool, global};
+use crate::sync;
 
 pub const MAX_THREADS: usize = 4096;
 const MAX_SPARES: usize = 65_536;
 
-pub type Hook = Box<dyn Fn(usize) + Send + Sync>;
+pub type Hook = Arc<dyn Fn(usize) + Send + Sync>;
 
+#[derive(Clone)]
 pub struct Settings {
     pub threads: usize,
     /// How many of them a kernel should plan for.
@@ -23,11 +26,13 @@ pub struct Settings {
     pub max_spares: usize,
     pub name: String,
     pub stack_size: usize,
+    /// Sorted, with no repeats.
+    pub cpus: Option<Vec<usize>>,
     pub idle_time: Duration,
     pub stall_time: Duration,
     pub on_start: Option<Hook>,
     pub on_exit: Option<Hook>,
-    pub on_stall: Box<dyn Fn(&Report) + Send + Sync>,
+    pub on_stall: Arc<dyn Fn(&Report) + Send + Sync>,
 }
 
 /// Configures a [`Pool`].
@@ -57,11 +62,12 @@ impl PoolBuilder {
             max_spares: 512,
             name: "unsnag".to_owned(),
             stack_size: 8 << 20,
+            cpus: None,
             idle_time: Duration::from_secs(2),
             stall_time: Duration::from_secs(10),
             on_start: None,
             on_exit: None,
-            on_stall: Box::new(|report| {
+            on_stall: Arc::new(|report| {
                 // With stderr closed there is nobody to tell.
                 let _ = writeln!(std::io::stderr(), "unsnag: work has stalled\n{report}");
             }),
@@ -95,6 +101,14 @@ impl PoolBuilder {
         self
     }
 
+    /// Keeps the pool's own threads on these CPUs, numbered as by `taskset`. Each may use any of them,
+    /// and callers stay where they are. Unless something else sets the thread count, it is the number
+    /// of these CPUs. It needs Linux.
+    pub fn pin_to(mut self, cpus: impl IntoIterator<Item = usize>) -> Self {
+        self.settings.cpus = Some(BTreeSet::from_iter(cpus).into_iter().collect());
+        self
+    }
+
     /// How long a worker stays without work before it exits. The default is two seconds.
     pub fn idle_time(mut self, time: Duration) -> Self {
         self.settings.idle_time = time;
@@ -110,34 +124,39 @@ impl PoolBuilder {
     /// Runs on each worker as it starts, with an index that no other live worker has. Workers exit
     /// when idle and start again, so an index can recur.
     pub fn on_start(mut self, hook: impl Fn(usize) + Send + Sync + 'static) -> Self {
-        self.settings.on_start = Some(Box::new(hook));
+        self.settings.on_start = Some(Arc::new(hook));
         self
     }
 
     /// Runs on each worker before it exits, with the index that [`on_start`](Self::on_start) had.
     pub fn on_exit(mut self, hook: impl Fn(usize) + Send + Sync + 'static) -> Self {
-        self.settings.on_exit = Some(Box::new(hook));
+        self.settings.on_exit = Some(Arc::new(hook));
         self
     }
 
     /// Runs once for each stall, in place of printing the report to stderr. It may cancel a token.
     /// It runs on the monitor, which heals nothing until it returns.
     pub fn on_stall(mut self, handler: impl Fn(&Report) + Send + Sync + 'static) -> Self {
-        self.settings.on_stall = Box::new(handler);
+        self.settings.on_stall = Arc::new(handler);
         self
     }
 
     /// Builds the pool. Threads start when there is work for them.
     ///
     /// # Errors
-    /// If a setting is out of range, or the thread count is left to a variable that holds nonsense.
+    /// If a setting is out of range, the thread count is left to a variable that holds nonsense, or
+    /// threads cannot be pinned as asked.
     pub fn build(self) -> Result<Pool, BuildError> {
+        let pinned = self.settings.cpus.as_deref().map(try_pinning).transpose()?;
         let threads = match self.threads {
             Some(threads) => threads,
-            None => ThreadBudget::from_env()?.threads,
+            None => match ThreadBudget::from_env()? {
+                ThreadBudget { variable: None, threads } => pinned.unwrap_or(threads),
+                budget => budget.threads,
+            },
         };
-        // A hook may move workers to CPUs that this thread cannot use.
-        let cpus = crate::sync::cpus().filter(|_| self.settings.on_start.is_none());
+        // Pinning or a hook may move workers to CPUs that this thread cannot use.
+        let cpus = sync::cpus().filter(|_| pinned.is_none() && self.settings.on_start.is_none());
         let kernel_threads = cpus.map_or(threads, |cpus| cpus.min(threads));
         let settings = Settings { threads, kernel_threads, ..self.settings };
         check("threads", threads, 1, MAX_THREADS)?;
@@ -145,7 +164,7 @@ impl PoolBuilder {
         if settings.name.contains('\0') {
             return Err(BuildError::Name);
         }
-        Ok(Pool { shared: Arc::new(Shared::new(settings)) })
+        Ok(Pool { lineage: Lineage::new(settings) })
     }
 
     /// Builds the pool that the free functions use outside any other.
@@ -153,7 +172,26 @@ impl PoolBuilder {
     /// # Errors
     /// As for [`build`](Self::build), and if the global pool has been used or built before.
     pub fn build_global(self) -> Result<(), BuildError> {
-        global::install(self.build()?).map(drop).map_err(|_| BuildError::GlobalExists)
+        global::install(self.build()?).then_some(()).ok_or(BuildError::GlobalExists)
+    }
+}
+
+/// Counts the CPUs, once a thread has been pinned to them. A worker that failed could tell nobody.
+fn try_pinning(cpus: &[usize]) -> Result<usize, BuildError> {
+    check("the number of CPUs to pin to", cpus.len(), 1, MAX_THREADS)?;
+    let ((sender, trial), wanted) = (mpsc::channel(), cpus.to_vec());
+    let pin = move || _ = sender.send(sync::pin_this_thread(&wanted));
+    let outcome = sync::spawn("unsnag-pinning".into(), 2 << 20, pin)
+        .and_then(|()| trial.recv().expect("pinning does not panic"));
+    outcome.map(|()| cpus.len()).map_err(|error| BuildError::Pinning { cause: error.to_string() })
+}
+
+impl Settings {
+    /// If CPUs have been taken from the process since the pool was built, the thread uses the rest.
+    pub fn pin_this_thread(&self) {
+        if let Some(cpus) = &self.cpus {
+            _ = sync::pin_this_thread(cpus);
+        }
     }
 }
 

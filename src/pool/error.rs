@@ -31,6 +31,13 @@ pub enum BuildError {
     /// The name cannot be given to a thread.
     #[error("a thread's name cannot hold a NUL character")]
     Name,
+    /// Threads cannot be kept on the CPUs that were given.
+    #[error("cannot pin the pool's threads: {cause}")]
+    #[non_exhaustive]
+    Pinning {
+        /// What is wrong.
+        cause: String,
+    },
     /// The global pool was used or configured earlier.
     #[error("the global pool already exists; configure it once, before its first use")]
     GlobalExists,

@@ -2,9 +2,9 @@
 
 use std::io::Write;
 use std::ops::Range;
-use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
+
+use once_cell::race::OnceBox;
 
 use super::budget::ThreadBudget;
 use super::context::Context;
@@ -13,40 +13,35 @@ use super::seat::{Call, Site};
 use super::shared::Shared;
 use super::{CancelToken, Member, Pool, Scope, Task, loops};
 use crate::executor::Executor;
-use crate::sync::untracked::AtomicPtr;
 
 // Not a `OnceLock`: losers of the race would sleep on it with no time-out.
-static GLOBAL: AtomicPtr<Pool> = AtomicPtr::new(ptr::null_mut());
+static GLOBAL: OnceBox<Pool> = OnceBox::new();
 
-/// Makes `pool` the global one, or returns the one that already is.
-pub fn install(pool: Pool) -> Result<&'static Pool, &'static Pool> {
-    let new = Box::into_raw(Box::new(pool));
-    // Pairs with itself and with the load in `get`.
-    let earlier = GLOBAL.compare_exchange(ptr::null_mut(), new, AcqRel, Acquire).err();
-    // SAFETY: an installed pool is never freed, and one that lost was never shared.
-    unsafe { earlier.inspect(|_| drop(Box::from_raw(new))).map_or(Ok(&*new), |pool| Err(&*pool)) }
+/// Makes `pool` the global one, unless there is one, and says whether it did.
+pub fn install(pool: Pool) -> bool {
+    GLOBAL.set(Box::new(pool)).is_ok()
 }
 
+#[inline]
 pub fn get() -> &'static Pool {
-    // SAFETY: an installed pool is never freed. The load pairs with the exchange in `install`.
-    unsafe { GLOBAL.load(Acquire).as_ref() }.unwrap_or_else(build_default)
+    GLOBAL.get().unwrap_or_else(build_default)
 }
 
 #[cold]
 fn build_default() -> &'static Pool {
     let budget = ThreadBudget::from_env();
     let threads = budget.clone().unwrap_or_else(|_| ThreadBudget::from_cpus()).threads;
-    let pool = install(Pool::builder().threads(threads).build().expect("a budget is in range"));
-    if let (Err(error), Ok(_)) = (budget, pool) {
+    let is_first = install(Pool::builder().threads(threads).build().expect("a budget is in range"));
+    if let (Err(error), true) = (budget, is_first) {
         // A free function has no error to return, and with stderr closed there is nobody to tell.
         let _ = writeln!(std::io::stderr(), "unsnag: {error}; using {threads} threads");
     }
-    pool.unwrap_or_else(|earlier| earlier)
+    GLOBAL.get().expect("one was just installed")
 }
 
 #[inline]
 fn with_pool<R>(body: impl FnOnce(&Arc<Shared>) -> R) -> R {
-    Context::with_current(|context| body(context.map_or_else(|| &get().shared, |c| c.post.pool)))
+    Context::with_current(|context| body(context.map_or_else(|| get().shared(), |c| c.post.pool)))
 }
 
 #[inline]

@@ -17,6 +17,7 @@ mod global;
 mod join;
 mod lane;
 mod latch;
+mod lineage;
 mod list;
 mod loops;
 mod monitor;
@@ -57,6 +58,7 @@ pub use wait::blocking;
 use crate::executor::Executor;
 use context::Context;
 use gang::Helpers;
+use lineage::Lineage;
 use seat::{Call, Errand, Site};
 use shared::Shared;
 
@@ -81,8 +83,10 @@ use shared::Shared;
 /// Dropping a pool waits for its workers, and for its spawned tasks unless their joiners are running
 /// them. From inside a task of any pool, or while panicking, it returns at once and they finish on
 /// their own.
+///
+/// In a forked child, a pool starts threads of its own. Work that was under way stays with the parent.
 pub struct Pool {
-    shared: Arc<Shared>,
+    lineage: Lineage,
 }
 
 // Panics are caught around all user code, and leave the pool's own state whole.
@@ -103,14 +107,19 @@ impl Pool {
 
     /// How many threads compute at once, a caller among them.
     pub fn threads(&self) -> usize {
-        self.shared.settings.threads
+        self.shared().settings.threads
+    }
+
+    #[inline]
+    fn shared(&self) -> &Arc<Shared> {
+        self.lineage.current()
     }
 
     #[inline]
     #[track_caller]
     fn enter<R>(&self, call: Call, body: impl FnOnce(&Context<'_>, Site) -> R) -> R {
         let site = Site::here(call);
-        Context::enter(&self.shared, site, |context| body(context, site))
+        Context::enter(self.shared(), site, |context| body(context, site))
     }
 
     /// Runs `body` on the caller, with this as the [current pool](CurrentPool).
@@ -174,7 +183,7 @@ impl Pool {
     /// ```
     #[track_caller]
     pub fn spawn<T: Send + 'static>(&self, body: impl FnOnce() -> T + Send + 'static) -> Task<T> {
-        task::spawn(&self.shared, Site::here(Call::Task), body)
+        task::spawn(self.shared(), Site::here(Call::Task), body)
     }
 
     /// Calls `body` once for each index, in parallel.
@@ -288,7 +297,7 @@ impl Pool {
 
     /// Who runs what, and who waits for what. It takes no lock, so it works on a stalled pool.
     pub fn report(&self) -> Report {
-        Report::of(&self.shared)
+        Report::of(self.shared())
     }
 }
 
@@ -302,12 +311,12 @@ impl Executor for Pool {
     /// threads that must share a core would only shrink its blocks and evict them from the cache.
     #[expect(clippy::misnamed_getters)]
     fn threads(&self) -> usize {
-        self.shared.settings.kernel_threads
+        self.shared().settings.kernel_threads
     }
 
     #[track_caller]
     fn run(&self, helpers: usize, work: &(dyn Fn() + Sync)) {
-        run_kernel(&self.shared, Site::here(Call::Kernel), helpers, work);
+        run_kernel(self.shared(), Site::here(Call::Kernel), helpers, work);
     }
 
     fn is_cancelled(&self) -> bool {
@@ -317,7 +326,7 @@ impl Executor for Pool {
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        let pool = &self.shared;
+        let pool = self.shared();
         pool.close();
         // The pool's tasks may be waiting for this one, or for the unwinding to release something.
         if Context::with_current(|context| context.is_some()) || std::thread::panicking() {
@@ -339,7 +348,7 @@ impl Drop for Pool {
 
 impl fmt::Debug for Pool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = &self.shared.settings.name;
+        let name = &self.shared().settings.name;
         f.debug_struct("Pool").field("name", name).field("threads", &self.threads()).finish()
     }
 }

@@ -67,6 +67,7 @@ impl Shared {
 }
 
 fn main(pool: &Arc<Shared>) {
+    pool.settings.pin_this_thread();
     while !pool.watch.on.swap(true, Relaxed) {
         Monitor::new(pool).run();
         pool.watch.starting.reset();

@@ -15,7 +15,7 @@ use super::panic::{self, Payload};
 use super::seat::{Call, Errand, Site};
 use super::shared::Shared;
 use super::wait;
-use crate::sync::{AtomicUsize, UnsafeCell};
+use crate::sync::{self, AtomicUsize, UnsafeCell};
 
 const QUEUED: usize = 0;
 const RUNNING: usize = 1;
@@ -26,7 +26,9 @@ const SWEEP_ABOVE: usize = 1024;
 
 /// A task started by [`Pool::spawn`](super::Pool::spawn). [`join`](Self::join) it or `.await` it.
 ///
-/// Dropping the handle detaches the task: it still runs, and its result is dropped.
+/// Dropping the handle detaches the task, as when a time-out gives up on it: it still runs, and its
+/// result or its panic is dropped. To stop it early, run its body under a
+/// [`CancelToken`](super::CancelToken).
 ///
 /// The task may outlive its spawner, so it cannot borrow:
 ///
@@ -43,6 +45,7 @@ const SWEEP_ABOVE: usize = 1024;
 pub struct Task<T> {
     cell: Arc<Cell<dyn Body<T>>>,
     pool: Arc<Shared>,
+    forks: usize,
 }
 
 // The header comes first, so that a job can be asked about without knowing its type.
@@ -155,7 +158,7 @@ where
     let cell = Arc::new(Cell { header, body: Staged(UnsafeCell::new(Stage::Queued(body))) });
     // SAFETY: the job owns a reference to the cell, which is `Send`, `Sync` and `'static`.
     queue(pool, unsafe { Job::new(Arc::into_raw(Arc::clone(&cell)), run_job::<F, T>) });
-    Task { cell, pool: Arc::clone(pool) }
+    Task { cell, pool: Arc::clone(pool), forks: sync::forks() }
 }
 
 fn queue(pool: &Arc<Shared>, job: Job) {
@@ -181,11 +184,13 @@ impl<T> Task<T> {
     /// gives its place to a spare while it waits.
     ///
     /// # Panics
-    /// If the task panicked, with the same payload; or if `.await` has already given the result.
+    /// If the task panicked, with the same payload; if `.await` has already given the result; or in a
+    /// child that was forked before the task ended.
     #[track_caller]
     pub fn join(self) -> T {
         let site = Site::here(Call::Task);
         let header = &self.cell.header;
+        self.check_process();
         self.run_here(site);
         if !header.is_done() {
             wait::block_until(header.errand(site), &[&header.finished], None, || header.is_done());
@@ -196,6 +201,13 @@ impl<T> Task<T> {
     /// Whether the result is ready, so that [`join`](Self::join) would not wait.
     pub fn is_finished(&self) -> bool {
         self.cell.header.is_done()
+    }
+
+    /// The parent's pool has jobs that borrow from threads which a child lacks.
+    #[track_caller]
+    fn check_process(&self) {
+        let is_ours = self.forks == sync::forks() || self.is_finished();
+        assert!(is_ours, "the task was spawned before a fork, and stays with the parent");
     }
 
     fn run_here(&self, site: Site) {
@@ -222,6 +234,7 @@ impl<T> Future for Task<T> {
     type Output = T;
 
     fn poll(self: Pin<&mut Self>, context: &mut std::task::Context<'_>) -> Poll<T> {
+        self.check_process();
         if self.pool.crew.is_denied() {
             // The system gives us no thread, so nobody else may ever run it.
             self.run_here(self.cell.header.site);

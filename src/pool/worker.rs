@@ -30,6 +30,7 @@ pub fn is_exiting(pool: &Shared) -> bool {
 
 /// Starts as a searcher, in the place that its starter reserved.
 pub fn main(pool: &Arc<Shared>, seat: &Node<Seat>) {
+    pool.settings.pin_this_thread();
     seat.status.set_thread(OsThread::current());
     let visit = Visit { pool, seat, outer: None };
     let post = Post { pool, seat, visits: Some(&visit), near: None };

@@ -1,5 +1,8 @@
 //! `src/sync.rs`, made of loom's types.
 
+#[path = "../../src/sync/stopped_clock.rs"]
+mod stopped_clock;
+
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::{Arc, Mutex};
@@ -9,6 +12,7 @@ use std::time::Duration;
 pub use loom::cell::UnsafeCell;
 pub use loom::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, fence};
 pub use std::sync::atomic as untracked;
+pub use stopped_clock::Instant;
 
 pub const SAFETY_NETS: bool = false;
 
@@ -59,26 +63,14 @@ pub fn current_waker() -> Waker {
     Arc::new(Unpark(loom::thread::current())).into()
 }
 
-/// A clock that stands still.
-#[derive(Clone, Copy)]
-pub struct Instant;
+pub fn count_forks() {}
 
-impl Instant {
-    pub fn now() -> Self {
-        Self
-    }
-
-    pub fn elapsed(&self) -> Duration {
-        Duration::ZERO
-    }
+pub fn forks() -> usize {
+    0
 }
 
-impl std::ops::Sub for Instant {
-    type Output = Duration;
-
-    fn sub(self, _: Self) -> Duration {
-        Duration::ZERO
-    }
+pub fn pin_this_thread(_cpus: &[usize]) -> std::io::Result<()> {
+    Err(std::io::ErrorKind::Unsupported.into())
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]

@@ -58,6 +58,28 @@ fn kernels_on_a_pool_of_one_start_no_thread() {
     });
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn pinned_workers_keep_to_their_cpus_and_the_caller_stays_free() {
+    let allowed = || {
+        let status = std::fs::read_to_string("/proc/thread-self/status").unwrap();
+        let list = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
+        list.unwrap().trim().to_owned()
+    };
+    let before = allowed();
+    let last: usize = before.rsplit([',', '-']).next().unwrap().parse().unwrap();
+    on(Pool::builder().threads(2).pin_to([last, last]), |pool| {
+        let seen = pool.team(5, |_| allowed()).unwrap();
+        assert_eq!((&seen[0], &seen[1..]), (&before, &vec![last.to_string(); 4][..]));
+    });
+
+    let refusal =
+        |cpus: &[usize]| Pool::builder().pin_to(cpus.to_vec()).build().unwrap_err().to_string();
+    assert!(refusal(&[last, 8000]).ends_with("this process cannot use CPU 8000"));
+    assert!(refusal(&[usize::MAX]).contains("cannot use CPU"));
+    assert!(refusal(&[]).contains("CPUs to pin to is 0"));
+}
+
 #[test]
 fn hooks_run_once_on_each_named_worker() {
     let events = Arc::new(Mutex::new(Vec::new()));

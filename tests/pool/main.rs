@@ -3,6 +3,7 @@
 #[path = "../support/deadline.rs"]
 mod deadline;
 
+mod awaiting;
 mod barriers;
 mod failure;
 mod healing;

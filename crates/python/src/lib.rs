@@ -118,7 +118,7 @@ fn copy(a: Array<'_>) -> PyResult<Array<'_>> {
 #[pymodule]
 mod _core {
     #[pymodule_export]
-    use super::threads::{after_fork, get_num_threads, set_num_threads};
+    use super::threads::{get_num_threads, set_num_threads};
     #[pymodule_export]
     use super::{contract, copy, einsum, einsum_path, matmul, plain_einsum};
 }

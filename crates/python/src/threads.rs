@@ -32,14 +32,6 @@ pub fn set_num_threads(py: Python<'_>, threads: usize) -> PyResult<()> {
     Ok(())
 }
 
-/// The pool's threads are not in a forked child, so dropping it there would wait for ever.
-#[pyfunction]
-pub fn after_fork(py: Python<'_>) -> PyResult<()> {
-    let threads = get_num_threads();
-    std::mem::forget(CHOSEN.lock().unwrap().take());
-    set_num_threads(py, threads)
-}
-
 #[pyfunction]
 pub fn get_num_threads() -> usize {
     CHOSEN.lock().unwrap().as_deref().unwrap_or_else(|| Pool::global()).threads()
@@ -59,7 +51,7 @@ struct Interruptible<'a> {
 
 impl Executor for Interruptible<'_> {
     fn threads(&self) -> usize {
-        self.pool.threads()
+        Executor::threads(self.pool)
     }
 
     fn run(&self, helpers: usize, work: &(dyn Fn() + Sync)) {

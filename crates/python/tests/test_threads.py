@@ -1,11 +1,14 @@
 """The thread count, the GIL and ^C."""
 
+import contextlib
 import multiprocessing
+import os
 import signal
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -42,12 +45,82 @@ def test_same_bits_while_the_thread_count_changes(random):
         assert [future.result(DEADLINE) for future in futures] == [{wanted}] * 2
 
 
-def test_forked_child_can_set_its_threads_and_compute():
-    a = np.ones((300, 300))
+def product_on_new_workers(a, cpus):
+    """A thread names itself some time after it is started."""
+    while True:
+        product = unsnag.matmul(a, a)
+        names = []
+        for task in Path("/proc/self/task").iterdir():
+            with contextlib.suppress(OSError):
+                names.append((task / "comm").read_text())
+        if "unsnag-0\n" in names or cpus == 1:
+            return unsnag.get_num_threads(), product.tobytes()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.filterwarnings("ignore:.*use of fork")
+@pytest.mark.parametrize("is_busy", [False, True])
+def test_forked_children_compute_in_parallel(random, is_busy):
+    a, finished = random.random((300, 300)), threading.Event()
+    cpus = int(run("import unsnag; print(unsnag.get_num_threads())").stdout)
     unsnag.set_num_threads(3)
-    wanted = unsnag.matmul(a, a)
-    with multiprocessing.get_context("fork").Pool(1, unsnag.set_num_threads, [2]) as children:
-        assert (children.apply_async(unsnag.matmul, (a, a)).get(DEADLINE) == wanted).all()
+    wanted = unsnag.matmul(a, a).tobytes()
+
+    def keep_busy():
+        while is_busy and not finished.is_set():
+            unsnag.matmul(a, a)
+
+    def in_child(*initialiser):
+        with multiprocessing.get_context("fork").Pool(1, *initialiser) as child:
+            return child.apply_async(product_on_new_workers, [a, cpus]).get(DEADLINE)
+
+    with ThreadPoolExecutor(2) as threads:
+        busy = threads.submit(keep_busy)
+        try:
+            for _ in range(10):
+                assert in_child() == (3, wanted)
+                assert threads.submit(in_child, unsnag.set_num_threads, [2]).result() == (2, wanted)
+        finally:
+            finished.set()
+        busy.result()
+
+
+def run(script, **variables):
+    others = {name: it for name, it in os.environ.items() if not name.endswith("_NUM_THREADS")}
+    command, options = [sys.executable, "-c", script], {"timeout": DEADLINE, "text": True}
+    return subprocess.run(
+        command, env=others | variables, capture_output=True, check=True, **options
+    )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_forked_child_inherits_the_default_pool():
+    script = f"""
+import multiprocessing, sys, numpy, unsnag
+sys.path.append({str(Path(__file__).parent)!r})
+from test_threads import product_on_new_workers
+arguments = numpy.ones((300, 300)), unsnag.get_num_threads()
+wanted = product_on_new_workers(*arguments)
+with multiprocessing.get_context("fork").Pool(2) as children:
+    assert children.starmap(product_on_new_workers, [arguments] * 4) == [wanted] * 4
+"""
+    run(script)
+
+
+def test_interpreter_exits_while_a_call_runs():
+    script = """
+import threading, time, numpy, unsnag
+row = numpy.broadcast_to(1.0, (300, 1 << 34))
+threading.Thread(target=unsnag.matmul, args=(row, row.T), daemon=True).start()
+time.sleep(0.3)
+"""
+    assert run(script).stderr == ""
+
+
+def test_default_thread_count_is_the_budget():
+    script = "import unsnag; print(unsnag.get_num_threads())"
+    assert run(script, RAYON_NUM_THREADS="0", OMP_NUM_THREADS="5,2").stdout == "5\n"
+    assert 'UNSNAG_NUM_THREADS is "many"' in run(script, UNSNAG_NUM_THREADS="many").stderr
 
 
 @pytest.mark.parametrize("threads", [0, -1, 1 << 40])

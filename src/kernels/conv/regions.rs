@@ -1,8 +1,7 @@
 //! Windows whose channels are adjacent. They are read where they lie, in regions that each have the
 //! same taps inside the input, so padding costs nothing.
 
-use std::sync::OnceLock;
-
+use once_cell::race::OnceBox;
 use smallvec::{SmallVec, smallvec};
 
 use super::geometry::PerAxis;
@@ -30,7 +29,7 @@ type List = SmallVec<[Region; 9]>;
 
 /// The regions of the first convolution with a packed filter. Most later ones are the same, and
 /// listing regions and passing them to other cores is a tenth of a small layer's time.
-pub type Memo = OnceLock<Listed>;
+pub type Memo = OnceBox<Listed>;
 
 #[derive(Clone)]
 pub struct Listed {
@@ -251,7 +250,7 @@ impl<'a, T: Element> InPlace<'a, T> {
             None => {
                 self.list(&mut own);
                 if let Some(memo) = memo.filter(|memo| memo.get().is_none() && !own.spilled()) {
-                    _ = memo.set(Listed { axes, regions: own.to_vec() });
+                    _ = memo.set(Box::new(Listed { axes, regions: own.to_vec() }));
                 }
                 &own
             }

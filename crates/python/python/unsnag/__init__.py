@@ -5,7 +5,6 @@ bits at any thread count. Long calls release the GIL, and ^C interrupts them.
 """
 
 import operator
-import os
 from collections.abc import Sequence
 from typing import Any, SupportsIndex
 
@@ -23,9 +22,6 @@ __all__ = [
     "tensordot",
     "transpose",
 ]
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_core.after_fork)
 
 
 def einsum(
