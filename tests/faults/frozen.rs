@@ -118,7 +118,13 @@ fn worker_frozen_as_it_steals_wakes_or_goes_to_sleep_holds_at_most_one_task() {
 fn helper_frozen_as_it_steals_or_publishes_does_not_hold_up_a_loop() {
     at_every_step(Some(Step::Deque), 5, |freeze| {
         let (pool, exits) = with_frozen_worker(Pool::builder().threads(2), freeze);
-        let nap = |_| thread::sleep(Duration::from_millis(1));
+        // The caller's items last until the worker has come, however late that is.
+        let (caller, is_helped) = (thread::current().id(), AtomicBool::new(false));
+        let nap = |_| {
+            is_helped.fetch_or(thread::current().id() != caller, SeqCst);
+            eventually(|| is_helped.load(SeqCst) || freeze.is_frozen());
+            thread::sleep(Duration::from_millis(1));
+        };
         deadline(|| pool.report(), || pool.for_each(0..20, nap));
         eventually(|| freeze.is_frozen() || exits.load(SeqCst));
         freeze.thaw();

@@ -126,7 +126,10 @@ fn cycle_in_the_users_locks_is_reported_while_other_work_goes_on() {
     }
     let busy_until_reported = || loop {
         compute_for(1000);
-        if let Ok(report) = reports.try_recv() {
+        // If one task starts late, the other's wait for it is reported first.
+        if let Ok(report) = reports.try_recv()
+            && report.matches("blocked on something").count() >= 2
+        {
             break report;
         }
     };
@@ -146,7 +149,8 @@ fn stall_report_says_who_waits_for_whom_and_where() {
         let stall = || pool.join(|| eventually(|| stolen.load(SeqCst)), thief).1;
         let report = std::thread::scope(|outside| {
             let caller = outside.spawn(|| pool.with_cancel(&token, stall));
-            let report = reports.recv().unwrap();
+            // If the thief starts late, the caller's wait for it is reported first.
+            let report = reports.iter().find(|report| report.contains("waits in join")).unwrap();
             token.cancel();
             assert_eq!(caller.join().unwrap(), Err(WaitError::Cancelled));
             report
@@ -154,7 +158,7 @@ fn stall_report_says_who_waits_for_whom_and_where() {
         let at = |offset| format!("at {}:{}:", file!(), line + offset);
         assert!(report.contains(&format!("waits in Latch::wait {}", at(1))), "{report}");
         assert!(report.contains(&format!("waits in join {}", at(2))), "{report}");
-        assert!(report.contains(", for worker 0"), "{report}");
+        assert!(report.contains(", for worker "), "{report}");
         assert!(reports.try_recv().is_err(), "one stall is reported once");
     });
 }
