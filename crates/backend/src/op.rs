@@ -66,6 +66,8 @@ pub enum Kernel {
     MaxPool(Arc<Pooling>),
     /// From the input, the output and its gradient, that of the input.
     MaxPoolGradient(Arc<Pooling>),
+    /// Puts a gradient where the host may change it: row-major, and shared with nothing else.
+    Expose,
     /// From the gradient, its two running moments, the count of steps, and the parameter.
     Adam(Optimiser),
 }
@@ -161,6 +163,7 @@ impl Kernel {
             Self::CrossEntropyGradient => "cross_entropy_gradient",
             Self::MaxPool(_) => "max_pool",
             Self::MaxPoolGradient(_) => "max_pool_gradient",
+            Self::Expose => "copy",
             Self::Adam(_) => "adam",
         }
     }

@@ -26,6 +26,8 @@ pub struct Plan {
     updated: Vec<Parameter>,
     pub(crate) feeds: HashMap<Value, Feed>,
     pub(crate) outputs: Vec<Slot>,
+    /// The exposed ones. Each is row-major, apart from the rest, and whole before the first update.
+    pub(crate) gradients: Vec<(Parameter, Slot)>,
     waves: Vec<Vec<Named>>,
     first_update: usize,
     memory: Memory,
@@ -51,7 +53,7 @@ impl Plan {
         memory: Memory,
         reservation: Reservation,
     ) -> Self {
-        let (constants, parameters, updated, feeds, outputs, waves) = Default::default();
+        let (constants, parameters, updated, feeds, outputs, gradients, waves) = Default::default();
         Self {
             device,
             arena,
@@ -60,6 +62,7 @@ impl Plan {
             updated,
             feeds,
             outputs,
+            gradients,
             waves,
             first_update: usize::MAX,
             memory,
@@ -117,7 +120,7 @@ impl Plan {
     /// [cancelled](unsnag::with_cancel). If updates had begun by then, their parameters give
     /// [`Error::Torn`] until they are [set](Parameter::set) or [loaded](Device::load).
     pub fn run(&mut self, inputs: &[(Value, View<'_, f32>)]) -> Result<Vec<View<'_, f32>>, Error> {
-        self.run_with(inputs, None)
+        self.run_with(inputs, None, |_| Ok(()))
     }
 
     /// The same, and adds to `trace` when each op ran, and on which threads.
@@ -129,27 +132,83 @@ impl Plan {
         inputs: &[(Value, View<'_, f32>)],
         trace: &Trace,
     ) -> Result<Vec<View<'_, f32>>, Error> {
-        self.run_with(inputs, Some(trace))
+        self.run_with(inputs, Some(trace), |_| Ok(()))
     }
 
-    fn run_with(
+    /// As [`run`](Self::run), and calls `revise` between the backward pass and the updates. It can
+    /// read and replace each [exposed](crate::Optimiser::expose_gradients) gradient in the plan's own
+    /// memory, row-major, in the order that the updates were added to the graph.
+    ///
+    /// ```
+    /// use unsnag::Tensor;
+    /// use unsnag_backend::{Device, Error, Graph, Optimiser};
+    ///
+    /// let device = Device::builder().build()?;
+    /// let weights = device.parameter("weights", Tensor::from_vec(vec![3.0, 0.25], &[2])?)?;
+    /// let mut graph = Graph::new();
+    /// let w = graph.parameter(&weights);
+    /// let loss = graph.matmul(w, w)?;
+    /// let step = graph.minimise(loss, Optimiser::sgd(1.0).expose_gradients())?;
+    ///
+    /// device.compile(&graph, &[step])?.run_with_gradients(&[], |gradients| {
+    ///     for (_parameter, gradient) in gradients {
+    ///         gradient.iter_mut().for_each(|slope| *slope = slope.clamp(-1.0, 1.0));
+    ///     }
+    ///     Ok::<(), Error>(())
+    /// })?;
+    /// assert_eq!(weights.get()?.as_slice(), [2.0, -0.25]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for `run`, and if no gradient is exposed. If `revise` fails or panics, no parameter changes.
+    /// It runs in the middle of the step, so it must not use the device: that is an error on its own
+    /// thread, and waits for the step's end on any other.
+    pub fn run_with_gradients<E: From<Error>>(
+        &mut self,
+        inputs: &[(Value, View<'_, f32>)],
+        revise: impl FnOnce(&mut [(&Parameter, &mut [f32])]) -> Result<(), E>,
+    ) -> Result<Vec<View<'_, f32>>, E> {
+        if self.gradients.is_empty() {
+            let cause = "the plan exposes no gradient; its optimiser needs `expose_gradients`";
+            return Err(Error::Misuse(cause.into()).into());
+        }
+        self.run_with(inputs, None, |slots| {
+            // SAFETY: the slots are dense and apart, and no op runs until this returns.
+            let lent = slots.iter().map(|(owner, slot)| (owner, unsafe { slot.elements_mut() }));
+            revise(&mut lent.collect::<Vec<_>>())
+        })
+    }
+
+    fn run_with<E: From<Error>>(
         &mut self,
         inputs: &[(Value, View<'_, f32>)],
         trace: Option<&Trace>,
-    ) -> Result<Vec<View<'_, f32>>, Error> {
+        before_updates: impl FnOnce(&[(Parameter, Slot)]) -> Result<(), E>,
+    ) -> Result<Vec<View<'_, f32>>, E> {
         self.feed(inputs)?;
         let (executor, turns) = (&InTurn(&*self.device.0.executor), &self.device.0.turns);
         let _turn = if self.updated.is_empty() { turns.read() } else { turns.write() }?;
         self.parameters.iter().try_for_each(Parameter::check_whole)?;
-        for (index, wave) in self.waves.iter().enumerate() {
-            if executor.is_cancelled() {
-                return Err(unsnag::Error::Cancelled.into());
+        let check = || match executor.is_cancelled() {
+            true => Err(Error::from(unsnag::Error::Cancelled)),
+            false => Ok(()),
+        };
+        let run = |waves: &[Vec<Named>]| -> Result<(), Error> {
+            for wave in waves {
+                check()?;
+                // SAFETY: it is our turn, and the earlier waves have ended.
+                unsafe { run_wave(wave, executor, trace) }?;
             }
-            if index == self.first_update {
-                self.updated.iter().for_each(|parameter| parameter.set_torn(true));
-            }
-            // SAFETY: it is our turn, and the earlier waves have ended.
-            unsafe { run_wave(wave, executor, trace) }?;
+            Ok(())
+        };
+        let (before, updating) = self.waves.split_at(self.first_update.min(self.waves.len()));
+        run(before)?;
+        before_updates(&self.gradients)?;
+        if !updating.is_empty() {
+            check()?;
+            self.updated.iter().for_each(|parameter| parameter.set_torn(true));
+            run(updating)?;
         }
         self.updated.iter().for_each(|parameter| parameter.set_torn(false));
         // SAFETY: no output is a parameter, and the plan stays borrowed.

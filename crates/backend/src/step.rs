@@ -42,7 +42,7 @@ impl Slot {
 
     /// # Safety
     /// As for `view_mut`, and the layout must have no gaps.
-    unsafe fn elements_mut<'a>(&self) -> &'a mut [f32] {
+    pub unsafe fn elements_mut<'a>(&self) -> &'a mut [f32] {
         // SAFETY: the caller's promise.
         unsafe { std::slice::from_raw_parts_mut(self.first, self.layout.len()) }
     }
@@ -85,7 +85,7 @@ impl Step {
                         .map(|index| inputs[index.min(inputs.len() - 1)].first.cast_const());
                     walk.run(map, activation, firsts, output.first, executor)
                 }
-                (Kernel::Map(..), None) => {
+                (Kernel::Map(..) | Kernel::Expose, _) => {
                     unsnag::copy(executor, inputs[0].view(), output.view_mut()?)
                 }
                 (Kernel::Product(product, epilogue), _) => kernels::product(

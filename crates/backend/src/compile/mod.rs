@@ -9,15 +9,16 @@ mod schedule;
 use std::cmp::Reverse;
 
 use arena::Placement;
-use program::{Home, Operand, Program};
+use program::{Home, Operand, Program, Task};
 use schedule::Schedule;
 use unsnag::{Scratch, Tensor};
 
 use crate::error::misuse;
 use crate::memory::{Memory, Reservation};
+use crate::op::Kernel;
 use crate::plan::{Feed, Named};
 use crate::step::{Slot, Step};
-use crate::{Device, Error, Graph, Plan, Value, kernels};
+use crate::{Device, Error, Graph, Parameter, Plan, Value, kernels};
 
 /// How many tensors a refusal names.
 const NAMED_TENSORS: usize = 4;
@@ -104,8 +105,15 @@ impl Draft {
                 _ => {}
             }
         }
+        for (_, task) in program.tasks() {
+            let gradient = |owner: &Parameter| (owner.clone(), slot(task.inputs[0].clone()));
+            plan.gradients.extend(program.exposed_update(task).map(gradient));
+        }
         for (task, wave) in program.tasks.into_iter().zip(schedule.waves) {
-            let Some(task) = task else { continue };
+            let is_in_place =
+                |task: &Task| schedule.owners[task.output.storage] != task.output.storage;
+            let is_idle = |task: &Task| matches!(task.kernel, Kernel::Expose) && is_in_place(task);
+            let Some(task) = task.filter(|task| !is_idle(task)) else { continue };
             let target = &storages[task.output.storage];
             let step = Step::new(
                 task.kernel,

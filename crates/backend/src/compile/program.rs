@@ -122,6 +122,13 @@ impl Program {
         self.storages[task.output.storage].is_updated
     }
 
+    /// The parameter that this task updates from an exposed gradient, if it does.
+    pub fn exposed_update(&self, task: &Task) -> Option<&Parameter> {
+        let homes = [&task.inputs[0], &task.output].map(|it| &self.storages[it.storage].home);
+        let [&Home::Result(source), Home::Parameter(parameter)] = homes else { return None };
+        matches!(self.tasks[source].as_ref()?.kernel, Kernel::Expose).then_some(parameter)
+    }
+
     pub fn is_constant(&self, operand: &Operand) -> bool {
         matches!(self.storages[operand.storage].home, Home::Constant(_) | Home::Folded)
     }

@@ -50,7 +50,8 @@ impl Schedule {
             // A map reads each element just before it writes the one at the same place.
             let can_be_overwritten = |input: &&Operand| {
                 let reads = || task.inputs.iter().filter(|other| other == input).count();
-                matches!(task.kernel, Kernel::Map(map, _) if map != Map::Copy)
+                (matches!(task.kernel, Kernel::Map(map, _) if map != Map::Copy)
+                    || matches!(task.kernel, Kernel::Expose))
                     && input.layout == task.output.layout
                     && last_reads[input.storage] == (own.first, reads())
                     && lifetimes[owners[input.storage]].len == own.len
@@ -68,7 +69,7 @@ impl Schedule {
 }
 
 /// A task runs in the first wave after all that it reads. An update also waits for every reader of
-/// its parameters.
+/// its parameters, and for every gradient that the host will see.
 fn waves(program: &Program) -> Vec<usize> {
     let mut waves = vec![0; program.tasks.len()];
     // For a result, the wave that writes it; for a parameter that is updated, the last that reads it.
@@ -88,14 +89,15 @@ fn waves(program: &Program) -> Vec<usize> {
             busy_until[storage] = busy_until[storage].max(waves[index]);
         }
     }
+    let exposures = program.tasks().filter(|(_, task)| matches!(task.kernel, Kernel::Expose));
+    let exposed = exposures.map(|(index, _)| waves[index]).max().unwrap_or(0);
     for (index, task) in program.tasks().filter(|(_, task)| program.is_update(task)) {
         waves[index] = 1 + task
             .inputs
             .iter()
             .chain([&task.output])
             .map(|it| busy_until[it.storage])
-            .max()
-            .unwrap_or(0);
+            .fold(exposed, usize::max);
     }
     waves
 }

@@ -13,12 +13,13 @@ pub struct Optimiser {
     pub(crate) learning_rate: f32,
     /// Adam's β₁, β₂ and ε.
     pub(crate) adam: Option<[f32; 3]>,
+    exposes_gradients: bool,
 }
 
 impl Optimiser {
     /// Plain gradient descent.
     pub fn sgd(learning_rate: f32) -> Self {
-        Self { learning_rate, adam: None }
+        Self { learning_rate, adam: None, exposes_gradients: false }
     }
 
     /// Adam, with β₁ = 0.9, β₂ = 0.999 and ε = 1e-8. Its state stays with each parameter.
@@ -28,7 +29,14 @@ impl Optimiser {
 
     /// Adam with other constants. Each β must be from 0 to below 1.
     pub fn adam_with(learning_rate: f32, [first, second]: [f32; 2], epsilon: f32) -> Self {
-        Self { learning_rate, adam: Some([first, second, epsilon]) }
+        Self { adam: Some([first, second, epsilon]), ..Self::sgd(learning_rate) }
+    }
+
+    /// Keeps all the gradients until the backward pass has ended, for
+    /// [`Plan::run_with_gradients`](crate::Plan::run_with_gradients). That takes as much memory as
+    /// the parameters.
+    pub fn expose_gradients(self) -> Self {
+        Self { exposes_gradients: true, ..self }
     }
 }
 
@@ -59,6 +67,10 @@ impl Graph {
         optimiser: Optimiser,
     ) -> Result<Value, Error> {
         let stored = self.target(parameter, gradient)?;
+        let gradient = match optimiser.exposes_gradients {
+            true => self.kernel(Kernel::Expose, &[gradient], stored.shape())?,
+            false => gradient,
+        };
         let Some([first, second, _]) = optimiser.adam else {
             return self.update(
                 Kernel::map(Map::Accumulate(-optimiser.learning_rate)),
