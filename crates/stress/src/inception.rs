@@ -57,6 +57,7 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
         let part = part.min(batch);
         let pass = model.pass(part)?;
         let mut plan = run
+            .weights
             .device
             .compile(&pass.graph, &pass.outputs)
             .map_err(|error| model.advise(run, error, part))?;
@@ -68,7 +69,7 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
             steps,
             || false,
             |run| {
-                let (seed, mut loss) = (run.random.random::<u64>(), 0.0);
+                let (seed, mut loss) = (run.weights.random.random::<u64>(), 0.0);
                 right = 0;
                 for first in (0..batch).step_by(part) {
                     let classes = pass.fill(
@@ -117,23 +118,26 @@ impl Model {
         let (mut weights, mut channels) = (Vec::new(), COLOURS);
         for (number, (outputs, size, ..)) in (1..).zip(STEM) {
             let he = (6.0 / (channels * size * size) as f32).sqrt();
-            weights.push(run.uniform(
+            weights.push(run.weights.uniform(
                 &format!("conv{number}.weights"),
                 &[outputs, channels, size, size],
                 he,
             )?);
-            weights.push(run.parameter(
+            weights.push(run.weights.parameter(
                 &format!("conv{number}.scale"),
                 Tensor::from_fn(&[outputs], |_| 1.0)?,
             )?);
-            weights
-                .push(run.parameter(&format!("conv{number}.shift"), Tensor::zeros(&[outputs])?)?);
+            weights.push(
+                run.weights
+                    .parameter(&format!("conv{number}.shift"), Tensor::zeros(&[outputs])?)?,
+            );
             channels = outputs;
         }
-        weights.push(run.uniform("head.weights", &[channels, CLASSES], 0.01)?);
-        weights.push(run.parameter("head.bias", Tensor::zeros(&[CLASSES])?)?);
+        weights.push(run.weights.uniform("head.weights", &[channels, CLASSES], 0.01)?);
+        weights.push(run.weights.parameter("head.bias", Tensor::zeros(&[CLASSES])?)?);
         let gradient = |of: &Parameter| {
             Ok(run
+                .weights
                 .device
                 .parameter(&format!("{}.gradient", of.name()), Tensor::zeros(of.shape())?)?)
         };
@@ -197,7 +201,7 @@ impl Model {
                 graph.assign(sum, zero)?,
             ]);
         }
-        Ok(run.device.compile(&graph, &outputs)?)
+        Ok(run.weights.device.compile(&graph, &outputs)?)
     }
 
     /// Adds to a refusal the largest part below `len` that would fit.
@@ -208,7 +212,7 @@ impl Model {
         let memory = |len| {
             self.pass(len)
                 .ok()
-                .and_then(|pass| run.device.estimate(&pass.graph, &pass.outputs).ok())
+                .and_then(|pass| run.weights.device.estimate(&pass.graph, &pass.outputs).ok())
         };
         // The update's plan holds one more copy of the gradients.
         let spare = |memory: Memory| if self.gradients.is_empty() { 0 } else { memory.parameters };

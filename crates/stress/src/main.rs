@@ -3,6 +3,7 @@
 mod classic;
 mod hang;
 mod inception;
+mod info;
 mod interrupt;
 mod mnist;
 mod summary;
@@ -10,6 +11,7 @@ mod supervisor;
 mod threads;
 mod training;
 mod wavenet;
+mod weights;
 
 use std::process::ExitCode;
 
@@ -33,6 +35,8 @@ enum Command {
     Inception(inception::Options),
     /// Try each known cause of hangs on three pools
     Hang(hang::Options),
+    /// Print the instruction set, the caches, and the thread count with its source
+    Info(info::Options),
 }
 
 fn main() -> ExitCode {
@@ -42,6 +46,7 @@ fn main() -> ExitCode {
         Command::Wavenet(options) => wavenet::run(options),
         Command::Inception(options) => inception::run(options),
         Command::Hang(options) => hang::run(&options),
+        Command::Info(options) => info::run(&options),
     });
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

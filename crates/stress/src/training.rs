@@ -1,4 +1,4 @@
-//! What every workload has: the common flags, parameters drawn from a seed, and the loop of steps.
+//! What every workload has: the common flags, and the loop of steps.
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
@@ -8,14 +8,12 @@ use std::sync::mpsc::Sender;
 use std::time::Instant;
 
 use anyhow::{Context, ensure};
-use rand::rngs::SmallRng;
-use rand::{Rng, SeedableRng};
-use unsnag::{Tensor, View};
-use unsnag_backend::{Device, Graph, Parameter, Plan, Trace, Value};
-use xxhash_rust::xxh3::Xxh3;
+use unsnag::View;
+use unsnag_backend::{Plan, Trace, Value};
 
 use crate::supervisor::{Event, Format, supervise};
 use crate::threads::{self, Threads};
+use crate::weights::Weights;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -65,10 +63,8 @@ pub fn check_fits(bytes: f64) -> anyhow::Result<()> {
 
 /// A workload's view of its run.
 pub struct Run<'a> {
-    pub device: &'a Device,
-    pub random: SmallRng,
+    pub weights: Weights,
     pub memory_limit: usize,
-    parameters: Vec<Parameter>,
     events: &'a Sender<Event>,
     /// The file is made before the first step, so that a wrong path costs no run.
     trace_file: Option<(PathBuf, File)>,
@@ -90,12 +86,9 @@ pub fn run(
     let (threads, trace_file) =
         (Threads::new(&options.threads, memory_limit)?, options.trace.map(create).transpose()?);
     supervise(threads, format, move |device, events| {
-        let random = SmallRng::seed_from_u64(options.seed);
         workload(&mut Run {
-            device,
-            random,
+            weights: Weights::new(device, options.seed),
             memory_limit,
-            parameters: Vec::new(),
             events,
             trace_file,
             trace: None,
@@ -107,44 +100,6 @@ impl Run<'_> {
     pub fn tell(&self, event: Event) {
         // The supervisor stops listening only when the process is about to end.
         _ = self.events.send(event);
-    }
-
-    pub fn parameter(&mut self, name: &str, tensor: Tensor<f32>) -> anyhow::Result<Parameter> {
-        let parameter = self.device.parameter(name, tensor)?;
-        self.parameters.push(parameter.clone());
-        Ok(parameter)
-    }
-
-    /// A parameter that is uniform between minus and plus `bound`.
-    pub fn uniform(
-        &mut self,
-        name: &str,
-        shape: &[usize],
-        bound: f32,
-    ) -> anyhow::Result<Parameter> {
-        let tensor = Tensor::from_fn(shape, |_| bound * (2.0 * self.random.random::<f32>() - 1.0))?;
-        self.parameter(name, tensor)
-    }
-
-    /// `x` times Xavier uniform weights, plus a bias.
-    pub fn dense(
-        &mut self,
-        graph: &mut Graph,
-        name: &str,
-        x: Value,
-        outputs: usize,
-    ) -> anyhow::Result<Value> {
-        let inputs = *graph.shape(x)?.last().expect("it has features");
-        let weights = self.uniform(
-            &format!("{name}.weights"),
-            &[inputs, outputs],
-            (6.0 / (inputs + outputs) as f32).sqrt(),
-        )?;
-        let bias = self.parameter(&format!("{name}.bias"), Tensor::zeros(&[outputs])?)?;
-        let (weights, bias) = (graph.parameter(&weights), graph.parameter(&bias));
-        let product = graph.matmul(x, weights)?;
-        let sum = graph.add(product, bias)?;
-        Ok(graph.name(sum, name)?)
     }
 
     /// Runs a plan, and traces it if this is the step for that.
@@ -193,40 +148,7 @@ impl Run<'_> {
     }
 
     pub fn finish(&self, accuracy: Option<f64>) -> anyhow::Result<()> {
-        let mut hash = Xxh3::new();
-        for parameter in &self.parameters {
-            hash.update(bytemuck::cast_slice(parameter.get()?.as_slice()));
-        }
-        self.tell(Event::Finished { accuracy, weights_checksum: hash.digest() });
+        self.tell(Event::Finished { accuracy, weights_checksum: self.weights.checksum()? });
         Ok(())
-    }
-}
-
-/// Fills each row along the last axis of a plan's input with zeros, but for a 1 at its class.
-pub fn one_hot(input: &mut unsnag::ViewMut<'_, f32>, classes: impl Iterator<Item = usize>) {
-    let len = input.shape()[input.shape().len() - 1];
-    for (row, class) in
-        input.as_mut_slice().expect("inputs are row-major").chunks_mut(len).zip(classes)
-    {
-        row.fill(0.0);
-        row[class] = 1.0;
-    }
-}
-
-#[cfg(test)]
-impl Run<'_> {
-    pub fn for_test(test: impl FnOnce(&mut Run<'_>) -> anyhow::Result<()>) -> anyhow::Result<()> {
-        let (device, events) =
-            (&Device::builder().threads(2).build()?, &std::sync::mpsc::channel().0);
-        let (random, parameters) = (SmallRng::seed_from_u64(0), Vec::new());
-        test(&mut Run {
-            device,
-            random,
-            memory_limit: usize::MAX,
-            parameters,
-            events,
-            trace_file: None,
-            trace: None,
-        })
     }
 }

@@ -100,6 +100,31 @@ fn variables_choose_the_instruction_set_and_the_threads() {
 }
 
 #[test]
+fn info_names_the_first_variable_that_is_set() {
+    let info = |values: [&str; 3]| {
+        let mut info = command("info");
+        info.envs(
+            ["UNSNAG", "RAYON", "OMP"].map(|it| format!("{it}_NUM_THREADS")).iter().zip(values),
+        );
+        info
+    };
+    let cpus = std::thread::available_parallelism().unwrap().get();
+    for (values, threads, variable) in [
+        (["3", "5", "junk"], 3, Some("UNSNAG_NUM_THREADS")),
+        (["0", " 5 ", "7"], 5, Some("RAYON_NUM_THREADS")),
+        (["", "0", "7,2"], 7, Some("OMP_NUM_THREADS")),
+        (["", "", "0"], cpus, None),
+    ] {
+        let found = json(&mut info(values));
+        assert_eq!((&found["threads"], found["variable"].as_str()), (&threads.into(), variable));
+    }
+    let text = String::from_utf8(info(["", "5", ""]).output().unwrap().stdout).unwrap();
+    assert!(text.contains("5, from RAYON_NUM_THREADS"), "{text}");
+    assert_refused(&mut info(["", "-1", "2"]), "RAYON_NUM_THREADS is \"-1\"");
+    assert_refused(&mut info(["", "", "5000"]), "OMP_NUM_THREADS is 5000");
+}
+
+#[test]
 fn files_give_the_same_result_however_they_are_named_or_packed() {
     let checksum = |files: &[(&str, Vec<u8>)]| with_files(files, json)["weights_checksum"].clone();
     let wanted = checksum(&[(IMAGES, images(50)), (LABELS, labels(50))]);
@@ -194,11 +219,9 @@ fn unsnag_survives_every_fault_and_the_classic_pool_does_not() {
             String::from_utf8(output.stdout).unwrap()
         };
         if cfg!(target_os = "linux") || !fault.contains("wake") {
-            assert_eq!(
-                (&*outcome("unsnag", 60.0), &*outcome("classic", 0.5)),
-                ("finishes\n", "HANGS\n"),
-                "{fault}"
-            );
+            assert_eq!(outcome("unsnag", 60.0), "finishes\n", "{fault}");
+            // An injected fault can strike the classic pool where it holds no work.
+            assert!((0..5).any(|_| outcome("classic", 0.5) == "HANGS\n"), "{fault}");
         }
     }
 }

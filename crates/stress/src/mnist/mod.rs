@@ -4,6 +4,7 @@ mod data;
 mod drawn;
 mod idx;
 mod model;
+mod network;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -15,7 +16,8 @@ use rand::seq::SliceRandom;
 use crate::supervisor::Event;
 use crate::training::{self, Run};
 use data::Batch;
-use model::{Model, Size};
+use model::Model;
+use network::Size;
 
 const DEFAULT_STEPS: usize = 100;
 /// With no flags, a run ends within a minute also on a slow machine.
@@ -71,7 +73,7 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
             ));
         }
 
-        let mut random = run.random.clone();
+        let mut random = run.weights.random.clone();
         let epoch = || {
             let mut order: Vec<usize> = (0..digits.len()).collect();
             order.shuffle(&mut random);

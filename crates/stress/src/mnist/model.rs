@@ -1,41 +1,11 @@
-//! The network, on the backend's public API.
+//! The network's two plans: one trains it, and one classifies.
 
 use anyhow::ensure;
-use unsnag_backend::{Graph, Memory, Optimiser, Plan, Value};
+use unsnag_backend::{Memory, Optimiser, Plan, Value};
 
-use super::data::{Batch, CLASSES, PIXELS};
+use super::data::{Batch, CLASSES};
+use super::network::{Network, Size};
 use crate::training::Run;
-
-/// For the nodes, steps and names of one layer.
-const OVERHEAD_PER_LAYER: f64 = 16e3;
-
-#[derive(Clone, Copy)]
-pub struct Size {
-    pub layers: usize,
-    pub width: usize,
-    pub batch: usize,
-}
-
-impl Size {
-    fn weights(self) -> f64 {
-        let width = self.width as f64;
-        width * ((PIXELS + CLASSES) as f64 + (self.layers - 1) as f64 * width)
-    }
-
-    /// Three products for each layer, less the gradient of the images.
-    pub fn flops_per_step(self) -> f64 {
-        2.0 * self.batch as f64 * (3.0 * self.weights() - (PIXELS * self.width) as f64)
-    }
-
-    pub fn bytes(self) -> f64 {
-        let [layers, width, batch] =
-            [self.layers, self.width, self.batch].map(|count| count as f64);
-        let activations = batch * ((layers + 4.0) * width + 3.0 * PIXELS as f64);
-        // The checksum takes a copy of one layer at a time.
-        let copy = width * (PIXELS as f64).max(if self.layers > 1 { width } else { 0.0 });
-        4.0 * (self.weights() + activations + copy) + layers * OVERHEAD_PER_LAYER
-    }
-}
 
 pub struct Model {
     images: Value,
@@ -46,19 +16,12 @@ pub struct Model {
 
 impl Model {
     pub fn new(run: &mut Run<'_>, size: Size, learning_rate: f32) -> anyhow::Result<Self> {
-        let (device, mut graph) = (run.device, Graph::new());
-        let images = graph.input("images", &[size.batch, PIXELS])?;
-        let targets = graph.input("targets", &[size.batch, CLASSES])?;
-        let mut x = images;
-        for (layer, outputs) in
-            std::iter::repeat_n(size.width, size.layers).chain([CLASSES]).enumerate()
-        {
-            x = run.dense(&mut graph, &format!("layer{layer}"), x, outputs)?;
-        }
-        let loss = graph.softmax_cross_entropy(x, targets)?;
+        let Network { mut graph, images, targets, logits, loss } =
+            Network::new(&mut run.weights, size)?;
+        let device = &run.weights.device;
         let step = graph.minimise(loss, Optimiser::sgd(learning_rate))?;
         let (training, inference) =
-            (device.compile(&graph, &[step])?, device.compile(&graph, &[x])?);
+            (device.compile(&graph, &[step])?, device.compile(&graph, &[logits])?);
         Ok(Self { images, targets, training, inference })
     }
 

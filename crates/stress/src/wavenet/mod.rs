@@ -13,6 +13,7 @@ use unsnag_backend::Optimiser;
 
 use crate::supervisor::Event;
 use crate::training::{self, Run};
+use crate::weights::one_hot;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -56,7 +57,7 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     training::run(common, move |run| {
         let samples = match &data {
             Some(path) => audio::read(path)?,
-            None => audio::tones(length.min(audio::MAX_SAMPLES / 4) * 4, &mut run.random),
+            None => audio::tones(length.min(audio::MAX_SAMPLES / 4) * 4, &mut run.weights.random),
         };
         train(
             run,
@@ -75,11 +76,11 @@ fn train(
     steps: usize,
     learning_rate: f32,
 ) -> anyhow::Result<()> {
-    let Model { mut graph, past, logits } = Model::new(run, size)?;
+    let Model { mut graph, past, logits } = Model::new(&mut run.weights, size)?;
     let next = graph.input("next samples", &[size.batch, size.length, CLASSES])?;
     let loss = graph.softmax_cross_entropy(logits, next)?;
     let step = graph.minimise(loss, Optimiser::adam(learning_rate))?;
-    let mut plan = run.device.compile(&graph, &[step])?;
+    let mut plan = run.weights.device.compile(&graph, &[step])?;
 
     let started =
         Event::Started { steps, flops_per_step: size.flops_per_step(), memory: plan.memory() };
@@ -89,12 +90,12 @@ fn train(
         || false,
         |run| {
             let starts: Vec<_> = (0..size.batch)
-                .map(|_| run.random.random_range(0..samples.len() - size.length))
+                .map(|_| run.weights.random.random_range(0..samples.len() - size.length))
                 .collect();
             for (input, shift) in [(past, 0), (next, 1)] {
                 let clips =
                     starts.iter().flat_map(|start| &samples[start + shift..][..size.length]);
-                training::one_hot(&mut plan.input(input)?, clips.map(|&class| class.into()));
+                one_hot(&mut plan.input(input)?, clips.map(|&class| class.into()));
             }
             Ok(run.plan(&mut plan, &[])?[0].iter().sum())
         },

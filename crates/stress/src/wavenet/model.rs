@@ -4,7 +4,7 @@ use unsnag::{Padding, Tensor};
 use unsnag_backend::{Graph, Value, Window};
 
 use super::audio::CLASSES;
-use crate::training::Run;
+use crate::weights::Weights;
 
 const SKIP_CHANNELS: usize = 512;
 const TAPS: usize = 2;
@@ -48,15 +48,15 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn new(run: &mut Run<'_>, size: Size) -> anyhow::Result<Self> {
+    pub fn new(weights: &mut Weights, size: Size) -> anyhow::Result<Self> {
         let mut graph = Graph::new();
         let past = graph.input("past samples", &[size.batch, size.length, CLASSES])?;
-        let mut x = causal(run, &mut graph, "embedding", past, size.width, 1)?;
+        let mut x = causal(weights, &mut graph, "embedding", past, size.width, 1)?;
         let mut skips = Vec::new();
         for layer in 0..size.layers {
             let mut branch = |name| {
                 causal(
-                    run,
+                    weights,
                     &mut graph,
                     &format!("layer{layer}.{name}"),
                     x,
@@ -69,25 +69,29 @@ impl Model {
             let gated = graph.multiply(filter, gate)?;
             skips.push(gated);
             if layer + 1 < size.layers {
-                let change =
-                    run.dense(&mut graph, &format!("layer{layer}.residual"), gated, size.width)?;
+                let change = weights.dense(
+                    &mut graph,
+                    &format!("layer{layer}.residual"),
+                    gated,
+                    size.width,
+                )?;
                 x = graph.add(x, change)?;
             }
         }
         // The sum of every layer's projection is one product of all their outputs side by side.
         x = graph.concat(&skips, 2).and_then(|all| graph.name(all, "gated outputs"))?;
         for name in ["skip", "hidden"] {
-            x = run.dense(&mut graph, name, x, SKIP_CHANNELS)?;
+            x = weights.dense(&mut graph, name, x, SKIP_CHANNELS)?;
             x = graph.relu(x)?;
         }
-        let logits = run.dense(&mut graph, "logits", x, CLASSES)?;
+        let logits = weights.dense(&mut graph, "logits", x, CLASSES)?;
         Ok(Self { graph, past, logits })
     }
 }
 
 /// A convolution with a bias, from and to batch, time and channel.
 fn causal(
-    run: &mut Run<'_>,
+    weights: &mut Weights,
     graph: &mut Graph,
     name: &str,
     x: Value,
@@ -96,8 +100,8 @@ fn causal(
 ) -> anyhow::Result<Value> {
     let inputs = graph.shape(x)?[2];
     let xavier = (6.0 / (TAPS * (inputs + outputs)) as f32).sqrt();
-    let filter = run.uniform(&format!("{name}.weights"), &[outputs, inputs, TAPS], xavier)?;
-    let bias = run.parameter(&format!("{name}.bias"), Tensor::zeros(&[outputs, 1])?)?;
+    let filter = weights.uniform(&format!("{name}.weights"), &[outputs, inputs, TAPS], xavier)?;
+    let bias = weights.parameter(&format!("{name}.bias"), Tensor::zeros(&[outputs, 1])?)?;
     let (filter, bias, x) =
         (graph.parameter(&filter), graph.parameter(&bias), graph.permute(x, &[0, 2, 1])?);
     let y = graph.conv(x, filter, &Window::new().dilation(&[dilation]).padding(Padding::Causal))?;
@@ -108,28 +112,27 @@ fn causal(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::training::one_hot;
+    use crate::weights::one_hot;
 
     #[test]
     fn no_output_depends_on_a_later_sample() -> anyhow::Result<()> {
-        Run::for_test(|run| {
-            let size = Size { layers: 12, width: 8, batch: 1, length: 1200 };
-            let Model { graph, past, logits } = Model::new(run, size)?;
-            let mut plan = run.device.compile(&graph, &[logits])?;
-            let mut logits_with = |changed_from: usize| -> anyhow::Result<Vec<f32>> {
-                one_hot(
-                    &mut plan.input(past)?,
-                    (0..).map(|time| (time * 7 + usize::from(time >= changed_from)) % CLASSES),
-                );
-                Ok(plan.run(&[])?[0].to_vec())
-            };
-            let unchanged = logits_with(size.length)?;
-            for time in [0, 1, 600, 1199] {
-                let first_difference =
-                    logits_with(time)?.iter().zip(&unchanged).position(|(a, b)| a != b);
-                assert_eq!(first_difference.map(|at| at / CLASSES), Some(time));
-            }
-            Ok(())
-        })
+        let weights = &mut Weights::new(&unsnag_backend::Device::builder().threads(2).build()?, 0);
+        let size = Size { layers: 12, width: 8, batch: 1, length: 1200 };
+        let Model { graph, past, logits } = Model::new(weights, size)?;
+        let mut plan = weights.device.compile(&graph, &[logits])?;
+        let mut logits_with = |changed_from: usize| -> anyhow::Result<Vec<f32>> {
+            one_hot(
+                &mut plan.input(past)?,
+                (0..).map(|time| (time * 7 + usize::from(time >= changed_from)) % CLASSES),
+            );
+            Ok(plan.run(&[])?[0].to_vec())
+        };
+        let unchanged = logits_with(size.length)?;
+        for time in [0, 1, 600, 1199] {
+            let first_difference =
+                logits_with(time)?.iter().zip(&unchanged).position(|(a, b)| a != b);
+            assert_eq!(first_difference.map(|at| at / CLASSES), Some(time));
+        }
+        Ok(())
     }
 }

@@ -1,0 +1,119 @@
+//! The loop of steps, with its all-reduce and its checkpoints.
+
+use std::io::Write;
+use std::time::Instant;
+
+use anyhow::ensure;
+use mpi::collective::SystemOperation;
+use mpi::topology::SimpleCommunicator;
+use mpi::traits::{Communicator, CommunicatorCollectives};
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
+use serde_json::json;
+use unsnag::Tensor;
+use unsnag_backend::Device;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::weights::Weights;
+use crate::workload::Workload;
+use crate::{Options, log};
+
+/// The `mpi` crate has no all-reduce in place, so one piece at a time goes through a buffer.
+const PIECE: usize = 1 << 18;
+
+pub fn train(options: &Options, world: &SimpleCommunicator) -> anyhow::Result<()> {
+    let (rank, ranks) = (world.rank() as usize, world.size() as usize);
+    let device = Device::builder().build()?;
+    log(format!("rank {rank} is process {}, on {} threads", std::process::id(), device.threads()));
+    let mut weights = Weights::new(&device, options.seed);
+    let mut workload = Workload::new(options, &mut weights, [rank, ranks])?;
+
+    // Each loss is weighted by its share of the batch, so that the sum over the ranks is the mean.
+    let Workload { graph, loss, optimiser, share, .. } = &mut workload;
+    let share =
+        graph.constant(Tensor::from_vec(vec![share.own.len() as f32 / share.batch as f32], &[])?);
+    let loss = graph.multiply(*loss, share)?;
+    let step = graph.minimise(loss, optimiser.expose_gradients())?;
+    let mut plan = device.compile(graph, &[step])?;
+
+    // A parameter, so that it is saved with the weights, whole or not at all.
+    let counter = device.parameter("steps", Tensor::zeros(&[])?)?;
+    if let Some(path) = options.checkpoint.as_ref().filter(|path| path.exists()) {
+        device.load(path)?;
+    }
+    let first = counter.get()?.as_slice()[0] as u32;
+    ensure!(
+        first <= options.steps,
+        "the checkpoint is at step {first}, past --steps {}",
+        options.steps
+    );
+    ensure!(
+        all_agree(world, first.into()) && all_agree(world, weights.checksum()?),
+        "the ranks start differently; each needs the same flags, and must see the same checkpoint"
+    );
+    let save = |steps: u32| match &options.checkpoint {
+        Some(path) if rank == 0 => counter
+            .set(&Tensor::from_vec(vec![steps as f32], &[])?)
+            .and_then(|()| device.save(path)),
+        _ => Ok(()),
+    };
+    // Before any step, so that a wrong path costs no work.
+    save(first)?;
+
+    let (mut buffer, mut bytes, mut loss, mut times) =
+        (vec![0.0; PIECE], 0, [f32::NAN], Vec::new());
+    let mut add_up = |values: &mut [f32]| {
+        for piece in values.chunks_mut(PIECE) {
+            let own = &mut buffer[..piece.len()];
+            own.copy_from_slice(piece);
+            world.all_reduce_into(own, piece, SystemOperation::sum());
+        }
+    };
+    for step in first + 1..=options.steps {
+        let (start, seed) = (Instant::now(), xxh3_64_with_seed(&step.to_le_bytes(), options.seed));
+        workload.feed(&mut plan, SmallRng::seed_from_u64(seed))?;
+        let outputs = plan.run_with_gradients(&[], |gradients| {
+            bytes = gradients.iter().map(|(_, gradient)| size_of_val(*gradient)).sum();
+            gradients.iter_mut().for_each(|(_, gradient)| add_up(gradient));
+            anyhow::Ok(())
+        })?;
+        loss = [outputs[0].iter().sum()];
+        add_up(&mut loss);
+        ensure!(
+            loss[0].is_finite(),
+            "the loss is {} at step {step}; the training has diverged",
+            loss[0]
+        );
+        times.push(start.elapsed().as_secs_f64() * 1e3);
+        if step % options.save_every == 0 || step == options.steps {
+            save(step)?;
+        }
+    }
+
+    let checksum = weights.checksum()?;
+    ensure!(
+        all_agree(world, checksum),
+        "the ranks' weights differ; they need the same instruction set"
+    );
+    if rank == 0 {
+        times.sort_by(f64::total_cmp);
+        let summary = json!({
+            "ranks": ranks,
+            "resumed_at": first,
+            "steps": options.steps,
+            "last_loss": loss[0],
+            "step_ms_median": times.get(times.len() / 2),
+            "gradient_bytes": bytes,
+            "flops_per_rank": workload.flops_per_step,
+            "weights_checksum": format!("{checksum:016x}"),
+        });
+        writeln!(std::io::stdout(), "{summary}")?;
+    }
+    Ok(())
+}
+
+fn all_agree(world: &SimpleCommunicator, own: u64) -> bool {
+    let mut all = vec![0u64; world.size() as usize];
+    world.all_gather_into(&own, &mut all[..]);
+    all.iter().all(|&other| other == own)
+}
