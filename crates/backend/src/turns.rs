@@ -92,8 +92,8 @@ impl Working {
         }
         if self.was_in_a_turn {
             misuse!(
-                "this call began in the middle of a plan that it must wait for; a reviser of \
-                 gradients must not use the device, and an executor's `run` must not take up other work"
+                "this call began in the middle of a plan that it must wait for; the closure of \
+                 `run_with_gradients` must not use the device, and an executor must not take up other work"
             );
         }
         unsnag::blocking(|| {

@@ -95,10 +95,14 @@ fn gradients_of_dense_layers_are_not_copied() -> Outcome {
         x = graph.matmul(x, weights).and_then(|x| graph.add(x, bias))?;
     }
     let loss = graph.softmax_cross_entropy(x, input)?;
-    let step = graph.minimise(loss, Optimiser::sgd(0.1).expose_gradients())?;
-    let trace = Trace::new();
-    device.compile(&graph, &[step])?.run_traced(&[(input, wavy(&[8, 20]).view())], &trace)?;
-    let table = trace.to_string();
-    assert!(table.contains("accumulate") && !table.contains("copy"), "{table}");
+    let mut calls = |optimiser: Optimiser, op: &str| -> Outcome<usize> {
+        let (step, trace) = (graph.minimise(loss, optimiser)?, Trace::new());
+        device.compile(&graph, &[step])?.run_traced(&[(input, wavy(&[8, 20]).view())], &trace)?;
+        let count = |line: &str| line.strip_prefix(op)?.split_whitespace().next()?.parse().ok();
+        Ok(trace.to_string().lines().find_map(count).unwrap_or(0))
+    };
+    let (plain, exposing) = (Optimiser::sgd(0.1), Optimiser::sgd(0.1).expose_gradients());
+    assert_eq!(calls(exposing, "accumulate")?, 6);
+    assert_eq!(calls(exposing, "copy")?, calls(plain, "copy")?);
     Ok(())
 }
