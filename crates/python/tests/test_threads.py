@@ -17,7 +17,9 @@ import unsnag
 DEADLINE = 60
 # The product would take hours. Another thread can print only if it has released the GIL.
 ENDLESS = """
-import threading, numpy, unsnag
+import signal, threading, numpy, unsnag
+# A background job inherits an ignored SIGINT, and Python leaves it so.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 row = numpy.broadcast_to(1.0, (300, 1 << 34))
 threading.Timer(0.3, print, ["running"], {{"flush": True}}).start()
 try:
