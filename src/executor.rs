@@ -32,7 +32,8 @@ pub trait Executor: Sync {
     /// call has.
     fn run(&self, helpers: usize, work: &(dyn Fn() + Sync));
 
-    /// Whether work should stop early. Kernels ask between tiles, from inside `work`.
+    /// Whether work should stop early. Kernels ask between passes over a block of tiles, from
+    /// inside `work`.
     fn is_cancelled(&self) -> bool {
         false
     }

@@ -35,7 +35,8 @@ pub(crate) struct Holdings {
     pub bytes: usize,
 }
 
-/// Configures a [`Device`].
+/// Configures a [`Device`]. Of [`threads`](Self::threads) and [`executor`](Self::executor), the last
+/// call counts.
 #[derive(Default)]
 #[must_use]
 pub struct DeviceBuilder {
