@@ -58,6 +58,13 @@ pub fn spawn(
     catch_unwind(start).unwrap_or_else(|_| Err(std::io::ErrorKind::InvalidInput.into()))
 }
 
+/// Ends the process if `body` panics. crossbeam runs other crates' deferred destructors inside a
+/// deque's operations, and unwinding from there would free what published jobs still borrow.
+#[inline]
+pub fn abort_on_panic<R>(body: impl FnOnce() -> R) -> R {
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|_payload| std::process::abort())
+}
+
 /// Polls `ready` for about as long as a sleep and a wake-up would take, and says if it came true.
 pub fn spin_until(mut ready: impl FnMut() -> bool) -> bool {
     const BEFORE_YIELDING: Duration = Duration::from_micros(10);

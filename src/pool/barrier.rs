@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::{fmt, ptr};
 
 use super::bell::Bells;
+use super::errand::{Call, Errand, Site};
 use super::error::WaitError;
-use super::seat::{Call, Errand, Site};
 use super::wait;
 use crate::sync::AtomicU64;
 

@@ -7,6 +7,12 @@ use super::error::BuildError;
 const VARIABLES: [&str; 3] = ["UNSNAG_NUM_THREADS", "RAYON_NUM_THREADS", "OMP_NUM_THREADS"];
 
 /// The default number of threads, and what decided it.
+///
+/// ```
+/// let budget = unsnag::ThreadBudget::from_env()?;
+/// println!("{} threads, from {}", budget.threads, budget.variable.unwrap_or("the CPUs"));
+/// # Ok::<(), unsnag::BuildError>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ThreadBudget {

@@ -122,7 +122,8 @@ impl PoolBuilder {
     }
 
     /// Runs on each worker as it starts, with an index that no other live worker has. Workers exit
-    /// when idle and start again, so an index can recur.
+    /// when idle and start again, so an index can recur. A hook that waits keeps its place, even
+    /// in [`blocking`](super::blocking).
     pub fn on_start(mut self, hook: impl Fn(usize) + Send + Sync + 'static) -> Self {
         self.settings.on_start = Some(Arc::new(hook));
         self
@@ -171,6 +172,12 @@ impl PoolBuilder {
     ///
     /// # Errors
     /// As for [`build`](Self::build), and if the global pool has been used or built before.
+    ///
+    /// ```
+    /// unsnag::Pool::builder().threads(3).build_global()?;
+    /// assert_eq!(unsnag::Pool::global().threads(), 3);
+    /// # Ok::<(), unsnag::BuildError>(())
+    /// ```
     pub fn build_global(self) -> Result<(), BuildError> {
         global::install(self.build()?).then_some(()).ok_or(BuildError::GlobalExists)
     }

@@ -13,6 +13,13 @@ use crate::sync::AtomicBool;
 /// Asks the work under [`Pool::with_cancel`](super::Pool::with_cancel) to stop early.
 ///
 /// Clones share one flag, and a cancelled token stays cancelled.
+///
+/// ```
+/// let token = unsnag::CancelToken::new();
+/// let timer = token.clone();
+/// std::thread::spawn(move || timer.cancel());
+/// unsnag::with_cancel(&token, || while !unsnag::is_cancelled() { /* a piece of work */ });
+/// ```
 #[derive(Clone)]
 pub struct CancelToken(Arc<Flag>);
 

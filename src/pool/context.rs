@@ -6,11 +6,12 @@ use std::ptr;
 use std::sync::Arc;
 
 use super::bell::Bells;
+use super::errand::{Errand, Site};
 use super::frame::{Frame, Heritage};
 use super::lane::{Lease, Near};
 use super::panic::FirstPanic;
 use super::places::Use;
-use super::seat::{Errand, Seat, Site};
+use super::seat::Seat;
 use super::shared::Shared;
 use crate::sync::{self, OsThread};
 
@@ -126,7 +127,11 @@ impl<'a> Context<'a> {
 
         let held = outer.and_then(|outer| outer.post.visits);
         let visit;
-        match successors(held, |visit| visit.outer).find(|visit| Arc::ptr_eq(visit.pool, pool)) {
+        match outer
+            .into_iter()
+            .flat_map(|it| it.post.visits())
+            .find(|visit| Arc::ptr_eq(visit.pool, pool))
+        {
             Some(earlier) => start(earlier.seat, held),
             None => {
                 visit = Visit { pool, seat: check_in(pool, site), outer: held };

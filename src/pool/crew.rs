@@ -67,6 +67,8 @@ impl Shared {
         self.crew.alive.load(Relaxed) < self.max_workers()
             && self.crew.refused.is_due()
             && !worker::is_exiting(self)
+            // A child that was forked inside a call must not take up its parent's jobs.
+            && !self.is_inherited()
     }
 
     /// Whether `staff` is worth trying.

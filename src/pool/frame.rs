@@ -5,9 +5,10 @@ use std::ptr;
 
 use super::bell::Bells;
 use super::cancel::Watched;
+use super::errand::{Errand, Site};
 use super::lane::{GENERATIONS, Label};
 use super::panic::{self, FirstPanic, Payload};
-use super::seat::{Errand, Seat, Site};
+use super::seat::Seat;
 
 /// What the calls made by one job have in common, and their parts on other threads may read.
 #[derive(Clone, Copy)]

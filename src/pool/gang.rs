@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::context::{Context, Post};
+use super::errand::Site;
 use super::frame::Frame;
 use super::lane::{Job, Lease};
-use super::seat::Site;
 use super::wait;
 use crate::sync::AtomicUsize;
 
@@ -52,32 +52,44 @@ impl Gate {
         }
     }
 
-    /// Takes back what is left of the last `count` jobs, which `invite` pushed.
-    fn withdraw(lease: &Lease, count: usize) {
+    /// Takes back what is left of the last `count` jobs.
+    ///
+    /// # Safety
+    /// `invite` must have pushed them.
+    unsafe fn withdraw(lease: &Lease, count: usize) {
         // Thieves take the oldest first: if one of ours is gone, so is everything beneath it.
         for job in (0..count).map_while(|_| lease.pop()) {
             // SAFETY: it is one of our invitations, and we own its reference now.
-            drop(unsafe { Arc::from_raw(job.data.cast::<Self>()) });
+            drop(unsafe { Arc::from_raw(job.data().cast::<Self>()) });
         }
     }
 
+    /// # Safety
+    /// It must be run as the job that `invite` made.
     unsafe fn accept(gate: *const (), post: Post<'_>) {
         // SAFETY: `invite` gave the job a reference.
         let gate = unsafe { Arc::from_raw(gate.cast::<Self>()) };
         if !matches!(gate.helpers, Helpers::Renewed(_)) || gate.state.load(Relaxed) & SHUT != 0 {
-            return gate.pass(post);
+            // SAFETY: we stole an invitation.
+            return unsafe { gate.pass(post) };
         }
         // Outside the gate, so that we hold up nobody if we freeze here. Unannounced, since a thread
         // that blocks looks for work to hand over.
         // SAFETY: the lease ends here, while `post` borrows the pool.
         let lease = unsafe { post.pool.lanes.lease(Frame::label(None), post.near) };
         gate.invite(&lease, 1);
-        gate.pass(post);
-        Self::withdraw(&lease, 1);
+        // SAFETY: we stole an invitation, and nothing else pushes to this lease.
+        unsafe {
+            gate.pass(post);
+            Self::withdraw(&lease, 1);
+        }
     }
 
-    /// Helps with the work, unless the gate is shut. The caller must have stolen an invitation.
-    fn pass(&self, post: Post<'_>) {
+    /// Helps with the work, unless the gate is shut.
+    ///
+    /// # Safety
+    /// The caller must have stolen an invitation.
+    unsafe fn pass(&self, post: Post<'_>) {
         // The steal has already acquired the gang; this only counts us in.
         let enter = |state| (state & SHUT == 0).then_some(state + HELPER);
         if self.state.fetch_update(Relaxed, Relaxed, enter).is_err() {
@@ -111,7 +123,8 @@ pub fn run(context: &Context<'_>, site: Site, helpers: Helpers, work: &(dyn Fn()
     context.within(&gang.frame, work);
     // Both pair with the subtraction in `pass`.
     let alone = gate.state.fetch_add(SHUT, Acquire) == 0;
-    Gate::withdraw(context.lease(), count);
+    // SAFETY: calls inside `work` have taken their own jobs back.
+    unsafe { Gate::withdraw(context.lease(), count) };
     if !alone {
         wait::help_until(context, &gang.frame, None, || gate.state.load(Acquire) == SHUT);
     }

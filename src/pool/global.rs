@@ -8,8 +8,8 @@ use once_cell::race::OnceBox;
 
 use super::budget::ThreadBudget;
 use super::context::Context;
+use super::errand::{Call, Site};
 use super::error::{LoopError, TeamError};
-use super::seat::{Call, Site};
 use super::shared::Shared;
 use super::{CancelToken, Member, Pool, Scope, Task, loops};
 use crate::executor::Executor;
@@ -72,6 +72,9 @@ impl Executor for CurrentPool {
 }
 
 /// [`Pool::join`] on the [current pool](CurrentPool).
+///
+/// # Panics
+/// As that method does.
 #[inline]
 #[track_caller]
 pub fn join<A, B, RA, RB>(a: A, b: B) -> (RA, RB)
@@ -85,6 +88,9 @@ where
 }
 
 /// [`Pool::scope`] on the [current pool](CurrentPool).
+///
+/// # Panics
+/// As that method does.
 #[track_caller]
 pub fn scope<'scope, R>(body: impl FnOnce(&Scope<'scope>) -> R) -> R {
     enter(Call::Scope, |context, site| super::scope::scope(context, site, body))
@@ -98,12 +104,18 @@ pub fn spawn<T: Send + 'static>(body: impl FnOnce() -> T + Send + 'static) -> Ta
 }
 
 /// [`Pool::for_each`] on the [current pool](CurrentPool).
+///
+/// # Panics
+/// As that method does.
 #[track_caller]
 pub fn for_each(range: Range<usize>, body: impl Fn(usize) + Sync) {
     enter(Call::Loop, |context, site| loops::for_each(context, site, range, body));
 }
 
 /// [`Pool::try_for_each`] on the [current pool](CurrentPool).
+///
+/// # Errors
+/// As for that method, and it panics as that does.
 #[track_caller]
 pub fn try_for_each<E: Send>(
     range: Range<usize>,
@@ -113,17 +125,22 @@ pub fn try_for_each<E: Send>(
 }
 
 /// [`Pool::for_each_chunk_mut`] on the [current pool](CurrentPool).
+///
+/// # Panics
+/// As that method does.
 #[track_caller]
 pub fn for_each_chunk_mut<T: Send>(
     data: &mut [T],
     chunk_len: usize,
     body: impl Fn(usize, &mut [T]) + Sync,
 ) {
-    assert!(chunk_len > 0, "chunk_len must be at least 1");
     enter(Call::Loop, |cx, site| loops::for_each_chunk_mut(cx, site, data, chunk_len, body));
 }
 
 /// [`Pool::map_reduce`] on the [current pool](CurrentPool).
+///
+/// # Panics
+/// As that method does.
 #[track_caller]
 pub fn map_reduce<T: Send>(
     range: Range<usize>,
@@ -134,6 +151,9 @@ pub fn map_reduce<T: Send>(
 }
 
 /// [`Pool::team`] on the [current pool](CurrentPool).
+///
+/// # Errors
+/// As for that method, and it panics as that does.
 #[track_caller]
 pub fn team<R: Send>(
     size: usize,

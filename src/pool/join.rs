@@ -3,9 +3,9 @@
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::context::{Context, Post};
+use super::errand::Site;
 use super::frame::Frame;
 use super::lane::Job;
-use super::seat::Site;
 use super::wait;
 use crate::sync::{AtomicBool, UnsafeCell};
 
@@ -26,6 +26,8 @@ impl<F: FnOnce() -> R, R> Half<'_, F, R> {
         body.expect("a job is taken once")()
     }
 
+    /// # Safety
+    /// It must be run as the job that `join` made.
     unsafe fn run_stolen(this: *const (), post: Post<'_>) {
         // SAFETY: the owner stays in `join` until `done` is set.
         let half = unsafe { &*this.cast::<Self>() };

@@ -7,7 +7,7 @@ use crossbeam_utils::CachePadded;
 
 use super::context::Post;
 use super::list::{List, Node};
-use crate::sync::{AtomicUsize, Steal, Stealer, UnsafeCell, Worker};
+use crate::sync::{AtomicUsize, Steal, Stealer, UnsafeCell, Worker, abort_on_panic};
 
 /// How many enclosing calls a label names. A waiter further up does not help, which is only slower.
 pub const GENERATIONS: usize = 16;
@@ -17,7 +17,7 @@ pub type Label = [usize; GENERATIONS];
 
 /// A piece of work. Whoever takes it out of a lane must run it or know how to dispose of it.
 pub struct Job {
-    pub data: *const (),
+    data: *const (),
     run: unsafe fn(*const (), Post<'_>),
 }
 
@@ -31,6 +31,10 @@ impl Job {
     #[inline]
     pub unsafe fn new<T>(data: *const T, run: unsafe fn(*const (), Post<'_>)) -> Self {
         Self { data: data.cast(), run }
+    }
+
+    pub fn data(&self) -> *const () {
+        self.data
     }
 
     pub fn run(self, post: Post<'_>) {
@@ -78,7 +82,7 @@ impl Lane {
 
     pub fn steal(&self) -> Option<Job> {
         loop {
-            match self.far_end.steal() {
+            match abort_on_panic(|| self.far_end.steal()) {
                 Steal::Success(job) => return Some(job),
                 Steal::Empty => return None,
                 // Another thread won a job, which says nothing of the rest.
@@ -119,12 +123,12 @@ impl Lease {
 
     #[inline]
     pub fn push(&self, job: Job) {
-        self.lane().own_end.push(job);
+        abort_on_panic(|| self.lane().own_end.push(job));
     }
 
     #[inline]
     pub fn pop(&self) -> Option<Job> {
-        self.lane().own_end.pop()
+        abort_on_panic(|| self.lane().own_end.pop())
     }
 }
 
@@ -147,7 +151,7 @@ impl Lanes {
     }
 
     /// # Safety
-    /// The lease must be dropped before `self` is.
+    /// `near` must be one of these lanes. The lease must be dropped before `self` is, and be empty then.
     pub unsafe fn lease(&self, label: Label, near: Near<'_>) -> Lease {
         let lane = match near {
             Some(near) => near.claim_after(Lane::try_lease, Lane::new_leased),
@@ -176,8 +180,7 @@ impl Lanes {
     }
 
     pub fn steal_any<'a>(&'a self, near: Near<'a>) -> Option<(Job, Near<'a>)> {
-        let mut stocked = self.0.cycle(near).filter(|lane| lane.len() > 0);
-        stocked.find_map(|lane| Some((lane.steal()?, Some(lane))))
+        steal_from(self.0.cycle(near))
     }
 
     pub fn has_part_of(&self, call: usize, near: Near<'_>) -> bool {
@@ -187,4 +190,9 @@ impl Lanes {
     pub fn steal_part_of<'a>(&'a self, call: usize, near: Near<'a>) -> Option<(Job, Near<'a>)> {
         self.0.cycle(near).find_map(|lane| Some((lane.pinned(call, || lane.steal())?, Some(lane))))
     }
+}
+
+/// The oldest job of the first lane that has one.
+pub fn steal_from<'a>(lanes: impl Iterator<Item = &'a Node<Lane>>) -> Option<(Job, Near<'a>)> {
+    lanes.filter(|lane| lane.len() > 0).find_map(|lane| Some((lane.steal()?, Some(lane))))
 }

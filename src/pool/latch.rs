@@ -5,8 +5,8 @@ use std::time::Duration;
 use std::{fmt, ptr};
 
 use super::bell::Bells;
+use super::errand::{Call, Errand, Site};
 use super::error::WaitError;
-use super::seat::{Call, Errand, Site};
 use super::wait;
 use crate::sync::AtomicUsize;
 

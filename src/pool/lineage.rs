@@ -11,20 +11,18 @@ use crate::sync;
 
 pub struct Lineage {
     shared: Arc<Shared>,
-    /// The count in the process that `shared` belongs to.
-    forks: usize,
     heir: OnceBox<Lineage>,
 }
 
 impl Lineage {
     pub fn new(settings: Settings) -> Self {
         sync::count_forks();
-        Self { shared: Arc::new(Shared::new(settings)), forks: sync::forks(), heir: OnceBox::new() }
+        Self { shared: Arc::new(Shared::new(settings)), heir: OnceBox::new() }
     }
 
     #[inline]
     pub fn current(&self) -> &Arc<Shared> {
-        if self.forks == sync::forks() { &self.shared } else { self.inherit() }
+        if self.shared.is_inherited() { self.inherit() } else { &self.shared }
     }
 
     #[cold]
@@ -35,7 +33,7 @@ impl Lineage {
 
 impl Drop for Lineage {
     fn drop(&mut self) {
-        if self.forks != sync::forks() {
+        if self.shared.is_inherited() {
             // A thread of the parent may have been in the middle of changing it.
             std::mem::forget(Arc::clone(&self.shared));
         }

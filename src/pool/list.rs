@@ -25,7 +25,7 @@ impl<T> List<T> {
 
     fn first(&self) -> Option<&Node<T>> {
         // SAFETY: a linked node is freed only when the list is dropped. The load pairs with the
-        // exchange in `push`.
+        // exchange in `push_from`.
         unsafe { self.head.load(Acquire).as_ref() }
     }
 
@@ -76,7 +76,7 @@ impl<T> List<T> {
 
     /// Unlinks the first node, and with it the rest.
     fn take(&mut self) -> Option<Box<Node<T>>> {
-        // Pairs with the exchange in `push`.
+        // Pairs with the exchange in `push_from`.
         let head = self.head.swap(ptr::null_mut(), Acquire);
         // SAFETY: the node came from `Box::into_raw`, and `&mut self` shows that none is borrowed.
         (!head.is_null()).then(|| unsafe { Box::from_raw(head) })

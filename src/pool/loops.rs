@@ -4,12 +4,12 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::context::{Context, Finally};
+use super::errand::Site;
 use super::error::LoopError;
 use super::gang::{self, Helpers};
 use super::join::join;
 use super::list::List;
 use super::panic::Contained;
-use super::seat::Site;
 use crate::sync::AtomicUsize;
 
 /// No claim takes more than this fraction of a thread's share of what is left, to end evenly.
@@ -122,6 +122,7 @@ pub fn for_each_chunk_mut<T: Send>(
     // SAFETY: threads reach only disjoint chunks through it, as if each had been sent its own.
     unsafe impl<T: Send> Sync for Base<T> {}
 
+    assert!(chunk_len > 0, "chunk_len must be at least 1");
     let (len, base) = (data.len(), &Base(data.as_mut_ptr()));
     for_each(context, site, 0..len.div_ceil(chunk_len), move |index| {
         let start = index * chunk_len;

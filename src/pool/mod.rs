@@ -10,6 +10,7 @@ mod builder;
 mod cancel;
 mod context;
 mod crew;
+mod errand;
 mod error;
 mod frame;
 mod gang;
@@ -57,9 +58,9 @@ pub use wait::blocking;
 
 use crate::executor::Executor;
 use context::Context;
+use errand::{Call, Errand, Site};
 use gang::Helpers;
 use lineage::Lineage;
-use seat::{Call, Errand, Site};
 use shared::Shared;
 
 /// A work-stealing thread pool whose waits cannot starve.
@@ -85,6 +86,7 @@ use shared::Shared;
 /// their own.
 ///
 /// In a forked child, a pool starts threads of its own. Work that was under way stays with the parent.
+/// Do not fork inside any call of a pool, `install` and `with_cancel` included.
 pub struct Pool {
     lineage: Lineage,
 }
@@ -123,12 +125,23 @@ impl Pool {
     }
 
     /// Runs `body` on the caller, with this as the [current pool](CurrentPool).
+    ///
+    /// ```
+    /// use unsnag::{CurrentPool, Executor, Pool};
+    ///
+    /// let alone = Pool::builder().threads(1).build()?;
+    /// assert_eq!(alone.install(|| CurrentPool.threads()), 1);
+    /// # Ok::<(), unsnag::BuildError>(())
+    /// ```
     #[track_caller]
     pub fn install<R>(&self, body: impl FnOnce() -> R) -> R {
         self.enter(Call::Install, |_, _| body())
     }
 
     /// Runs both closures, side by side if a thread is free, and returns both results.
+    ///
+    /// # Panics
+    /// If a part does, with the first payload, once the others have ended.
     ///
     /// ```
     /// fn sum(values: &[u64]) -> u64 {
@@ -162,6 +175,9 @@ impl Pool {
 
     /// Runs `body` on the caller, and returns when every task spawned in the scope has ended.
     ///
+    /// # Panics
+    /// If a part does, with the first payload, once the others have ended.
+    ///
     /// ```
     /// let (mut left, mut right) = (0, 0);
     /// unsnag::scope(|scope| {
@@ -191,6 +207,17 @@ impl Pool {
     /// One thread may run several items in a row, so items must not wait for each other; use
     /// [`team`](Self::team) for that. After a panic, items that have not started may never run.
     ///
+    /// # Panics
+    /// If a part does, with the first payload, once the others have ended.
+    ///
+    /// ```
+    /// use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+    ///
+    /// let sum = AtomicUsize::new(0);
+    /// unsnag::for_each(0..10, |i| _ = sum.fetch_add(i, Relaxed));
+    /// assert_eq!(sum.into_inner(), 45);
+    /// ```
+    ///
     /// Items cannot write to the same variable:
     ///
     /// ```compile_fail,E0594
@@ -206,6 +233,9 @@ impl Pool {
     ///
     /// # Errors
     /// The error of the lowest index that fails, or [`LoopError::Cancelled`].
+    ///
+    /// # Panics
+    /// If a part does, with the first payload, once the others have ended.
     ///
     /// ```
     /// let found = unsnag::try_for_each(1..1000, |i| if i % 77 == 0 { Err(i) } else { Ok(()) });
@@ -224,7 +254,7 @@ impl Pool {
     /// chunk may be shorter.
     ///
     /// # Panics
-    /// If `chunk_len` is 0, as [`slice::chunks_mut`] does.
+    /// If `chunk_len` is 0, as [`slice::chunks_mut`] does, and as [`for_each`](Self::for_each) does.
     #[track_caller]
     pub fn for_each_chunk_mut<T: Send>(
         &self,
@@ -232,7 +262,6 @@ impl Pool {
         chunk_len: usize,
         body: impl Fn(usize, &mut [T]) + Sync,
     ) {
-        assert!(chunk_len > 0, "chunk_len must be at least 1");
         self.enter(Call::Loop, |cx, site| {
             loops::for_each_chunk_mut(cx, site, data, chunk_len, body)
         });
@@ -242,6 +271,9 @@ impl Pool {
     ///
     /// The grouping depends on the length alone, so a floating-point sum has the same bits at any
     /// thread count.
+    ///
+    /// # Panics
+    /// If a part does, with the first payload, once the others have ended.
     ///
     /// ```
     /// assert_eq!(unsnag::map_reduce(0..101, |i| i, |a, b| a + b), Some(5050));
@@ -262,6 +294,9 @@ impl Pool {
     /// # Errors
     /// If the threads cannot be had, or a call around this one has panicked or is cancelled. No
     /// body has then started.
+    ///
+    /// # Panics
+    /// If a part does, with the first payload, once the others have ended.
     ///
     /// ```
     /// let pool = unsnag::Pool::builder().threads(2).build()?;
@@ -296,6 +331,11 @@ impl Pool {
     }
 
     /// Who runs what, and who waits for what. It takes no lock, so it works on a stalled pool.
+    ///
+    /// ```
+    /// let report = unsnag::Pool::global().report();
+    /// println!("{report}\n{} wake-ups were lost", report.recoveries().lost_wakes);
+    /// ```
     pub fn report(&self) -> Report {
         Report::of(self.shared())
     }

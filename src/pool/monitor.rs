@@ -8,11 +8,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::bell::Bell;
+use super::errand::Call;
 use super::panic;
 use super::pulse::Pulse;
 use super::report::{Recovery, Report};
 use super::retry::Retry;
-use super::seat::{Call, Seat};
+use super::seat::Seat;
 use super::shared::Shared;
 use crate::sync::{self, Instant, SAFETY_NETS, untracked};
 

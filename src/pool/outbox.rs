@@ -5,7 +5,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use super::lane::{Job, Lease, Near};
+use super::lane::{Job, Lease, Near, steal_from};
 use super::list::List;
 use crate::sync::AtomicBool;
 
@@ -36,8 +36,7 @@ impl Outbox {
 
     /// Takes the oldest job of some lane.
     pub fn steal(&self) -> Option<(Job, Near<'_>)> {
-        let mut stocked = self.0.iter().map(|port| port.lease.lane()).filter(|lane| lane.len() > 0);
-        stocked.find_map(|lane| Some((lane.steal()?, Some(lane))))
+        steal_from(self.0.iter().map(|port| port.lease.lane()))
     }
 
     pub fn len(&self) -> usize {

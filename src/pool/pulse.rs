@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::seat::{Call, Status};
+use super::errand::Call;
+use super::seat::Status;
 use crate::sync::{Instant, OsThread};
 
 /// A sleeping thread that used less than this share of a core since the last sample is blocked.

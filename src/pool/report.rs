@@ -3,8 +3,9 @@
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::errand::{Call, Errand};
 use super::list::Node;
-use super::seat::{Call, Errand, Seat};
+use super::seat::Seat;
 use super::shared::Shared;
 use crate::sync::{Parked, untracked};
 

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::context::{Context, Post};
+use super::errand::Site;
 use super::frame::Frame;
 use super::lane::{Job, Near};
 use super::outbox::Outbox;
-use super::seat::Site;
 use super::shared::Shared;
 use super::wait;
 use crate::sync::AtomicUsize;
@@ -90,8 +90,8 @@ impl<'scope> Scope<'scope> {
         // The spawner is the body or an unfinished task, so the scope cannot be seen to end yet.
         unfinished.fetch_add(1, Relaxed);
         let task = Box::into_raw(Box::new(Spawned { open: self.open, site, body }));
-        // SAFETY: the body is `Send`, and `scope` waits for it. The lease ends with the `Open`,
-        // which borrows the pool.
+        // SAFETY: the body is `Send`, `scope` waits for it, and `adopt` catches its panics. The
+        // lease ends with the `Open`, which borrows the pool.
         unsafe {
             let lease = || pool.lanes.lease(Frame::label(Some(frame)), *near);
             tasks.push(Job::new(task, Self::run_task::<F>), lease);
@@ -99,6 +99,8 @@ impl<'scope> Scope<'scope> {
         pool.announce(1, Some(frame));
     }
 
+    /// # Safety
+    /// It must be run as the job that `spawn_at` made.
     unsafe fn run_task<F: FnOnce(&Self)>(task: *const (), post: Post<'_>) {
         // SAFETY: it came from `Box::into_raw` in `spawn_at`, and a job runs once.
         let task = *unsafe { Box::from_raw(task.cast::<Spawned<F>>().cast_mut()) };

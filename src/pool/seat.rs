@@ -1,10 +1,9 @@
 //! One record for each thread in the pool: how to wake it, and what it is doing.
 
-use std::panic::Location;
-use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::bell::Bell;
+use super::errand::Notice;
 use super::list::{List, Node};
 use crate::sync::{AtomicUsize, OsThread, untracked};
 
@@ -12,93 +11,6 @@ const FREE: usize = 0;
 const TAKEN: usize = 1;
 /// A worker that has given up its place. These seats are the idle set.
 const IDLE: usize = 2;
-
-/// A kind of call into the pool.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Call {
-    Join,
-    Scope,
-    Loop,
-    Kernel,
-    Task,
-    Team,
-    Install,
-    Cancellable,
-    Barrier,
-    Latch,
-    Blocking,
-    Drop,
-}
-
-impl Call {
-    const ALL: [Self; 12] = {
-        use Call::*;
-        [
-            Join,
-            Scope,
-            Loop,
-            Kernel,
-            Task,
-            Team,
-            Install,
-            Cancellable,
-            Barrier,
-            Latch,
-            Blocking,
-            Drop,
-        ]
-    };
-}
-
-/// A call, and where the user's code made it.
-#[derive(Clone, Copy, Debug)]
-pub struct Site {
-    pub call: Call,
-    pub at: &'static Location<'static>,
-}
-
-impl Site {
-    #[inline]
-    #[track_caller]
-    pub fn here(call: Call) -> Self {
-        Self { call, at: Location::caller() }
-    }
-}
-
-/// What a thread runs or waits for.
-#[derive(Clone, Copy, Debug)]
-pub struct Errand {
-    pub site: Site,
-    /// The address of the call, barrier or task, to match waiters with what they wait for.
-    pub id: usize,
-}
-
-/// An errand that other threads may read at any time. A read that races with a write can mix the
-/// two, which garbles one line of one report.
-#[derive(Default)]
-pub struct Notice {
-    call: untracked::AtomicUsize,
-    at: untracked::AtomicPtr<Location<'static>>,
-    id: untracked::AtomicUsize,
-}
-
-impl Notice {
-    pub fn get(&self) -> Option<Errand> {
-        // SAFETY: the pointer is null or came from a `&'static Location`.
-        let at = unsafe { self.at.load(Relaxed).as_ref() }?;
-        let site = Site { call: Call::ALL[self.call.load(Relaxed)], at };
-        Some(Errand { site, id: self.id.load(Relaxed) })
-    }
-
-    pub fn set(&self, errand: Option<Errand>) {
-        let Some(Errand { site, id }) = errand else {
-            return self.at.store(ptr::null_mut(), Relaxed);
-        };
-        self.call.store(site.call as usize, Relaxed);
-        self.id.store(id, Relaxed);
-        self.at.store(ptr::from_ref(site.at).cast_mut(), Relaxed);
-    }
-}
 
 // Aligned so that threads do not write to each other's cache lines.
 #[repr(align(128))]
@@ -110,7 +22,7 @@ pub struct Seat {
     pub status: Status,
 }
 
-/// What the report and the monitor see. Only the seat's thread writes it, but for `stuck`.
+/// What the report and the monitor see. The seat's thread or its starter writes it, but for `stuck`.
 #[derive(Default)]
 #[repr(align(128))]
 pub struct Status {
@@ -150,6 +62,7 @@ impl Seat {
 
     pub fn free(&self) {
         self.status.set_thread(OsThread::default());
+        self.status.stuck.store(false, Relaxed);
         // Pairs with the exchange in `shift`.
         self.state.store(FREE, Release);
     }

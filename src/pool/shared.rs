@@ -15,7 +15,7 @@ use super::outbox::Outbox;
 use super::places::{Places, Use};
 use super::report::Counters;
 use super::seat::Seats;
-use crate::sync::fence;
+use crate::sync::{fence, forks};
 
 /// Each thread wakes at most this many others, so a large pool wakes as a tree.
 const FAN_OUT: usize = 2;
@@ -30,6 +30,8 @@ pub struct Shared {
     pub watch: Watch,
     pub counters: Counters,
     pub settings: Settings,
+    /// The count of forks in the process that made it.
+    forks: usize,
 }
 
 impl Shared {
@@ -43,7 +45,14 @@ impl Shared {
             watch: Watch::new(),
             counters: Counters::default(),
             settings,
+            forks: forks(),
         }
+    }
+
+    /// Whether this is a forked child's copy, whose threads stayed with the parent.
+    #[inline]
+    pub fn is_inherited(&self) -> bool {
+        self.forks != forks()
     }
 
     /// How many more threads could compute without sharing a CPU. Where the pool fits the machine,

@@ -9,13 +9,13 @@ use std::{fmt, ptr};
 
 use super::bell::Bell;
 use super::context::{self, Context, Post};
+use super::errand::{Call, Errand, Site};
 use super::frame::Frame;
 use super::lane::Job;
 use super::panic::{self, Payload};
-use super::seat::{Call, Errand, Site};
 use super::shared::Shared;
 use super::wait;
-use crate::sync::{self, AtomicUsize, UnsafeCell};
+use crate::sync::{AtomicUsize, UnsafeCell};
 
 const QUEUED: usize = 0;
 const RUNNING: usize = 1;
@@ -29,6 +29,15 @@ const SWEEP_ABOVE: usize = 1024;
 /// Dropping the handle detaches the task, as when a time-out gives up on it: it still runs, and its
 /// result or its panic is dropped. To stop it early, run its body under a
 /// [`CancelToken`](super::CancelToken).
+///
+/// ```
+/// let task = unsnag::spawn(|| 6 * 7);
+/// assert_eq!(task.join(), 42);
+///
+/// async fn answer() -> u32 {
+///     unsnag::spawn(|| 6 * 7).await
+/// }
+/// ```
 ///
 /// The task may outlive its spawner, so it cannot borrow:
 ///
@@ -45,7 +54,6 @@ const SWEEP_ABOVE: usize = 1024;
 pub struct Task<T> {
     cell: Arc<Cell<dyn Body<T>>>,
     pool: Arc<Shared>,
-    forks: usize,
 }
 
 // The header comes first, so that a job can be asked about without knowing its type.
@@ -135,17 +143,20 @@ fn run_if_queued<T>(cell: &Cell<dyn Body<T>>, post: Post<'_>) {
         unsafe { cell.body.run() };
         // Pairs with the load in `is_done`.
         header.state.store(DONE, Release);
-        header.finished.ring();
+        // An async runtime's waker is user code too.
+        panic::contain(|| _ = header.finished.ring());
     }
 }
 
+/// # Safety
+/// It must be run as the job that `spawn` made.
 unsafe fn run_job<F: FnOnce() -> T + Send + 'static, T: Send + 'static>(
     cell: *const (),
     post: Post<'_>,
 ) {
     // SAFETY: `spawn` gave the job a reference.
     let cell = unsafe { Arc::from_raw(cell.cast::<Cell<Staged<F, T>>>()) };
-    // An async runtime's waker and the result's destructor are user code too.
+    // Without a handle, this drops the result, whose destructor may panic.
     Context::detached(post, || panic::contain(move || run_if_queued(&*cell, post)));
 }
 
@@ -156,9 +167,10 @@ where
 {
     let header = Header { state: AtomicUsize::new(QUEUED), finished: Bell::new(), site };
     let cell = Arc::new(Cell { header, body: Staged(UnsafeCell::new(Stage::Queued(body))) });
-    // SAFETY: the job owns a reference to the cell, which is `Send`, `Sync` and `'static`.
+    // SAFETY: the job owns a reference to the cell, which is `Send`, `Sync` and `'static`, and
+    // `run_job` contains panics.
     queue(pool, unsafe { Job::new(Arc::into_raw(Arc::clone(&cell)), run_job::<F, T>) });
-    Task { cell, pool: Arc::clone(pool), forks: sync::forks() }
+    Task { cell, pool: Arc::clone(pool) }
 }
 
 fn queue(pool: &Arc<Shared>, job: Job) {
@@ -174,7 +186,7 @@ fn sweep(post: Post<'_>) {
         && let Some((job, _)) = post.pool.detached.steal()
     {
         // SAFETY: every detached job points to a `Cell`, and keeps it alive.
-        let wanted = unsafe { &*job.data.cast::<Header>() }.is_queued();
+        let wanted = unsafe { &*job.data().cast::<Header>() }.is_queued();
         if wanted { queue(post.pool, job) } else { job.run(post) }
     }
 }
@@ -187,7 +199,7 @@ impl<T> Task<T> {
     /// If the task panicked, with the same payload; if `.await` has already given the result; or in a
     /// child that was forked before the task ended.
     #[track_caller]
-    pub fn join(self) -> T {
+    pub fn join(mut self) -> T {
         let site = Site::here(Call::Task);
         let header = &self.cell.header;
         self.check_process();
@@ -206,7 +218,7 @@ impl<T> Task<T> {
     /// The parent's pool has jobs that borrow from threads which a child lacks.
     #[track_caller]
     fn check_process(&self) {
-        let is_ours = self.forks == sync::forks() || self.is_finished();
+        let is_ours = !self.pool.is_inherited() || self.is_finished();
         assert!(is_ours, "the task was spawned before a fork, and stays with the parent");
     }
 
@@ -220,8 +232,7 @@ impl<T> Task<T> {
         }
     }
 
-    /// The callers own the handle or borrow it mutably.
-    fn result(&self) -> Option<T> {
+    fn result(&mut self) -> Option<T> {
         // SAFETY: the task is done, and no other thread has the handle.
         let result = self.is_finished().then(|| unsafe { self.cell.body.take() })?;
         let result = result.expect("the task's result has already been taken");
@@ -229,11 +240,11 @@ impl<T> Task<T> {
     }
 }
 
-/// Needs no particular runtime. A panic in the task resumes in the poller.
+/// Needs no particular runtime. Polling panics where [`Task::join`] would.
 impl<T> Future for Task<T> {
     type Output = T;
 
-    fn poll(self: Pin<&mut Self>, context: &mut std::task::Context<'_>) -> Poll<T> {
+    fn poll(mut self: Pin<&mut Self>, context: &mut std::task::Context<'_>) -> Poll<T> {
         self.check_process();
         if self.pool.crew.is_denied() {
             // The system gives us no thread, so nobody else may ever run it.

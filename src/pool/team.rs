@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use super::barrier::Barrier;
 use super::context::{Context, Finally};
+use super::errand::{Call, Site};
 use super::error::{TeamError, WaitError};
 use super::latch::Latch;
 use super::panic::Contained;
 use super::scope::scope;
-use super::seat::{Call, Site};
 use super::shared::Shared;
 use super::wait;
 use crate::sync::AtomicBool;

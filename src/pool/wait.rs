@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use super::bell::{self, Bell, Bells, Enlisted, Patience};
 use super::context::{Context, Finally, Post};
+use super::errand::{Call, Errand, Site};
 use super::error::WaitError;
 use super::frame::Frame;
 use super::outbox::Outbox;
 use super::places::Use;
-use super::seat::{Call, Errand, Site};
 use crate::sync;
 
 /// Changes the use of every place that this thread holds, until the result is dropped.

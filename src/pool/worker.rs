@@ -71,10 +71,10 @@ fn search(pool: &Shared) -> bool {
 }
 
 fn run_jobs<'a>(post: Post<'a>, near: &mut Near<'a>) {
-    for turn in 1usize.. {
+    for turn in (1..=JOBS_PER_TURN).cycle() {
         let Some((job, lane)) = post.pool.lanes.steal_any(*near) else { return };
         job.run(Post { near: lane, ..post });
-        *near = if turn % JOBS_PER_TURN == 0 { lane.and_then(Node::next) } else { lane };
+        *near = if turn == JOBS_PER_TURN { lane.and_then(Node::next) } else { lane };
         if post.pool.places.census().is_crowded() {
             *near = lane.and_then(Node::next);
             return;

@@ -23,12 +23,6 @@ pub extern "C" fn count_forks() {
     use std::sync::atomic::AtomicBool;
     use std::sync::atomic::Ordering::{Acquire, Release};
 
-    /// crossbeam sets itself up on the first steal, and a child would wait for ever for a thread
-    /// that was in the middle of that.
-    extern "C" fn before() {
-        _ = super::Worker::<u8>::new_lifo().stealer().steal();
-    }
-
     extern "C" fn in_child() {
         FORKS.fetch_add(1, Relaxed);
     }
@@ -37,8 +31,11 @@ pub extern "C" fn count_forks() {
     // The load pairs with the store.
     static IS_COUNTING: AtomicBool = AtomicBool::new(false);
     if !IS_COUNTING.load(Acquire) {
-        // SAFETY: neither handler unwinds, and the one in the child only adds to an atomic.
-        let failure = unsafe { libc::pthread_atfork(Some(before), None, Some(in_child)) };
+        // crossbeam sets itself up on the first steal, and a child would wait for ever for a thread
+        // that was in the middle of that. Not in a handler: an allocator may hold its locks there.
+        _ = super::Worker::<u8>::new_lifo().stealer().steal();
+        // SAFETY: the handler only adds to an atomic.
+        let failure = unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
         IS_COUNTING.store(failure == 0, Release);
     }
 }

@@ -38,7 +38,7 @@ thread_local! {
         born: Instant::now(),
         woken_at: AtomicU64::new(0),
         #[cfg(not(target_os = "linux"))]
-        thread: std::thread::current(),
+        thread: super::abort_on_panic(std::thread::current),
     });
 }
 

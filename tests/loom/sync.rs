@@ -142,3 +142,8 @@ impl<T> Stealer<T> {
         }
     }
 }
+
+/// A failing model must unwind, and the stand-in for the deque runs nobody else's code.
+pub fn abort_on_panic<R>(body: impl FnOnce() -> R) -> R {
+    body()
+}

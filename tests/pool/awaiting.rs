@@ -4,9 +4,9 @@ use std::pin::Pin;
 use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll, Wake, Waker};
 
-use unsnag::{Latch, Task};
+use unsnag::{Latch, Pool, Task};
 
-use crate::on_pools;
+use crate::{on, on_pools};
 
 struct Notify(mpsc::Sender<()>);
 
@@ -54,5 +54,33 @@ fn dropped_task_still_runs_and_its_result_or_panic_is_dropped() {
             assert_eq!(Vec::from_iter(received), ["ran"]);
         }
         assert_eq!(pool.spawn(|| 1).join(), 1);
+    });
+}
+
+#[test]
+fn waker_that_panics_costs_neither_the_result_nor_the_process() {
+    struct Panics;
+    impl Wake for Panics {
+        fn wake(self: Arc<Self>) {
+            panic!("in a waker");
+        }
+    }
+    struct Bomb;
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            panic!("in a destructor");
+        }
+    }
+    on(Pool::builder().threads(2), |pool| {
+        let (go, waker) = (Arc::new(Latch::new(1)), Waker::from(Arc::new(Panics)));
+        let [first, second] = [Arc::clone(&go), Arc::clone(&go)];
+        let (mut kept, mut dropped) =
+            (pool.spawn(move || first.wait()), pool.spawn(move || (second.wait(), Bomb)));
+        let context = &mut Context::from_waker(&waker);
+        assert!(Pin::new(&mut kept).poll(context).is_pending());
+        assert!(Pin::new(&mut dropped).poll(context).is_pending());
+        drop(dropped);
+        go.count_down();
+        assert_eq!(kept.join(), Ok(()));
     });
 }

@@ -180,3 +180,14 @@ fn exit_hook_that_uses_the_pool_does_not_keep_it_alive() {
     let builder = Pool::builder().threads(2).on_exit(|_| _ = unsnag::join(|| (), || ()));
     on(builder, |pool| pool.team(2, |_| ()).unwrap());
 }
+
+#[test]
+fn forgotten_tasks_and_pools_still_run_their_work() {
+    let (pool, done) = (Pool::builder().threads(2).build().unwrap(), Arc::new(Latch::new(1)));
+    let theirs = Arc::clone(&done);
+    let task = pool.spawn(move || theirs.count_down());
+    // A static is never dropped, and unlike `mem::forget` leaves a leak checker nothing to report.
+    static FORGOTTEN: Mutex<Option<(unsnag::Task<()>, Pool)>> = Mutex::new(None);
+    *FORGOTTEN.lock().unwrap() = Some((task, pool));
+    deadline(|| "for a forgotten task", || done.wait()).unwrap();
+}
