@@ -3,7 +3,7 @@
 //! Each square is a tensor, with an axis for each neighbour that says whether a domino covers
 //! both. It is 1 where exactly one does.
 
-use unsnag::{CurrentPool, Einsum, Error, Spec, Tensor};
+use unsnag::{CurrentPool, Einsum, EinsumSpec, Error, Tensor};
 
 const SIDE: usize = 8;
 
@@ -24,7 +24,7 @@ fn main() -> Result<(), Error> {
     let squares = labels.iter().map(square).collect::<Result<Vec<_>, _>>()?;
     let operands: Vec<_> = squares.iter().map(Tensor::view).collect();
 
-    let plan = Einsum::builder(Spec::new(labels)).memory_limit(16 << 20).plan(&operands)?;
+    let plan = Einsum::builder(EinsumSpec::new(labels)).memory_limit(16 << 20).plan(&operands)?;
     println!("{plan}");
 
     let mut tilings = Tensor::zeros(plan.output_shape())?;

@@ -4,7 +4,7 @@
 ///
 /// [`Pool`](crate::Pool) is one, and so is [`Serial`]. Implement it to run kernels on threads that
 /// your program already has. A kernel claims and counts its own tiles inside `work`, so an
-/// executor cannot make one run twice or go missing.
+/// executor cannot make one run twice or go missing. A kernel needs up to 512 KiB of each thread's stack.
 ///
 /// ```
 /// struct Scoped(usize);

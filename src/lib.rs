@@ -27,8 +27,8 @@
 //! | stop work early | [`CancelToken`] |
 //! | see why work has stalled | [`Pool::report`] |
 //! | describe your data | [`View`], [`ViewMut`], [`Tensor`] |
-//! | multiply | [`matmul`], [`Matmul`], [`Packed`] |
-//! | contract and permute tensors | [`contract`], [`Contract`], [`einsum()`], [`Einsum`], [`copy`] |
+//! | multiply | [`matmul`], [`Matmul`], [`PackedMatrix`] |
+//! | contract and permute tensors | [`contract`], [`Contract`], [`einsum()`], [`Einsum`], [`copy_into`] |
 //! | convolve | [`conv`], [`Conv`], [`PackedFilter`] |
 //! | use your own threads | [`Executor`], and with the feature `rayon`, `CurrentRayonPool` |
 
@@ -42,10 +42,11 @@ mod rayon;
 mod sync;
 mod tensor;
 
-pub use einsum::{Einsum, EinsumBuilder, Label, Spec};
+pub use einsum::{Einsum, EinsumBuilder, EinsumSpec, Label};
 pub use executor::{Executor, Serial};
 pub use kernels::{
-    Activation, Contract, Conv, Isa, Matmul, Packed, PackedFilter, Padding, Scratch, copy,
+    Activation, Contract, Conv, Isa, Matmul, PackedFilter, PackedMatrix, Padding, Scratch,
+    copy_into,
 };
 pub use num_complex::Complex;
 pub use ops::{contract, conv, einsum, matmul};
@@ -57,4 +58,4 @@ pub use pool::{
 };
 #[cfg(feature = "rayon")]
 pub use rayon::CurrentRayonPool;
-pub use tensor::{Element, Error, Layout, MAX_RANK, Tensor, View, ViewMut};
+pub use tensor::{Element, Error, Layout, Tensor, View, ViewMut};

@@ -1,6 +1,6 @@
 //! Einsum through the public API: NumPy's meaning, errors, orders and limits.
 
-use unsnag::{Einsum, Error, Layout, Serial, Spec, Tensor, View, einsum};
+use unsnag::{Einsum, EinsumSpec, Error, Layout, Serial, Tensor, View, einsum};
 
 fn counting(shape: &[usize]) -> Tensor<f64> {
     Tensor::from_fn(shape, |i| i as f64).unwrap()
@@ -63,7 +63,7 @@ fn sizes_and_costs_that_overflow_are_errors() {
     assert!(matches!(plan("i,j", &[long, long]), Err(Error::TooLarge(_))));
     let square: &[usize] = &[1 << 25, 1 << 25];
     assert!(matches!(plan("ij,jk", &[square, square]), Err(Error::TooLarge(_))));
-    assert!(matches!(",".repeat(1 << 20).parse::<Spec>(), Err(Error::TooLarge(_))));
+    assert!(matches!(",".repeat(1 << 20).parse::<EinsumSpec>(), Err(Error::TooLarge(_))));
 }
 
 #[test]
@@ -98,7 +98,8 @@ fn search_is_exact_for_few_operands() {
 fn ring_of_hundreds_is_contracted_round_the_ring() {
     const SITES: usize = 400;
     let swap = View::new(&[0.0, 1.0, 1.0, 0.0], &[2, 2]).unwrap();
-    let spec = Spec::new((0..SITES).map(|i| i * 7 % SITES).map(|site| [site, (site + 1) % SITES]));
+    let spec =
+        EinsumSpec::new((0..SITES).map(|i| i * 7 % SITES).map(|site| [site, (site + 1) % SITES]));
     let operands = vec![swap; SITES];
     let plan = Einsum::builder(spec.clone()).plan(&operands).unwrap();
     assert_eq!(plan.flops(), 16 * (SITES as u64 - 2) + 8);

@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use unsnag::{Error, Layout, MAX_RANK, Tensor, View, ViewMut};
+use unsnag::{Error, Layout, Tensor, View, ViewMut};
 
 /// Each element holds its own position.
 fn counting() -> Vec<f64> {
@@ -51,17 +51,19 @@ proptest! {
 fn parts_of_a_view_have_the_right_elements() -> Result<(), Error> {
     let data = counting();
     let view = View::new(&data[..12], &[3, 4])?;
-    assert_eq!(view.slice(1, 1..3)?.to_vec(), [1.0, 2.0, 5.0, 6.0, 9.0, 10.0]);
-    assert_eq!(view.flip(0)?.index(1, 3)?.to_vec(), [11.0, 7.0, 3.0]);
+    assert_eq!(view.slice(1, 1..3)?.to_vec()?, [1.0, 2.0, 5.0, 6.0, 9.0, 10.0]);
+    assert_eq!(view.flip(0)?.index_axis(1, 3)?.to_vec()?, [11.0, 7.0, 3.0]);
     assert_eq!(
-        view.index(0, 1)?.slice(0, 0..2)?.broadcast(&[2, 2])?.to_vec(),
+        view.index_axis(0, 1)?.slice(0, 0..2)?.broadcast(&[2, 2])?.to_vec()?,
         [4.0, 5.0, 4.0, 5.0]
     );
     assert_eq!(view.slice(0, 3..3)?.as_slice(), Some(&[][..]));
     assert_eq!((view.get(&[2, 3]), view.get(&[3, 0]), view.get(&[0])), (Some(11.0), None, None));
     assert_eq!((view.as_slice(), view.t().as_slice()), (Some(&data[..12]), None));
     assert!(
-        view.slice(1, 2..5).is_err() && view.index(2, 0).is_err() && view.permute(&[0, 0]).is_err()
+        view.slice(1, 2..5).is_err()
+            && view.index_axis(2, 0).is_err()
+            && view.permute(&[0, 0]).is_err()
     );
     Ok(())
 }
@@ -69,11 +71,11 @@ fn parts_of_a_view_have_the_right_elements() -> Result<(), Error> {
 #[test]
 fn sizes_near_the_limits_are_errors() {
     let too_large = |layout| matches!(layout, Err(Error::TooLarge(_)));
-    assert!(too_large(Layout::row_major(&[1; MAX_RANK + 1])));
+    assert!(too_large(Layout::row_major(&[1; 65])));
     assert!(too_large(Layout::row_major(&[usize::MAX, 2, 0])));
-    assert!(too_large(Layout::new(&[3], &[isize::MAX])));
-    assert!(too_large(Layout::new(&[2, 2], &[isize::MAX, 1])));
-    assert!(too_large(Layout::new(&[2], &[isize::MIN])));
+    assert!(too_large(Layout::strided(&[3], &[isize::MAX])));
+    assert!(too_large(Layout::strided(&[2, 2], &[isize::MAX, 1])));
+    assert!(too_large(Layout::strided(&[2], &[isize::MIN])));
     assert!(View::strided(&[0f32; 4], usize::MAX, &[2], &[1]).is_err());
     assert!(matches!(Tensor::<f64>::zeros(&[1 << 55]), Err(Error::OutOfMemory { .. })));
     assert!(Tensor::from_vec(vec![0f32; 5], &[2, 3]).is_err());

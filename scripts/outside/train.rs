@@ -1,7 +1,7 @@
 //! The program of a new crate that depends on ours, for `test-install`.
 
 use unsnag::Tensor;
-use unsnag_backend::{Device, Error, Graph, Optimiser};
+use unsnag_backend::{Device, Error, Graph, Optimizer};
 
 fn main() -> Result<(), Error> {
     let points = Tensor::from_fn(&[96, 96], |i| f32::from(i % 97 == 0))?;
@@ -12,9 +12,9 @@ fn main() -> Result<(), Error> {
     let points = graph.constant(points);
     let logits = graph.matmul(points, weights)?;
     let loss = graph.softmax_cross_entropy(logits, points)?;
-    let step = graph.minimise(loss, Optimiser::adam(1.0))?;
+    let step = graph.minimize(loss, Optimizer::adam(1.0))?;
     let mut plan = device.compile(&graph, &[step])?;
-    let mut train = || plan.run(&[]).map(|outputs| outputs[0].to_vec()[0]);
+    let mut train = || plan.run(&[]).map(|outputs| outputs[0].iter().sum::<f32>());
     let [first, _, third] = [train()?, train()?, train()?];
     assert!(third < first / 2.0);
     println!("the loss fell from {first} to {third}");

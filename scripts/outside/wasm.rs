@@ -24,5 +24,9 @@ pub extern "C" fn check(threads: usize) {
             .iter()
             .all(|&sum| sum == 36.0)
     );
+    // More multiplications than a word can count here.
+    let (large, mut out) = (Tensor::from_fn(&[1700, 1700], |_| 1.0f32).unwrap(), Tensor::zeros(&[1700, 1700]).unwrap());
+    Matmul::new(&large, &large).run(&pool, &mut out).unwrap();
+    assert!(out.as_slice().iter().all(|&sum| sum == 1700.0));
     assert_eq!(pool.spawn(|| 7).join(), 7);
 }

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use super::network::Network;
 use super::order::{Tree, search};
 use super::plan::Einsum;
-use super::spec::Spec;
+use super::spec::{EinsumSpec, MAX_OPERANDS};
 use crate::tensor::{Element, Error, Layout};
 
 /// Plans an [`Einsum`] with a memory limit, a seed or your own order.
@@ -24,7 +24,7 @@ use crate::tensor::{Element, Error, Layout};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct EinsumBuilder<T> {
-    spec: Spec,
+    spec: EinsumSpec,
     order: Option<Vec<(usize, usize)>>,
     memory_limit: Option<usize>,
     seed: u64,
@@ -32,13 +32,13 @@ pub struct EinsumBuilder<T> {
 }
 
 impl<T: Element> EinsumBuilder<T> {
-    pub(super) fn new(spec: Spec) -> Self {
+    pub(super) fn new(spec: EinsumSpec) -> Self {
         Self { spec, order: None, memory_limit: None, seed: 0, element: PhantomData }
     }
 
     /// Follows this order and searches for none. It is written as [`Einsum::order`] gives it.
     pub fn order(self, pairs: impl IntoIterator<Item = (usize, usize)>) -> Self {
-        Self { order: Some(pairs.into_iter().collect()), ..self }
+        Self { order: Some(pairs.into_iter().take(MAX_OPERANDS).collect()), ..self }
     }
 
     /// Keeps [`Einsum::peak_bytes`] within `bytes`: by a costlier order if need be, and by using

@@ -12,4 +12,4 @@ mod tests;
 
 pub use builder::EinsumBuilder;
 pub use plan::Einsum;
-pub use spec::{Label, Spec};
+pub use spec::{EinsumSpec, Label};

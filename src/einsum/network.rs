@@ -5,7 +5,7 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
-use super::spec::{Label, Spec, Term, check_operand_count};
+use super::spec::{EinsumSpec, Label, Term, check_operand_count};
 use crate::tensor::{Error, Layout, refuse};
 
 /// Indices into [`Network::indices`].
@@ -44,7 +44,7 @@ pub struct Network {
 }
 
 impl Network {
-    pub fn new(spec: &Spec, layouts: Vec<Layout>) -> Result<Self, Error> {
+    pub fn new(spec: &EinsumSpec, layouts: Vec<Layout>) -> Result<Self, Error> {
         check_operand_count(spec.inputs.len())?;
         if spec.inputs.len() != layouts.len() {
             let (terms, given) = (spec.inputs.len(), layouts.len());
@@ -143,7 +143,11 @@ fn names(term: &[Label], unlabelled: usize) -> impl Iterator<Item = Name> {
     })
 }
 
-fn output(spec: &Spec, numbers: &BTreeMap<Name, u32>, indices: &[Index]) -> Result<Labels, Error> {
+fn output(
+    spec: &EinsumSpec,
+    numbers: &BTreeMap<Name, u32>,
+    indices: &[Index],
+) -> Result<Labels, Error> {
     let unlabelled = numbers.keys().take_while(|name| name.0 == Label::Ellipsis).count();
     let Some(term) = &spec.output else {
         let broadcast = names(&[Label::Ellipsis], unlabelled).map(|name| numbers[&name]);

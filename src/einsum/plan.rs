@@ -7,7 +7,7 @@ use crossbeam_utils::atomic::AtomicCell;
 use super::builder::EinsumBuilder;
 use super::network::Network;
 use super::order::Tree;
-use super::spec::Spec;
+use super::spec::EinsumSpec;
 use super::steps::{Place, Step, Steps};
 use crate::executor::{Executor, Limited};
 use crate::kernels::{Contract, reduce};
@@ -52,7 +52,7 @@ impl<T: Element> Einsum<T> {
     }
 
     /// Starts a plan with more choices.
-    pub fn builder(spec: Spec) -> EinsumBuilder<T> {
+    pub fn builder(spec: EinsumSpec) -> EinsumBuilder<T> {
         EinsumBuilder::new(spec)
     }
 
@@ -75,10 +75,15 @@ impl<T: Element> Einsum<T> {
         &self.order
     }
 
-    /// A number for each axis of each operand, and of the output. Axes that run together have the
-    /// same, those of an ellipsis too.
-    pub fn labels(&self) -> (impl Iterator<Item = &[u32]>, &[u32]) {
-        (self.network.inputs.iter().map(|labels| &labels[..]), &self.network.output)
+    /// A number for each axis of each operand. Axes that run together have the same, those of an
+    /// ellipsis too.
+    pub fn operand_labels(&self) -> Vec<Vec<usize>> {
+        self.network.inputs.iter().map(|labels| widen(labels)).collect()
+    }
+
+    /// The same for each axis of the output.
+    pub fn output_labels(&self) -> Vec<usize> {
+        widen(&self.network.output)
     }
 
     /// The real multiplications and additions of one run.
@@ -202,6 +207,10 @@ impl<T: Element> Einsum<T> {
         };
         run(last, &mut out, &[], (0, workspace))
     }
+}
+
+fn widen(labels: &[u32]) -> Vec<usize> {
+    labels.iter().map(|&label| label as usize).collect()
 }
 
 /// One line of totals, and one for each step.

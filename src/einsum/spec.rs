@@ -7,9 +7,11 @@ use smallvec::SmallVec;
 
 use crate::tensor::{Error, MAX_RANK, refuse};
 
-const MAX_OPERANDS: usize = 16_384;
+pub const MAX_OPERANDS: usize = 16_384;
+/// Room for that many terms of the most axes, in the widest letters.
+const MAX_TEXT_BYTES: usize = 8 << 20;
 
-/// The name of an axis in a [`Spec`].
+/// The name of an axis in a [`EinsumSpec`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Label {
@@ -51,25 +53,29 @@ pub type Term = SmallVec<[Label; 4]>;
 /// then the labels that occur once, in order.
 ///
 /// ```
-/// use unsnag::Spec;
+/// use unsnag::EinsumSpec;
 ///
-/// let parsed: Spec = "ij, jk -> ik".parse()?;
-/// assert_eq!(parsed, Spec::new([['i', 'j'], ['j', 'k']]).output(['i', 'k']));
-/// let ring = Spec::new((0..300).map(|site| [site, (site + 1) % 300]));
+/// let parsed: EinsumSpec = "ij, jk -> ik".parse()?;
+/// assert_eq!(parsed, EinsumSpec::new([['i', 'j'], ['j', 'k']]).output(['i', 'k']));
+/// let ring = EinsumSpec::new((0..300).map(|site| [site, (site + 1) % 300]));
 /// # Ok::<(), unsnag::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Spec {
+pub struct EinsumSpec {
     pub(super) inputs: Vec<Term>,
     pub(super) output: Option<Term>,
 }
 
-impl Spec {
+impl EinsumSpec {
     /// The labels of each operand, with an implicit output.
     pub fn new(
         operands: impl IntoIterator<Item = impl IntoIterator<Item = impl Into<Label>>>,
     ) -> Self {
-        Self { inputs: operands.into_iter().map(term).collect(), output: None }
+        // One too many is enough for a plan to refuse.
+        Self {
+            inputs: operands.into_iter().take(MAX_OPERANDS + 1).map(term).collect(),
+            output: None,
+        }
     }
 
     /// Names the axes of the output. All other labels are summed over.
@@ -80,7 +86,7 @@ impl Spec {
 }
 
 fn term(labels: impl IntoIterator<Item = impl Into<Label>>) -> Term {
-    labels.into_iter().map(Into::into).collect()
+    labels.into_iter().take(MAX_RANK + 2).map(Into::into).collect()
 }
 
 pub fn check_operand_count(count: usize) -> Result<(), Error> {
@@ -91,11 +97,15 @@ pub fn check_operand_count(count: usize) -> Result<(), Error> {
     }
 }
 
-/// Letters are ASCII ones, as in NumPy, and every character from `À` on, as in `opt_einsum`.
-impl FromStr for Spec {
+/// Letters are ASCII ones, as in NumPy, and every character from `À` on, as in `opt_einsum`. An error
+/// names the position of a character that does not belong.
+impl FromStr for EinsumSpec {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
+        if text.len() > MAX_TEXT_BYTES {
+            refuse!(TooLarge, "the spec is {} bytes long, past the limit of 8 MiB", text.len());
+        }
         let (mut inputs, mut term, mut in_output) = (Vec::new(), Term::new(), false);
         let mut characters = text.chars().zip(1usize..);
         while let Some((character, position)) = characters.next() {

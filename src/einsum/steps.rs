@@ -7,9 +7,7 @@ use super::layouts;
 use super::network::{Labels, Network};
 use super::order::Tree;
 use crate::kernels::{self, Scratch};
-use crate::tensor::{Element, Error, Layout, refuse};
-
-const ALIGNMENT: usize = 64;
+use crate::tensor::{CACHE_LINE, Element, Error, Layout, refuse};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
@@ -59,7 +57,7 @@ impl Steps {
             }
             let (a, b) =
                 node.children.map_or((places[index], None), |[a, b]| (places[a], Some(places[b])));
-            let labels = if index == root {
+            let labels: Labels = if index == root {
                 network.output.iter().copied().filter(|&label| network.extent(label) != 1).collect()
             } else {
                 let [a, b] = [Some(a), b]
@@ -70,13 +68,12 @@ impl Steps {
                     .rev()
                     .collect()
             };
-            let labels: Labels = labels;
             let layout = Layout::row_major(&network.shape(&labels)).map_err(|error| {
                 Error::TooLarge(format!("a step of the einsum is too large: {error}"))
             })?;
 
             let (end, len) = (ends[index], if index == root { 0 } else { layout.len() });
-            lens[index] = len.next_multiple_of(ALIGNMENT / size_of::<T>());
+            lens[index] = len.next_multiple_of(CACHE_LINE / size_of::<T>());
             let offset = tops[end];
             tops[end] = offset.saturating_add(lens[index]);
             all.workspace = all.workspace.max(tops[0].saturating_add(tops[1]));
@@ -90,7 +87,7 @@ impl Steps {
             if all.workspace > isize::MAX as usize / size_of::<T>() {
                 refuse!(TooLarge, "the einsum's intermediates are larger than memory can hold");
             }
-            if all.flops > i64::MAX as u64 / 4 {
+            if all.flops > kernels::MAX_MULTIPLICATIONS {
                 refuse!(
                     TooLarge,
                     "the einsum takes {:.1e} multiplications, which is too many to count",

@@ -10,7 +10,7 @@ use crate::kernels::tests::executors::Pretender;
 use crate::kernels::tests::operand::{Number, Operand, Role};
 use crate::kernels::tests::reference::{Factor, sum_of_products};
 use crate::kernels::tests::seeded;
-use crate::{Einsum, Isa, Serial, Spec};
+use crate::{Einsum, EinsumSpec, Isa, Serial};
 
 /// Any label may be in any number of operands, twice in one, broadcast, or in the output.
 fn check<T: Number>(seed: u64, count: usize, labels: usize) {
@@ -38,7 +38,8 @@ fn check<T: Number>(seed: u64, count: usize, labels: usize) {
         .collect();
     output.shuffle(random);
 
-    let mut builder = Einsum::builder(Spec::new(terms.clone()).output(output.clone())).seed(seed);
+    let mut builder =
+        Einsum::builder(EinsumSpec::new(terms.clone()).output(output.clone())).seed(seed);
     if random.random() {
         let pair = |left: usize| rand::seq::index::sample(random, left, 2);
         builder = builder.order((2..=count).rev().map(pair).map(|it| (it.index(0), it.index(1))));

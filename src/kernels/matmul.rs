@@ -2,7 +2,7 @@
 
 use super::gemm::{self, Axis, Product, Scratch, Source};
 use super::options::{Options, option_setters};
-use super::{Isa, Packed};
+use super::{Isa, PackedMatrix};
 use crate::executor::Executor;
 use crate::tensor::{Element, Error, Layout, View, ViewMut, refuse};
 
@@ -43,7 +43,7 @@ impl<'a, T: Element> Matmul<'a, T> {
     }
 
     /// The same, with a right-hand factor that was packed earlier.
-    pub fn with_packed(a: impl Into<View<'a, T>>, b: &'a Packed<T>) -> Self {
+    pub fn with_packed(a: impl Into<View<'a, T>>, b: &'a PackedMatrix<T>) -> Self {
         Self { source: b.source, ..Self::new(a, b.view()) }
     }
 
@@ -80,9 +80,9 @@ impl<'a, T: Element> Matmul<'a, T> {
         out: &mut ViewMut<'_, T>,
     ) -> Result<(), Error> {
         let mut product = Product::new(self.a.as_ptr(), self.b.as_ptr(), out.as_mut_ptr());
-        self.describe(&mut product, out.layout())?;
+        self.describe(&mut product, (self.b.layout(), self.source), out.layout())?;
         // SAFETY: each axis has the extent and strides of the views, or stride 0. The borrow of the
-        // output keeps it apart from the rest. Callers pass an instruction set that the CPU has.
+        // output keeps it apart from the rest.
         unsafe { gemm::run(&mut product, isa, executor) }
     }
 
@@ -91,22 +91,28 @@ impl<'a, T: Element> Matmul<'a, T> {
     /// # Errors
     /// As for [`run`](Self::run).
     pub fn scratch(&self, out: &Layout) -> Result<Scratch, Error> {
-        let anywhere = std::ptr::dangling_mut::<T>();
-        let mut product = Product::new(anywhere, anywhere, anywhere);
-        self.describe(&mut product, out)?;
-        let mut packed = product.clone();
-        if self.b.shape().len() == 2 && !T::IS_COMPLEX && self.b.layout().strides()[1] != 0 {
-            packed.read_b_from(Source::Panels);
-        }
-        Ok(gemm::scratch(&mut product, Isa::current())
-            .max(gemm::scratch(&mut packed, Isa::current())))
+        let scratch = |b: &Layout, source| {
+            let anywhere = std::ptr::dangling_mut::<T>();
+            let mut product = Product::new(anywhere, anywhere, anywhere);
+            self.describe(&mut product, (b, source), out)?;
+            Ok(gemm::scratch(&mut product, Isa::current()))
+        };
+        let own = scratch(self.b.layout(), self.source)?;
+        let &[_, columns] = self.b.shape() else { return Ok(own) };
+        scratch(&Layout::row_major(self.b.shape())?, PackedMatrix::<T>::source(columns))
+            .map(|it| own.max(it))
     }
 
     #[inline(always)]
-    fn describe(&self, product: &mut Product<T::Real>, out: &Layout) -> Result<(), Error> {
+    fn describe(
+        &self,
+        product: &mut Product<T::RealPart>,
+        (b, source): (&Layout, Source),
+        out: &Layout,
+    ) -> Result<(), Error> {
         let bias = self.options.check(out.shape())?;
         let (mut unmatched, mut fits) = (out.rank(), true);
-        let (terms, strides) = output_axes(self.a.layout(), self.b.layout(), |len, [a, b]| {
+        let (terms, strides) = output_axes(self.a.layout(), b, |len, [a, b]| {
             fits &= unmatched > 0 && out.shape()[unmatched - 1] == len;
             if fits {
                 unmatched -= 1;
@@ -122,8 +128,7 @@ impl<'a, T: Element> Matmul<'a, T> {
                 out.shape()
             );
         }
-        // With room for the engine to spell out the parts of complex numbers.
-        if out.len().saturating_mul(terms) > isize::MAX as usize / 4 {
+        if !gemm::is_countable(out.shape().iter().copied(), [terms]) {
             let (a, b) = (self.a.shape(), self.b.shape());
             refuse!(
                 TooLarge,
@@ -131,7 +136,7 @@ impl<'a, T: Element> Matmul<'a, T> {
             );
         }
         product.sum(terms, strides);
-        product.read_b_from(self.source);
+        product.read_b_from(source);
         self.options.apply(product);
         Ok(())
     }

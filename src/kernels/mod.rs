@@ -12,11 +12,11 @@ mod simd;
 pub(crate) mod tests;
 
 pub use activation::Activation;
-pub use contract::{Contract, copy};
+pub use contract::{Contract, copy_into};
 pub(crate) use contract::{reduce, scratch};
 pub use conv::{Conv, PackedFilter, Padding};
+pub(crate) use gemm::MAX_MULTIPLICATIONS;
 pub use gemm::Scratch;
-
 pub use matmul::Matmul;
-pub use packed::Packed;
+pub use packed::PackedMatrix;
 pub use simd::Isa;

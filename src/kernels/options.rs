@@ -32,7 +32,7 @@ impl<T: Element> Options<'_, T> {
 
     /// The product must have all its axes.
     #[inline]
-    pub fn apply(&self, product: &mut Product<T::Real>) {
+    pub fn apply(&self, product: &mut Product<T::RealPart>) {
         product.conjugate(self.conjugate);
         product.scale(self.alpha.parts(), self.beta.parts());
         product.finish_with(self.bias.as_ref().map(View::as_ptr), self.activation);

@@ -14,9 +14,9 @@ use crate::tensor::{Element, Error, Layout, Tensor, View, refuse};
 /// and write to a transposed view of the output.
 ///
 /// ```
-/// use unsnag::{Matmul, Packed, Serial, Tensor};
+/// use unsnag::{Matmul, PackedMatrix, Serial, Tensor};
 ///
-/// let weights = Packed::new(&Tensor::from_fn(&[300, 200], |_| 0.5f32)?)?;
+/// let weights = PackedMatrix::new(&Tensor::from_fn(&[300, 200], |_| 0.5f32)?)?;
 /// let inputs = Tensor::from_fn(&[8, 300], |_| 2.0)?;
 /// let mut outputs = Tensor::zeros(&[8, 200])?;
 /// Matmul::with_packed(&inputs, &weights).run(&Serial, &mut outputs)?;
@@ -24,14 +24,14 @@ use crate::tensor::{Element, Error, Layout, Tensor, View, refuse};
 /// # Ok::<(), unsnag::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Packed<T: Element> {
+pub struct PackedMatrix<T: Element> {
     data: Tensor<T>,
     /// The matrix's shape, with row-major strides.
     layout: Layout,
     pub(super) source: Source,
 }
 
-impl<T: Element> Packed<T> {
+impl<T: Element> PackedMatrix<T> {
     /// Copies a matrix.
     ///
     /// # Errors
@@ -40,24 +40,43 @@ impl<T: Element> Packed<T> {
         Self::for_isa(matrix.into(), Isa::current())
     }
 
-    /// The CPU must have `isa`, and the result must be used with it.
+    /// The memory that [`new`](Self::new) would keep.
+    ///
+    /// # Errors
+    /// If the shape does not have two axes.
+    pub fn bytes_for(shape: &[usize]) -> Result<usize, Error> {
+        let storage = Layout::row_major(&Self::storage(shape, Isa::current())?)?;
+        Ok(storage.len().saturating_mul(size_of::<T>()))
+    }
+
+    /// Complex panels depend on the conjugations and on α, so those are packed on each call.
+    pub(super) fn source(columns: usize) -> Source {
+        if T::IS_COMPLEX || columns == 0 { Source::Strided } else { Source::Panels }
+    }
+
+    /// Panels, rows and columns.
+    fn storage(shape: &[usize], isa: Isa) -> Result<[usize; 3], Error> {
+        let &[rows, columns] = shape else {
+            refuse!(Shape, "only a matrix can be packed, not shape {shape:?}");
+        };
+        Layout::row_major(shape)?;
+        let width = match Self::source(columns) {
+            Source::Strided => columns.max(1),
+            Source::Panels => gemm::panel_width::<T::RealPart>(isa, columns),
+        };
+        Ok([columns.div_ceil(width), rows, width])
+    }
+
+    /// The result must be used with `isa`.
     pub(super) fn for_isa(matrix: View<'_, T>, isa: Isa) -> Result<Self, Error> {
-        let &[rows, columns] = matrix.shape() else {
-            refuse!(Shape, "only a matrix can be packed, not shape {:?}", matrix.shape());
-        };
-        let layout = Layout::row_major(matrix.shape())?;
-        // Complex panels depend on the conjugations and on α, so those are packed on each call.
-        let (width, source) = match T::IS_COMPLEX || columns == 0 {
-            true => (columns.max(1), Source::Strided),
-            false => (gemm::panel_width::<T::Real>(isa, columns), Source::Panels),
-        };
-        let mut data = Tensor::zeros(&[columns.div_ceil(width), rows, width])?;
+        let storage @ [_, rows, width] = Self::storage(matrix.shape(), isa)?;
+        let (mut data, columns) = (Tensor::zeros(&storage)?, matrix.shape()[1]);
         for (index, start) in (0..columns).step_by(width).enumerate().take_while(|_| rows > 0) {
             let len = width.min(columns - start);
-            let mut panel = data.view_mut().index(0, index)?.slice(1, 0..len)?;
+            let mut panel = data.view_mut().index_axis(0, index)?.slice(1, 0..len)?;
             copy_on(isa, &Serial, &matrix.slice(1, start..start + len)?, &mut panel)?;
         }
-        Ok(Self { data, layout, source })
+        Ok(Self { data, layout: Layout::row_major(matrix.shape())?, source: Self::source(columns) })
     }
 
     /// The shape of the matrix.
@@ -72,8 +91,8 @@ impl<T: Element> Packed<T> {
     }
 }
 
-impl<T: Element> fmt::Debug for Packed<T> {
+impl<T: Element> fmt::Debug for PackedMatrix<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Packed").field("shape", &self.shape()).finish_non_exhaustive()
+        f.debug_struct("PackedMatrix").field("shape", &self.shape()).finish_non_exhaustive()
     }
 }

@@ -7,6 +7,9 @@ use bytemuck::Pod;
 use num_complex::Complex;
 
 /// `f32`, `f64`, or a [`Complex`] of either. No other type can implement it.
+///
+/// `Complex` is that of `num-complex` 0.4.
+#[expect(private_bounds)]
 pub trait Element:
     Sealed
     + Copy
@@ -28,21 +31,24 @@ pub trait Element:
 }
 
 /// An element as the one or two real numbers that it is made of.
-pub trait Sealed: Pod {
-    type Real: Real;
+pub(crate) trait Sealed: Pod {
+    /// Not `Real`, which would clash with that of a user's own trait.
+    type RealPart: Real;
     const IS_COMPLEX: bool;
 
-    fn parts(self) -> [Self::Real; 2];
+    fn parts(self) -> [Self::RealPart; 2];
 }
 
-pub trait Real: Element + Sealed<Real = Self> + PartialOrd + Div<Output = Self> {
+pub(crate) trait Real:
+    Element + Sealed<RealPart = Self> + PartialOrd + Div<Output = Self>
+{
     /// Picks whichever of two values is made for this type, so that generic code can call code
     /// that is compiled once, in this crate.
     fn select<F: Family>(single: F::Of<f32>, double: F::Of<f64>) -> F::Of<Self>;
 }
 
 /// A type that exists for each real type.
-pub trait Family {
+pub(crate) trait Family {
     type Of<T: Real>;
 }
 
@@ -54,7 +60,7 @@ macro_rules! elements {
         }
 
         impl Sealed for $real {
-            type Real = Self;
+            type RealPart = Self;
             const IS_COMPLEX: bool = false;
 
             fn parts(self) -> [Self; 2] {
@@ -75,7 +81,7 @@ macro_rules! elements {
         }
 
         impl Sealed for Complex<$real> {
-            type Real = $real;
+            type RealPart = $real;
             const IS_COMPLEX: bool = true;
 
             fn parts(self) -> [$real; 2] {

@@ -25,6 +25,16 @@ fn dims<T: Copy + Default>(values: &[T]) -> Dims<T> {
 }
 
 /// The extent of each axis, and the distance in elements between neighbours along it.
+///
+/// It has at most 64 axes and `isize::MAX` elements.
+///
+/// ```
+/// use unsnag::Layout;
+///
+/// let channels_last = Layout::row_major(&[8, 32, 32, 3])?.permute(&[0, 3, 1, 2])?;
+/// assert_eq!(channels_last, Layout::strided(&[8, 3, 32, 32], &[3072, 1, 96, 3])?);
+/// # Ok::<(), unsnag::Error>(())
+/// ```
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
     // The product of the non-zero extents fits an `isize`, and so does the distance between any two
@@ -45,7 +55,7 @@ impl Layout {
     /// Contiguous, with the last axis fastest.
     ///
     /// # Errors
-    /// If there are more than [`MAX_RANK`] axes or `isize::MAX` elements.
+    /// If there are more than 64 axes or `isize::MAX` elements.
     #[inline(always)]
     pub fn row_major(shape: &[usize]) -> Result<Self, Error> {
         check_shape(shape)?;
@@ -67,7 +77,7 @@ impl Layout {
     /// As for [`row_major`](Self::row_major), if the two lengths differ, and if the elements span
     /// more than `isize::MAX`.
     #[inline]
-    pub fn new(shape: &[usize], strides: &[isize]) -> Result<Self, Error> {
+    pub fn strided(shape: &[usize], strides: &[isize]) -> Result<Self, Error> {
         check_shape(shape)?;
         if shape.len() != strides.len() {
             refuse!(Shape, "shape {shape:?} needs {} strides, not {strides:?}", shape.len());
@@ -202,6 +212,9 @@ impl Layout {
     // element also give its offset.
 
     /// The layout that [`View::permute`](crate::View::permute) would give.
+    ///
+    /// # Errors
+    /// As for that method.
     pub fn permute(&self, order: &[usize]) -> Result<Self, Error> {
         let rank = self.rank();
         if order.len() != rank || !(0..rank).all(|axis| order.contains(&axis)) {
@@ -246,6 +259,9 @@ impl Layout {
     }
 
     /// The layout that [`View::broadcast`](crate::View::broadcast) would give.
+    ///
+    /// # Errors
+    /// As for that method.
     pub fn broadcast(&self, shape: &[usize]) -> Result<Self, Error> {
         check_shape(shape)?;
         let mut ends = self.shape.iter().rev().zip(shape.iter().rev());
@@ -258,6 +274,9 @@ impl Layout {
     }
 
     /// The layout that [`View::reshape`](crate::View::reshape) would give.
+    ///
+    /// # Errors
+    /// As for that method.
     pub fn reshape(&self, shape: &[usize]) -> Result<Self, Error> {
         let mut layout = Self::row_major(shape)?;
         if layout.len() != self.len() {

@@ -7,23 +7,31 @@ use ndarray_0_17::{
 
 use super::{Element, Error, Layout, Tensor, View, ViewMut, refuse};
 
-/// Fails only for more than [`MAX_RANK`](crate::MAX_RANK) axes.
+/// Fails only for more than 64 axes.
+///
+/// ```
+/// # use ndarray_0_17 as ndarray;
+/// let array = ndarray::array![[1.0f32, 2.0], [3.0, 4.0]];
+/// let square = unsnag::matmul(unsnag::View::try_from(array.view())?, unsnag::View::try_from(&array)?)?;
+/// assert_eq!(ndarray::ArrayD::from(square), array.dot(&array).into_dyn());
+/// # Ok::<(), unsnag::Error>(())
+/// ```
 impl<'a, T: Element, D: Dimension> TryFrom<ArrayView<'a, T, D>> for View<'a, T> {
     type Error = Error;
 
     fn try_from(array: ArrayView<'a, T, D>) -> Result<Self, Error> {
-        let layout = Layout::new(array.shape(), array.strides())?;
+        let layout = Layout::strided(array.shape(), array.strides())?;
         // SAFETY: these are the array's elements, and we take over its borrow.
         Ok(unsafe { Self::from_raw_parts(array.as_ptr(), layout) })
     }
 }
 
-/// Fails for more than [`MAX_RANK`](crate::MAX_RANK) axes, and as [`ViewMut::strided`] does.
+/// Fails for more than 64 axes, and as [`ViewMut::strided`] does.
 impl<'a, T: Element, D: Dimension> TryFrom<ArrayViewMut<'a, T, D>> for ViewMut<'a, T> {
     type Error = Error;
 
     fn try_from(mut array: ArrayViewMut<'a, T, D>) -> Result<Self, Error> {
-        let layout = Layout::new(array.shape(), array.strides())?;
+        let layout = Layout::strided(array.shape(), array.strides())?;
         // SAFETY: these are the array's elements, and we take over its exclusive borrow.
         unsafe { Self::from_raw_parts(array.as_mut_ptr(), layout) }
     }

@@ -7,7 +7,7 @@ use super::view::layout_of_all;
 use super::{Element, Error, Layout, View, ViewMut, refuse};
 
 /// A vector load that straddles two cache lines costs as much as two loads.
-const CACHE_LINE: usize = 64;
+pub const CACHE_LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
 
 /// Owned elements, contiguous in row-major order.
@@ -124,9 +124,9 @@ fn prefer_huge_pages<T>(data: &mut [T]) {
     }
 }
 
+/// Like `Vec`'s, it aborts if the memory cannot be had. [`View::to_vec`] gives an error instead.
 impl<T: Element> Clone for Tensor<T> {
     fn clone(&self) -> Self {
-        // Like `Vec`, which has no error to return either.
         let mut copy = Self::zeros(self.shape()).unwrap_or_else(|_| {
             std::alloc::handle_alloc_error(std::alloc::Layout::for_value(self.as_slice()))
         });

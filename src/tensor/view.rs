@@ -13,10 +13,10 @@ use super::{Element, Error, Layout, Tensor, ViewMut, refuse};
 ///
 /// let data = [1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0];
 /// let matrix = View::new(&data, &[2, 3])?;
-/// assert_eq!(matrix.t().to_vec(), [1.0, 4.0, 2.0, 5.0, 3.0, 6.0]);
-/// assert_eq!(matrix.index(1, 2)?.to_vec(), [3.0, 6.0]);
+/// assert_eq!(matrix.t().to_vec()?, [1.0, 4.0, 2.0, 5.0, 3.0, 6.0]);
+/// assert_eq!(matrix.index_axis(1, 2)?.to_vec()?, [3.0, 6.0]);
 /// let backwards = View::strided(&data, 5, &[3], &[-2])?;
-/// assert_eq!(backwards.to_vec(), [6.0, 4.0, 2.0]);
+/// assert_eq!(backwards.to_vec()?, [6.0, 4.0, 2.0]);
 /// # Ok::<(), unsnag::Error>(())
 /// ```
 #[derive(Clone)]
@@ -57,7 +57,7 @@ impl<'a, T: Element> View<'a, T> {
         shape: &[usize],
         strides: &[isize],
     ) -> Result<Self, Error> {
-        let layout = Layout::new(shape, strides)?;
+        let layout = Layout::strided(shape, strides)?;
         layout.check_fits(offset, data.len())?;
         Ok(Self { first: data.as_ptr().wrapping_add(offset), layout, borrow: PhantomData })
     }
@@ -66,8 +66,8 @@ impl<'a, T: Element> View<'a, T> {
     ///
     /// # Safety
     /// Every element of the layout must be aligned, initialised and in one allocation, and nothing
-    /// may write to it during `'a`. A view that is only asked for shapes or scratch, and never read,
-    /// needs none of that.
+    /// may write to it during `'a`. A view that is only asked for shapes or scratch, and never read
+    /// or printed, needs none of that.
     #[inline]
     pub unsafe fn from_raw_parts(first: *const T, layout: Layout) -> Self {
         Self { first, layout, borrow: PhantomData }
@@ -114,8 +114,15 @@ impl<'a, T: Element> View<'a, T> {
     }
 
     /// The elements in row-major order.
-    pub fn to_vec(&self) -> Vec<T> {
-        self.iter().collect()
+    ///
+    /// # Errors
+    /// If the memory cannot be had, as for a huge broadcast.
+    pub fn to_vec(&self) -> Result<Vec<T>, Error> {
+        let (mut elements, len) = (Vec::new(), self.layout.len());
+        let refused = |_| Error::OutOfMemory { bytes: len.saturating_mul(size_of::<T>()) };
+        elements.try_reserve_exact(len).map_err(refused)?;
+        elements.extend(self.iter());
+        Ok(elements)
     }
 
     fn part(&self, (layout, offset): (Layout, isize)) -> Self {
@@ -148,7 +155,7 @@ impl<'a, T: Element> View<'a, T> {
     ///
     /// # Errors
     /// If the axis or the index is out of bounds.
-    pub fn index(&self, axis: usize, index: usize) -> Result<Self, Error> {
+    pub fn index_axis(&self, axis: usize, index: usize) -> Result<Self, Error> {
         Ok(self.part(self.layout.indexed(axis, index)?))
     }
 

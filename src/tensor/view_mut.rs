@@ -67,7 +67,7 @@ impl<'a, T: Element> ViewMut<'a, T> {
         shape: &[usize],
         strides: &[isize],
     ) -> Result<Self, Error> {
-        let layout = Layout::new(shape, strides)?;
+        let layout = Layout::strided(shape, strides)?;
         layout.check_fits(offset, data.len())?;
         // SAFETY: every element is inside `data`, which we borrow exclusively.
         unsafe { Self::from_raw_parts(data.as_mut_ptr().wrapping_add(offset), layout) }
@@ -149,26 +149,41 @@ impl<'a, T: Element> ViewMut<'a, T> {
     }
 
     /// See [`View::permute`].
+    ///
+    /// # Errors
+    /// As for that method.
     pub fn permute(self, order: &[usize]) -> Result<Self, Error> {
         Ok(self.part((self.layout.permute(order)?, 0)))
     }
 
     /// See [`View::slice`].
+    ///
+    /// # Errors
+    /// As for that method.
     pub fn slice(self, axis: usize, range: Range<usize>) -> Result<Self, Error> {
         Ok(self.part(self.layout.sliced(axis, range)?))
     }
 
-    /// See [`View::index`].
-    pub fn index(self, axis: usize, index: usize) -> Result<Self, Error> {
+    /// See [`View::index_axis`].
+    ///
+    /// # Errors
+    /// As for that method.
+    pub fn index_axis(self, axis: usize, index: usize) -> Result<Self, Error> {
         Ok(self.part(self.layout.indexed(axis, index)?))
     }
 
     /// See [`View::flip`].
+    ///
+    /// # Errors
+    /// As for that method.
     pub fn flip(self, axis: usize) -> Result<Self, Error> {
         Ok(self.part(self.layout.flipped(axis)?))
     }
 
     /// See [`View::reshape`].
+    ///
+    /// # Errors
+    /// As for that method.
     pub fn reshape(self, shape: &[usize]) -> Result<Self, Error> {
         Ok(self.part((self.layout.reshape(shape)?, 0)))
     }

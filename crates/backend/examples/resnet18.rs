@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use image::imageops::FilterType;
 use unsnag::{Padding, Tensor};
-use unsnag_backend::{Checkpoint, Device, Graph, Value, Window};
+use unsnag_backend::{Checkpoint, Device, Graph, Moments, Value, Window};
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
@@ -43,9 +43,12 @@ impl Builder {
             filter,
             &Window::new().stride(&[stride; 2]).padding(Padding::Explicit(&[(half, half); 2])),
         )?;
-        let statistics = [self.weights(norm, "running_mean")?, self.weights(norm, "running_var")?];
-        let affine = [self.weights(norm, "weight")?, self.weights(norm, "bias")?];
-        Ok(self.graph.batch_norm(x, statistics, affine, 1e-5)?)
+        let moments = Moments {
+            mean: self.weights(norm, "running_mean")?,
+            variance: self.weights(norm, "running_var")?,
+        };
+        let (scale, shift) = (self.weights(norm, "weight")?, self.weights(norm, "bias")?);
+        Ok(self.graph.batch_norm(x, moments, scale, shift, 1e-5)?)
     }
 
     fn block(&mut self, mut x: Value, name: &str, stride: usize) -> Outcome<Value> {
@@ -116,7 +119,7 @@ fn classify(weights: &str, photo: &str, wants_logits: bool) -> Outcome<()> {
 
     let outputs = plan.run(&inputs)?;
     if wants_logits {
-        println!("{:?}", outputs[0].to_vec());
+        println!("{:?}", outputs[0].to_vec()?);
         return Ok(());
     }
     let mut classes: Vec<_> = outputs[1].iter().enumerate().collect();

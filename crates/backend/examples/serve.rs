@@ -77,7 +77,8 @@ impl Server {
         let rows = features.shape()[0];
         let found = self.idle.lock().unwrap().extract_if(.., |plan| plan.0 == rows).next();
         let (_, input, mut plan) = found.map_or_else(|| self.compile(rows), Ok)?;
-        let scores = plan.run(&[(input, features.view())]).map(|outputs| outputs[0].to_vec());
+        let scores =
+            plan.run(&[(input, features.view())]).and_then(|outputs| Ok(outputs[0].to_vec()?));
         self.cancelled.fetch_add((scores == Err(unsnag::Error::Cancelled.into())).into(), Relaxed);
         self.idle.lock().unwrap().push((rows, input, plan));
         scores

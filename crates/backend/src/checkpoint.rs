@@ -1,30 +1,81 @@
 //! Parameters in a safetensors file.
 
 use std::collections::{BTreeMap, HashMap};
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use atomic_write_file::AtomicWriteFile;
+use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
-use safetensors::{Dtype, SafeTensors};
-use unsnag::Tensor;
+use unsnag::{Serial, Tensor};
 
 use crate::parameter::adam_owner;
 use crate::{Device, Error, Parameter};
 
 const _: () = assert!(cfg!(target_endian = "little"), "safetensors are little-endian");
 
+/// The format's limit.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+
 /// A safetensors file, read into memory.
+///
+/// ```
+/// use unsnag::Tensor;
+/// use unsnag_backend::{Checkpoint, Device};
+///
+/// # let directory = tempfile::tempdir().unwrap();
+/// # let path = directory.path().join("model.safetensors");
+/// let device = Device::builder().build()?;
+/// let weights = device.parameter("weights", Tensor::from_fn(&[2, 3], |i| i as f32)?)?;
+/// device.save(&path)?;
+///
+/// assert_eq!(Checkpoint::open(&path)?.tensor("weights")?, weights.to_tensor()?);
+/// device.load(&path)?; // Every parameter at once.
+/// # Ok::<(), unsnag_backend::Error>(())
+/// ```
 pub struct Checkpoint {
     path: PathBuf,
+    /// All that follows the header.
     bytes: Vec<u8>,
-    /// Where the elements start.
-    start: usize,
     index: Metadata,
 }
 
-fn failure(path: &Path, cause: impl ToString) -> Error {
-    Error::File { path: path.to_owned(), cause: cause.to_string() }
+fn io_failure(path: &Path, error: io::Error) -> Error {
+    Error::File { path: path.to_owned(), kind: error.kind(), cause: error.to_string() }
+}
+
+fn failure(path: &Path, cause: String) -> Error {
+    io_failure(path, io::Error::new(io::ErrorKind::InvalidData, cause))
+}
+
+/// The header is checked first, so that a wrong file is refused at once, however large.
+fn read(mut file: File) -> io::Result<(Metadata, Vec<u8>)> {
+    let broken = |cause: &dyn std::fmt::Display| {
+        io::Error::new(
+            io::ErrorKind::InvalidData,
+            format!("it is not a whole safetensors file: {cause}"),
+        )
+    };
+    let file_len = file.metadata()?.len();
+    let mut take = |len: u64| {
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(len.min(file_len).try_into().unwrap_or(usize::MAX))?;
+        Read::by_ref(&mut file).take(len).read_to_end(&mut bytes).map(|_| bytes)
+    };
+    let len =
+        take(8)?.try_into().map(u64::from_le_bytes).map_err(|_| broken(&"it has no header"))?;
+    if len > MAX_HEADER_BYTES {
+        return Err(broken(&format_args!("its header would be {len} bytes long")));
+    }
+    let index: Metadata = serde_json::from_slice(&take(len)?).map_err(|error| broken(&error))?;
+    let (claimed, bytes) = (index.data_len(), take((index.data_len() as u64).saturating_add(1))?);
+    if bytes.len() != claimed {
+        return Err(broken(&format_args!(
+            "it does not hold the {claimed} bytes that its header claims"
+        )));
+    }
+    Ok((index, bytes))
 }
 
 impl Checkpoint {
@@ -34,11 +85,9 @@ impl Checkpoint {
     /// If it cannot be read, or is not whole.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
-        let bytes = std::fs::read(path).map_err(|error| failure(path, error))?;
-        let (header, index) = SafeTensors::read_metadata(&bytes).map_err(|error| {
-            failure(path, format!("it is not a whole safetensors file: {error}"))
-        })?;
-        Ok(Self { path: path.to_owned(), bytes, start: size_of::<u64>() + header, index })
+        let (index, bytes) =
+            File::open(path).and_then(read).map_err(|error| io_failure(path, error))?;
+        Ok(Self { path: path.to_owned(), bytes, index })
     }
 
     /// A copy of one tensor.
@@ -62,7 +111,7 @@ impl Checkpoint {
                 format!("tensor {name:?} has dtype {}, not F32", info.dtype),
             ));
         }
-        Ok((&info.shape, &self.bytes[self.start..][info.data_offsets.0..info.data_offsets.1]))
+        Ok((&info.shape, &self.bytes[info.data_offsets.0..info.data_offsets.1]))
     }
 
     fn bytes_of(&self, name: &str, wanted: &[usize]) -> Result<&[u8], Error> {
@@ -92,17 +141,19 @@ impl std::fmt::Debug for Checkpoint {
 }
 
 impl Device {
-    /// Writes every parameter and the optimiser's state as safetensors, between steps. The file is
+    /// Writes every parameter and the optimizer's state as safetensors, between steps. The file is
     /// replaced whole or not at all.
     ///
     /// # Errors
-    /// If a parameter is half updated, or the file cannot be written.
+    /// If a parameter is half updated, the file cannot be written, the names and shapes are past
+    /// the format's limit of 100 MB, or this thread is in the middle of a step.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
-        let (path, turn) = (path.as_ref(), self.0.turns.read()?);
+        let (path, turn) = (path.as_ref(), self.0.turns.read(&Serial)?);
         let parameters = with_state(&self.owners());
         parameters.iter().try_for_each(Parameter::check_whole)?;
         let write = || {
-            let mut file = AtomicWriteFile::open(path)?;
+            // Through a link, and not in its place.
+            let mut file = AtomicWriteFile::open(path.canonicalize().as_deref().unwrap_or(path))?;
             file.write_all(&header(parameters.iter())?)?;
             for parameter in &parameters {
                 // SAFETY: it is our turn until the bytes are written.
@@ -111,18 +162,18 @@ impl Device {
             drop(turn);
             file.commit()
         };
-        write().map_err(|error| failure(path, error))
+        write().map_err(|error| io_failure(path, error))
     }
 
     /// Replaces every parameter with the file's, between steps. Where the file has no state of the
-    /// optimiser, that starts afresh.
+    /// optimizer, that starts afresh.
     ///
     /// # Errors
-    /// If the file and the device differ in a name or a shape, or a dtype is not F32. No parameter
-    /// is then changed.
+    /// If the file cannot be read, it and the device differ in a name or a shape, a dtype is not F32,
+    /// or this thread is in the middle of a step. No parameter is then changed.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         let file = Checkpoint::open(path)?;
-        let _turn = self.0.turns.write()?;
+        let _turn = self.0.turns.write(&Serial)?;
         let owners = self.owners();
         let is_unknown = |name: &String| !owners.contains_key(adam_owner(name).unwrap_or(name));
         if let Some(name) = file.index.offset_keys().into_iter().filter(is_unknown).min() {
@@ -135,8 +186,10 @@ impl Device {
             contents.insert(owner.id(), file.bytes_of(name, owner.shape())?);
             states.extend(file.state_of(owner)?.map(|state| (owner, state)));
         }
-        for (owner, state) in states {
-            contents.extend(owner.adam_state()?.iter().map(Parameter::id).zip(state));
+        for (owner, bytes) in states {
+            let (state, mut holdings) = (owner.adam_state()?, self.holdings());
+            state.iter().for_each(|part| part.count_in(&mut holdings));
+            contents.extend(state.iter().map(Parameter::id).zip(bytes));
         }
         for parameter in with_state(&owners) {
             // SAFETY: it is our turn to write.
@@ -151,10 +204,9 @@ impl Device {
     }
 }
 
-/// Adam's state comes through its owner, since another thread may have made only a part so far.
 fn with_state(owners: &BTreeMap<String, Parameter>) -> Vec<Parameter> {
     let own = |owner: &Parameter| {
-        [owner.clone()].into_iter().chain(owner.adam_if_made().into_iter().flatten())
+        [owner.clone()].into_iter().chain(owner.adam_if_used().into_iter().flatten())
     };
     owners.values().flat_map(own).collect()
 }
@@ -175,5 +227,9 @@ fn header<'a>(parameters: impl Iterator<Item = &'a Parameter>) -> io::Result<Vec
     let mut text = serde_json::to_vec(&index)?;
     // Readers that map the file want the elements aligned.
     text.resize(text.len().next_multiple_of(8), b' ');
+    if text.len() as u64 > MAX_HEADER_BYTES {
+        let cause = "the parameters' names and shapes are past the format's limit of 100 MB";
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, cause));
+    }
     Ok([&(text.len() as u64).to_le_bytes(), &text[..]].concat())
 }

@@ -8,7 +8,6 @@ use unsnag::{Executor, Pool, Tensor};
 
 use crate::compile::Draft;
 use crate::error::misuse;
-use crate::memory::Reservation;
 use crate::parameter::{WeakParameter, adam_owner};
 use crate::turns::Turns;
 use crate::{Error, Graph, Memory, Parameter, Plan, Value};
@@ -17,6 +16,19 @@ use crate::{Error, Graph, Memory, Parameter, Plan, Value};
 ///
 /// Any number of threads can run plans at once. A plan that updates parameters waits for the
 /// others, and runs alone.
+///
+/// ```
+/// use unsnag_backend::{Device, Error, Graph};
+///
+/// let device = Device::builder().threads(4).memory_limit(1 << 20).build()?;
+/// let mut graph = Graph::new();
+/// let large = graph.input("large", &[1000, 1000])?;
+/// let square = graph.matmul(large, large)?;
+///
+/// assert!(device.estimate(&graph, &[square])?.total() >= 8_000_000);
+/// assert!(matches!(device.compile(&graph, &[square]), Err(Error::MemoryLimit { .. })));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Device(pub(crate) Arc<Shared>);
 
@@ -30,6 +42,7 @@ pub(crate) struct Shared {
 
 #[derive(Default)]
 pub(crate) struct Holdings {
+    /// All but the optimizer's state.
     pub parameters: HashMap<String, WeakParameter>,
     /// Of the parameters, and of what each plan has for itself.
     pub bytes: usize,
@@ -62,6 +75,12 @@ impl DeviceBuilder {
     /// Runs on the host's threads, such as an `Arc<Pool>`, and starts none. Its `run` is called
     /// from inside its own work, and must cope with that. If `run` takes up unrelated work while it
     /// waits, a plan started that way gives an error where it would have waited for the first.
+    ///
+    /// ```
+    /// let pool = std::sync::Arc::new(unsnag::Pool::builder().threads(2).build()?);
+    /// let device = unsnag_backend::Device::builder().executor(pool.clone()).build()?;
+    /// # Ok::<(), unsnag_backend::Error>(())
+    /// ```
     pub fn executor(self, executor: impl Executor + Send + 'static) -> Self {
         Self { threads: Threads::Host(Box::new(executor)), ..self }
     }
@@ -107,17 +126,13 @@ impl Device {
         if name == "__metadata__" || adam_owner(name).is_some() {
             misuse!("a parameter cannot be named {name:?}, which means something else in a file");
         }
-        self.hold(name, tensor)
-    }
-
-    pub(crate) fn hold(&self, name: &str, tensor: Tensor<f32>) -> Result<Parameter, Error> {
         let mut holdings = self.holdings();
         if holdings.parameters.contains_key(name) {
             misuse!("the device already has a parameter named {name:?}");
         }
         let parameter = Parameter::new(self.clone(), name, tensor);
         holdings.parameters.insert(name.to_owned(), parameter.downgrade());
-        holdings.bytes = holdings.bytes.wrapping_add(parameter.bytes());
+        parameter.count_in(&mut holdings);
         Ok(parameter)
     }
 
@@ -125,14 +140,13 @@ impl Device {
         self.0.holdings.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The parameters but for the optimiser's state.
+    /// The parameters but for the optimizer's state.
     pub(crate) fn owners(&self) -> BTreeMap<String, Parameter> {
         let all = |holdings: MutexGuard<'_, Holdings>| -> Vec<_> {
             holdings.parameters.values().filter_map(WeakParameter::upgrade).collect()
         };
         all(self.holdings())
             .into_iter()
-            .filter(|parameter| adam_owner(parameter.name()).is_none())
             .map(|parameter| (parameter.name().to_owned(), parameter))
             .collect()
     }
@@ -152,9 +166,7 @@ impl Device {
     /// parameter, or if the memory cannot be had. Past the device's limit it refuses before it
     /// allocates any tensor.
     pub fn compile(&self, graph: &Graph, outputs: &[Value]) -> Result<Plan, Error> {
-        let draft = Draft::new(self, graph, outputs)?;
-        let reservation = Reservation::new(self, draft.memory, || draft.largest_live())?;
-        draft.finish(self, reservation)
+        Draft::new(self, graph, outputs)?.finish(self)
     }
 }
 

@@ -36,6 +36,8 @@ pub enum Error {
     File {
         /// The file.
         path: PathBuf,
+        /// The system's error, or `InvalidData` for what the file holds.
+        kind: std::io::ErrorKind,
         /// What is wrong.
         cause: String,
     },

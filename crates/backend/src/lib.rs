@@ -6,7 +6,7 @@
 //!
 //! ```
 //! use unsnag::{Tensor, View};
-//! use unsnag_backend::{Device, Graph, Optimiser};
+//! use unsnag_backend::{Device, Graph, Optimizer};
 //!
 //! let device = Device::builder().threads(2).build()?;
 //! let weights = device.parameter("weights", Tensor::zeros(&[2, 2])?)?;
@@ -17,7 +17,7 @@
 //! let weights = graph.parameter(&weights);
 //! let logits = graph.matmul(points, weights)?;
 //! let loss = graph.softmax_cross_entropy(logits, classes)?;
-//! let step = graph.minimise(loss, Optimiser::sgd(1.0))?;
+//! let step = graph.minimize(loss, Optimizer::sgd(1.0))?;
 //! let mut plan = device.compile(&graph, &[step])?;
 //!
 //! let data = View::new(&[1.0, 0.0, 0.0, 1.0], &[2, 2])?;
@@ -38,18 +38,23 @@ mod graph;
 mod kernels;
 mod memory;
 mod op;
+mod optimizer;
 mod order;
 mod parameter;
 mod plan;
+mod pooling;
 mod step;
 mod trace;
 mod turns;
+mod window;
 
 pub use checkpoint::Checkpoint;
 pub use device::{Device, DeviceBuilder};
 pub use error::Error;
-pub use graph::{Graph, Optimiser, Value, Window};
+pub use graph::{Graph, Moments, Value};
 pub use memory::Memory;
+pub use optimizer::Optimizer;
 pub use parameter::Parameter;
 pub use plan::Plan;
 pub use trace::Trace;
+pub use window::Window;

@@ -2,20 +2,20 @@
 
 use std::fmt;
 
-use crate::{Device, Error};
+use crate::{Device, Error, Parameter};
 
 /// The bytes that a plan needs. All are set aside when it is compiled, or are the same for each run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Memory {
-    /// Those that it uses, with the optimiser's state. Other plans may share them.
+    /// Those that it uses, with the optimizer's state. Other plans may share them.
     pub parameters: usize,
     /// With packed weights.
     pub constants: usize,
     /// For its inputs, its outputs and everything between.
     pub arena: usize,
     /// The most of the arena that holds live tensors at once.
-    pub live: usize,
+    pub arena_live: usize,
     /// Of the kernels, on all the device's threads.
     pub scratch: usize,
 }
@@ -36,18 +36,26 @@ pub struct Reservation {
 }
 
 impl Reservation {
-    pub fn new(
+    /// If it succeeds, the device also counts the optimizer's state that is among `parameters`.
+    pub fn new<'a>(
         device: &Device,
         memory: Memory,
+        parameters: impl Iterator<Item = &'a Parameter>,
         largest: impl FnOnce() -> Vec<(String, Vec<usize>)>,
     ) -> Result<Self, Error> {
         let (mut holdings, bytes) = (device.holdings(), memory.total() - memory.parameters);
-        let needed = holdings.bytes.saturating_add(bytes);
+        let new = Vec::from_iter(parameters.filter(|parameter| !parameter.is_counted()));
+        let needed = new
+            .iter()
+            .map(|it| it.bytes())
+            .chain([bytes])
+            .fold(holdings.bytes, usize::saturating_add);
         match device.0.memory_limit {
             Some(limit) if needed > limit => {
                 Err(Error::MemoryLimit { needed, limit, memory, largest: largest() })
             }
             _ => {
+                new.iter().for_each(|parameter| parameter.count_in(&mut holdings));
                 holdings.bytes = holdings.bytes.wrapping_add(bytes);
                 Ok(Self { device: device.clone(), bytes })
             }

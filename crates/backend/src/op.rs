@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use unsnag::{Activation, Layout, Packed, PackedFilter, Tensor};
+use unsnag::{Activation, Layout, PackedFilter, PackedMatrix, Tensor};
 
-use crate::kernels::Pooling;
-use crate::{Optimiser, Parameter, Window};
+use crate::pooling::Pooling;
+use crate::{Optimizer, Parameter, Window};
 
 /// A node's index. Its inputs always come before it.
 pub type Id = usize;
@@ -69,18 +69,18 @@ pub enum Kernel {
     /// Puts a gradient where the host may change it: row-major, and shared with nothing else.
     Expose,
     /// From the gradient, its two running moments, the count of steps, and the parameter.
-    Adam(Optimiser),
+    Adam(Optimizer),
 }
 
 /// The labels of two factors and their product.
-pub type Labels = [Vec<u32>; 3];
+pub type Labels = [Vec<usize>; 3];
 
 #[derive(Clone, Debug)]
 pub enum Product {
     Matmul,
     Contract(Arc<Labels>),
     Conv(Pass, Arc<Window>),
-    PackedMatmul(Arc<Packed<f32>>),
+    PackedMatmul(Arc<PackedMatrix<f32>>),
     PackedConv(Arc<PackedFilter<f32>>, Arc<Window>),
 }
 

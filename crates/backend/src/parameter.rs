@@ -1,12 +1,12 @@
 //! A tensor that outlives the plans that read and train it.
 
-use std::cell::UnsafeCell;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use unsnag::{Layout, Tensor, View};
+use unsnag::{Layout, Serial, Tensor, View};
 
+use crate::device::Holdings;
 use crate::error::bad_shape;
 use crate::{Device, Error};
 
@@ -19,6 +19,16 @@ pub fn adam_owner(name: &str) -> Option<&str> {
 }
 
 /// Weights on a [`Device`]. Clones are the same parameter, and so is its use in any graph.
+///
+/// ```
+/// use unsnag::{Tensor, View};
+///
+/// let device = unsnag_backend::Device::builder().build()?;
+/// let bias = device.parameter("bias", Tensor::zeros(&[2])?)?;
+/// bias.set(View::new(&[0.5, 1.5], &[2])?)?;
+/// assert_eq!(bias.to_tensor()?.as_slice(), [0.5, 1.5]);
+/// # Ok::<(), unsnag_backend::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Parameter(Arc<Stored>);
 
@@ -34,11 +44,13 @@ struct Stored {
     device: Device,
     name: String,
     layout: Layout,
-    /// Guarded by the device's turns, as is `torn`.
-    tensor: UnsafeCell<Tensor<f32>>,
-    /// The tensor's elements, which never move.
+    _owner: Tensor<f32>,
+    /// The elements, which never move. The device's turns guard them, and `torn`.
     first: *mut f32,
     torn: AtomicBool,
+    /// Whether the device's holdings, whose lock guards this, count it. The optimizer's state is
+    /// untouched memory until a plan or a file needs it, and does not count before.
+    is_counted: AtomicBool,
     adam: Mutex<Option<[Parameter; 3]>>,
 }
 
@@ -48,19 +60,20 @@ unsafe impl Send for Stored {}
 unsafe impl Sync for Stored {}
 
 impl Parameter {
-    pub(crate) fn new(device: Device, name: &str, tensor: Tensor<f32>) -> Self {
+    pub(crate) fn new(device: Device, name: &str, mut tensor: Tensor<f32>) -> Self {
         let (name, layout) = (name.to_owned(), tensor.layout().clone());
-        let mut stored = Stored {
+        let first = tensor.as_mut_slice().as_mut_ptr();
+        let (torn, is_counted, adam) = Default::default();
+        Self(Arc::new(Stored {
             device,
             name,
             layout,
-            tensor: tensor.into(),
-            first: std::ptr::null_mut(),
-            torn: false.into(),
-            adam: None.into(),
-        };
-        stored.first = stored.tensor.get_mut().as_mut_slice().as_mut_ptr();
-        Self(Arc::new(stored))
+            _owner: tensor,
+            first,
+            torn,
+            is_counted,
+            adam,
+        }))
     }
 
     /// The name that it was given.
@@ -76,21 +89,22 @@ impl Parameter {
     /// Copies the elements out, between steps.
     ///
     /// # Errors
-    /// If an interrupted step has left it half updated, or the memory cannot be had.
-    pub fn get(&self) -> Result<Tensor<f32>, Error> {
+    /// If an interrupted step has left it half updated, the memory cannot be had, or this thread is in
+    /// the middle of a step.
+    pub fn to_tensor(&self) -> Result<Tensor<f32>, Error> {
         let mut copy = Tensor::zeros(self.shape())?;
-        let _turn = self.0.device.0.turns.read()?;
+        let _turn = self.0.device.0.turns.read(&Serial)?;
         self.check_whole()?;
         // SAFETY: it is our turn.
         copy.as_mut_slice().copy_from_slice(unsafe { self.elements() });
         Ok(copy)
     }
 
-    /// Replaces the elements, between steps. If a step had left it half updated, the optimiser's
+    /// Replaces the elements, between steps. If a step had left it half updated, the optimizer's
     /// state starts afresh.
     ///
     /// # Errors
-    /// If the shape differs.
+    /// If the shape differs, or this thread is in the middle of a step.
     pub fn set<'a>(&self, values: impl Into<View<'a, f32>>) -> Result<(), Error> {
         let values = values.into();
         if values.shape() != self.shape() {
@@ -101,13 +115,13 @@ impl Parameter {
                 values.shape()
             );
         }
-        let _turn = self.0.device.0.turns.write()?;
+        let _turn = self.0.device.0.turns.write(&Serial)?;
         // SAFETY: it is our turn to write.
         let elements = unsafe { self.elements_mut() };
         elements.iter_mut().zip(values.iter()).for_each(|(element, value)| *element = value);
         self.set_torn(false);
         for state in
-            self.adam_if_made().iter().flatten().filter(|state| state.check_whole().is_err())
+            self.adam_if_used().iter().flatten().filter(|state| state.check_whole().is_err())
         {
             // SAFETY: it is still our turn.
             unsafe { state.elements_mut() }.fill(0.0);
@@ -131,18 +145,24 @@ impl Parameter {
         unsafe { std::slice::from_raw_parts_mut(self.0.first, self.0.layout.len()) }
     }
 
-    pub(crate) fn adam_if_made(&self) -> Option<[Parameter; 3]> {
-        self.0.adam.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    pub(crate) fn adam_if_used(&self) -> Option<[Parameter; 3]> {
+        self.0
+            .adam
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
+            .filter(|[mean, ..]| mean.is_counted())
     }
 
-    /// Made on first use. Its pages are not touched before the first step.
+    /// Made on first use.
     pub(crate) fn adam_state(&self) -> Result<[Parameter; 3], Error> {
         let mut state = self.0.adam.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(state) = &*state {
             return Ok(state.clone());
         }
-        let [mean, square, steps] =
-            self.adam_parts().map(|(name, shape)| self.0.device.hold(&name, Tensor::zeros(shape)?));
+        let [mean, square, steps] = self.adam_parts().map(|(name, shape)| {
+            Tensor::zeros(shape).map(|zeros| Self::new(self.0.device.clone(), &name, zeros))
+        });
         Ok(state.insert([mean?, square?, steps?]).clone())
     }
 
@@ -150,6 +170,16 @@ impl Parameter {
     pub(crate) fn adam_parts(&self) -> [(String, &[usize]); 3] {
         let [mean, square, steps] = ADAM_STATE.map(|suffix| format!("{}{suffix}", self.name()));
         [(mean, self.shape()), (square, self.shape()), (steps, &[])]
+    }
+
+    pub(crate) fn is_counted(&self) -> bool {
+        self.0.is_counted.load(Relaxed)
+    }
+
+    pub(crate) fn count_in(&self, holdings: &mut Holdings) {
+        if !self.0.is_counted.swap(true, Relaxed) {
+            holdings.bytes = holdings.bytes.wrapping_add(self.bytes());
+        }
     }
 
     pub(crate) fn downgrade(&self) -> WeakParameter {
@@ -192,9 +222,11 @@ impl Parameter {
 
 impl Drop for Stored {
     fn drop(&mut self) {
-        let mut holdings = self.device.holdings();
-        holdings.parameters.remove(&self.name);
-        holdings.bytes = holdings.bytes.wrapping_sub(self.layout.len() * size_of::<f32>());
+        if *self.is_counted.get_mut() {
+            let mut holdings = self.device.holdings();
+            holdings.parameters.remove(&self.name);
+            holdings.bytes = holdings.bytes.wrapping_sub(self.layout.len() * size_of::<f32>());
+        }
     }
 }
 

@@ -16,8 +16,10 @@ use crate::{Device, Error, Parameter, Trace, Value};
 /// A compiled graph, with the memory for its inputs, its outputs and everything between.
 ///
 /// Its ops are ordered into waves. Those of a wave run side by side, and each is itself parallel.
+/// [`Graph`](crate::Graph) has an example.
 pub struct Plan {
     device: Device,
+    graph: usize,
     /// Slots point into this, the constants and the parameters. Compiling keeps each output of a
     /// wave apart from everything else that the wave uses.
     arena: Tensor<f32>,
@@ -49,6 +51,7 @@ pub(crate) struct Named {
 impl Plan {
     pub(crate) fn new(
         device: Device,
+        graph: usize,
         arena: Tensor<f32>,
         memory: Memory,
         reservation: Reservation,
@@ -56,6 +59,7 @@ impl Plan {
         let (constants, parameters, updated, feeds, outputs, gradients, waves) = Default::default();
         Self {
             device,
+            graph,
             arena,
             constants,
             parameters,
@@ -105,7 +109,18 @@ impl Plan {
     ///
     /// # Errors
     /// If the plan's outputs need no such input.
-    pub fn input(&mut self, input: Value) -> Result<ViewMut<'_, f32>, Error> {
+    ///
+    /// ```
+    /// let mut graph = unsnag_backend::Graph::new();
+    /// let x = graph.input("x", &[1000])?;
+    /// let total = graph.sum(x, &[0])?;
+    ///
+    /// let mut plan = unsnag_backend::Device::builder().build()?.compile(&graph, &[total])?;
+    /// plan.input_mut(x)?.fill(2.0);
+    /// assert_eq!(plan.run(&[])?[0].get(&[]), Some(2000.0));
+    /// # Ok::<(), unsnag_backend::Error>(())
+    /// ```
+    pub fn input_mut(&mut self, input: Value) -> Result<ViewMut<'_, f32>, Error> {
         let Some(feed) = self.feeds.get_mut(&input) else { misuse!("the plan has no such input") };
         feed.is_filled = true;
         // SAFETY: we borrow the plan mutably for as long.
@@ -116,8 +131,8 @@ impl Plan {
     /// outputs do not need are ignored.
     ///
     /// # Errors
-    /// If an input is missing or has the wrong shape, or the run is
-    /// [cancelled](unsnag::with_cancel). If updates had begun by then, their parameters give
+    /// If an input is missing, has the wrong shape or is none of the graph's, if there is no memory
+    /// for scratch, or if the run is [cancelled](unsnag::with_cancel). If updates had begun by then, their parameters give
     /// [`Error::Torn`] until they are [set](Parameter::set) or [loaded](Device::load).
     pub fn run(&mut self, inputs: &[(Value, View<'_, f32>)]) -> Result<Vec<View<'_, f32>>, Error> {
         self.run_with(inputs, None, |_| Ok(()))
@@ -136,19 +151,19 @@ impl Plan {
     }
 
     /// As [`run`](Self::run), and calls `revise` between the backward pass and the updates. It can
-    /// read and replace each [exposed](crate::Optimiser::expose_gradients) gradient in the plan's own
+    /// read and replace each [exposed](crate::Optimizer::expose_gradients) gradient in the plan's own
     /// memory, row-major, in the order that the updates were added to the graph.
     ///
     /// ```
     /// use unsnag::Tensor;
-    /// use unsnag_backend::{Device, Error, Graph, Optimiser};
+    /// use unsnag_backend::{Device, Error, Graph, Optimizer};
     ///
     /// let device = Device::builder().build()?;
     /// let weights = device.parameter("weights", Tensor::from_vec(vec![3.0, 0.25], &[2])?)?;
     /// let mut graph = Graph::new();
     /// let w = graph.parameter(&weights);
     /// let loss = graph.matmul(w, w)?;
-    /// let step = graph.minimise(loss, Optimiser::sgd(1.0).expose_gradients())?;
+    /// let step = graph.minimize(loss, Optimizer::sgd(1.0).expose_gradients())?;
     ///
     /// device.compile(&graph, &[step])?.run_with_gradients(&[], |gradients| {
     ///     for (_parameter, gradient) in gradients {
@@ -156,21 +171,21 @@ impl Plan {
     ///     }
     ///     Ok::<(), Error>(())
     /// })?;
-    /// assert_eq!(weights.get()?.as_slice(), [2.0, -0.25]);
+    /// assert_eq!(weights.to_tensor()?.as_slice(), [2.0, -0.25]);
     /// # Ok::<(), Error>(())
     /// ```
     ///
     /// # Errors
     /// As for `run`, and if no gradient is exposed. If `revise` fails or panics, no parameter changes.
-    /// It runs in the middle of the step, so it must not use the device: that is an error on its own
-    /// thread, and waits for the step's end on any other.
+    /// It runs in the middle of the step, so it must not use any device. A call that would have to
+    /// wait is an error on its own thread, and waits for the step's end on any other.
     pub fn run_with_gradients<E: From<Error>>(
         &mut self,
         inputs: &[(Value, View<'_, f32>)],
         revise: impl FnOnce(&mut [(&Parameter, &mut [f32])]) -> Result<(), E>,
     ) -> Result<Vec<View<'_, f32>>, E> {
         if self.gradients.is_empty() {
-            let cause = "the plan exposes no gradient; its optimiser needs `expose_gradients`";
+            let cause = "the plan exposes no gradient; its optimizer needs `expose_gradients`";
             return Err(Error::Misuse(cause.into()).into());
         }
         self.run_with(inputs, None, |slots| {
@@ -188,7 +203,8 @@ impl Plan {
     ) -> Result<Vec<View<'_, f32>>, E> {
         self.feed(inputs)?;
         let (executor, turns) = (&InTurn(&*self.device.0.executor), &self.device.0.turns);
-        let _turn = if self.updated.is_empty() { turns.read() } else { turns.write() }?;
+        let _turn =
+            if self.updated.is_empty() { turns.read(executor) } else { turns.write(executor) }?;
         self.parameters.iter().try_for_each(Parameter::check_whole)?;
         let check = || match executor.is_cancelled() {
             true => Err(Error::from(unsnag::Error::Cancelled)),
@@ -217,31 +233,36 @@ impl Plan {
 
     /// Whatever comes of it, the next run needs all its inputs anew.
     fn feed(&mut self, inputs: &[(Value, View<'_, f32>)]) -> Result<(), Error> {
-        let mut outcome = inputs.iter().try_for_each(|(value, data)| {
-            let Some(Feed { name, slot, is_filled }) = self.feeds.get_mut(value) else {
-                return Ok(());
-            };
+        let checked = self.check_inputs(inputs);
+        self.feeds.values_mut().for_each(|feed| feed.is_filled = false);
+        checked?;
+        for (value, data) in inputs {
+            let Some(Feed { slot, .. }) = self.feeds.get(value) else { continue };
+            // SAFETY: we borrow the plan mutably, so no earlier output is still lent.
+            unsnag::copy_into(&*self.device.0.executor, data, unsafe { slot.view_mut() }?)?;
+        }
+        Ok(())
+    }
+
+    fn check_inputs(&mut self, inputs: &[(Value, View<'_, f32>)]) -> Result<(), Error> {
+        for (position, (value, data)) in inputs.iter().enumerate() {
+            if value.graph != self.graph || !value.is_input {
+                misuse!("value {position} of those given is no input of the plan's graph");
+            }
+            let Some(Feed { name, slot, is_filled }) = self.feeds.get_mut(value) else { continue };
             if std::mem::replace(is_filled, true) {
                 misuse!("input {name:?} was given twice");
             }
-            if data.shape() != slot.layout.shape() {
-                bad_shape!(
-                    "input {name:?} has shape {:?}, but was given {:?}",
-                    slot.layout.shape(),
-                    data.shape()
-                );
+            let (shape, given) = (slot.layout.shape(), data.shape());
+            if shape != given {
+                bad_shape!("input {name:?} has shape {shape:?}, but was given {given:?}");
             }
-            // SAFETY: we borrow the plan mutably, so no earlier output is still lent.
-            Ok(unsnag::copy(&*self.device.0.executor, data, unsafe { slot.view_mut() }?)?)
-        });
-        if let Some((_, feed)) =
-            self.feeds.iter().filter(|(_, feed)| !feed.is_filled).min_by_key(|(value, _)| value.id)
-        {
-            outcome =
-                outcome.and(Err(Error::Misuse(format!("input {:?} was not given", feed.name))));
         }
-        self.feeds.values_mut().for_each(|feed| feed.is_filled = false);
-        outcome
+        let missing = self.feeds.iter().filter(|(_, feed)| !feed.is_filled);
+        if let Some((_, feed)) = missing.min_by_key(|(value, _)| value.id) {
+            misuse!("input {:?} was not given", feed.name);
+        }
+        Ok(())
     }
 }
 

@@ -58,7 +58,6 @@ pub struct Step {
 }
 
 impl Step {
-    /// The layouts must be as the graph made them for this kernel.
     pub fn new(kernel: Kernel, inputs: Vec<Slot>, output: Slot) -> Self {
         let walk = matches!(kernel, Kernel::Map(map, _) if map != Map::Copy)
             .then(|| Walk::new(inputs.iter().map(|input| &input.layout), &output.layout));
@@ -72,6 +71,7 @@ impl Step {
     }
 
     /// # Safety
+    /// The layouts must be as the graph made them for this kernel.
     /// Nothing else may use what the step writes, or write what it reads. The output must be apart
     /// from the inputs, but for any of a map's that are the same slot, and the last of an update.
     pub unsafe fn run(&self, executor: &dyn Executor) -> Result<(), Error> {
@@ -86,7 +86,7 @@ impl Step {
                     walk.run(map, activation, firsts, output.first, executor)
                 }
                 (Kernel::Map(..) | Kernel::Expose, _) => {
-                    unsnag::copy(executor, inputs[0].view(), output.view_mut()?)
+                    unsnag::copy_into(executor, inputs[0].view(), output.view_mut()?)
                 }
                 (Kernel::Product(product, epilogue), _) => kernels::product(
                     product,
@@ -99,7 +99,7 @@ impl Step {
                     let mut start = 0;
                     inputs.iter().try_for_each(|input| {
                         let end = start + input.layout.shape()[axis];
-                        unsnag::copy(
+                        unsnag::copy_into(
                             executor,
                             input.view(),
                             output
@@ -133,10 +133,10 @@ impl Step {
                 (Kernel::MaxPoolGradient(pooling), _) => {
                     pooling.gradient([0, 1, 2].map(elements), output.elements_mut(), executor)
                 }
-                (Kernel::Adam(optimiser), _) => {
+                (Kernel::Adam(optimizer), _) => {
                     let [mean, square, steps] = [1, 2, 3].map(|index| inputs[index].elements_mut());
                     kernels::adam(
-                        optimiser,
+                        optimizer,
                         elements(0),
                         [mean, square, output.elements_mut()],
                         &mut steps[0],

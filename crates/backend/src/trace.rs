@@ -10,6 +10,20 @@ use serde_json::json;
 use unsnag::Executor;
 
 /// The ops of any number of [runs](crate::Plan::run_traced). It prints as a table of time by op.
+///
+/// ```
+/// use unsnag_backend::{Device, Graph, Trace};
+///
+/// let mut graph = Graph::new();
+/// let x = graph.constant(unsnag::Tensor::zeros(&[64, 64])?);
+/// let square = graph.matmul(x, x)?;
+/// let (mut plan, trace) = (Device::builder().build()?.compile(&graph, &[square])?, Trace::new());
+/// plan.run_traced(&[], &trace)?;
+///
+/// assert!(trace.to_string().contains("matmul"));
+/// trace.write_chrome(std::io::sink())?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct Trace {
     began: Instant,
@@ -92,19 +106,26 @@ impl Trace {
     ///
     /// # Errors
     /// Those of the writer.
-    pub fn write_chrome(&self, writer: impl io::Write) -> io::Result<()> {
-        let (mut rows, mut events) = (HashMap::new(), Vec::new());
+    pub fn write_chrome(&self, mut writer: impl io::Write) -> io::Result<()> {
+        let (mut rows, mut separator) = (HashMap::new(), "");
+        writer.write_all(br#"{"traceEvents":["#)?;
         for Event { op, tensor, thread, start, duration, .. } in self.events().iter() {
+            let mut write =
+                |event| write!(writer, "{}{event}", std::mem::replace(&mut separator, ","));
             let next = rows.len() + 1;
-            let row = *rows.entry(thread.id()).or_insert_with(|| {
+            let row = *rows.entry(thread.id()).or_insert(next);
+            if row == next {
                 let name = thread.name().unwrap_or("thread");
-                events.push(json!({"ph": "M", "name": "thread_name", "pid": 1, "tid": next, "args": {"name": name}}));
-                next
-            });
+                write(
+                    json!({"ph": "M", "name": "thread_name", "pid": 1, "tid": row, "args": {"name": name}}),
+                )?;
+            }
             let [ts, dur] = [start, duration].map(|time| time.as_nanos() as f64 / 1e3);
-            events.push(json!({"ph": "X", "name": op, "pid": 1, "tid": row, "ts": ts, "dur": dur, "args": {"tensor": tensor.as_deref()}}));
+            write(
+                json!({"ph": "X", "name": op, "pid": 1, "tid": row, "ts": ts, "dur": dur, "args": {"tensor": tensor.as_deref()}}),
+            )?;
         }
-        Ok(serde_json::to_writer(writer, &json!({ "traceEvents": events }))?)
+        writer.write_all(b"]}")
     }
 }
 

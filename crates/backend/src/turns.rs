@@ -20,7 +20,11 @@ thread_local! {
 
 /// Waiters poll, since a lock's wake-up can be lost and a turn lasts a whole step anyway.
 #[derive(Default)]
-pub struct Turns(AtomicUsize);
+pub struct Turns {
+    state: AtomicUsize,
+    /// How many are polling. It only keeps a newcomer from going first, so it needs no ordering.
+    waiting: AtomicUsize,
+}
 
 pub struct Turn<'a> {
     turns: &'a Turns,
@@ -53,31 +57,43 @@ impl Executor for InTurn<'_> {
     }
 }
 
+/// A wait ends with an error if the executor cancels.
 impl Turns {
-    pub fn read(&self) -> Result<Turn<'_>, Error> {
-        self.enter(READER)
+    pub fn read(&self, executor: &dyn Executor) -> Result<Turn<'_>, Error> {
+        self.enter(READER, executor)
     }
 
-    pub fn write(&self) -> Result<Turn<'_>, Error> {
+    pub fn write(&self, executor: &dyn Executor) -> Result<Turn<'_>, Error> {
         // New readers are kept out first, so that a stream of them cannot starve a writer.
-        let turn = self.enter(WRITER)?;
+        let turn = self.enter(WRITER, executor)?;
         // Pairs with the subtraction in `Turn::drop`.
-        turn.working.wait_until(|| self.0.load(Acquire) == WRITER)?;
+        let is_alone = || self.state.load(Acquire) == WRITER;
+        if !is_alone() {
+            turn.working.wait_until(executor, is_alone)?;
+        }
         Ok(turn)
     }
 
-    fn enter(&self, role: usize) -> Result<Turn<'_>, Error> {
+    fn enter(&self, role: usize, executor: &dyn Executor) -> Result<Turn<'_>, Error> {
         let admit = |state| (state & WRITER == 0).then_some(state + role);
-        let working = Working::begin();
         // Pairs with the subtraction in `Turn::drop`.
-        working.wait_until(|| self.0.fetch_update(Acquire, Relaxed, admit).is_ok())?;
+        let is_admitted = || self.state.fetch_update(Acquire, Relaxed, admit).is_ok();
+        let working = Working::begin();
+        // Otherwise a loop of steps would starve everyone else.
+        let gives_way = role == WRITER && !working.was_in_a_turn && self.waiting.load(Relaxed) > 0;
+        if gives_way || !is_admitted() {
+            self.waiting.fetch_add(1, Relaxed);
+            let outcome = working.wait_until(executor, is_admitted);
+            self.waiting.fetch_sub(1, Relaxed);
+            outcome?;
+        }
         Ok(Turn { turns: self, role, working })
     }
 }
 
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
-        self.turns.0.fetch_sub(self.role, Release);
+        self.turns.state.fetch_sub(self.role, Release);
     }
 }
 
@@ -86,27 +102,52 @@ impl Working {
         Self { was_in_a_turn: IS_IN_A_TURN.replace(true) }
     }
 
-    fn wait_until(&self, ready: impl Fn() -> bool) -> Result<(), Error> {
-        if ready() {
-            return Ok(());
-        }
+    /// Sleeps first.
+    fn wait_until(&self, executor: &dyn Executor, ready: impl Fn() -> bool) -> Result<(), Error> {
         if self.was_in_a_turn {
             misuse!(
                 "this call began in the middle of a plan that it must wait for; the closure of \
-                 `run_with_gradients` must not use the device, and an executor must not take up other work"
+                 `run_with_gradients` must not use any device, and an executor must not take up other work"
             );
         }
         unsnag::blocking(|| {
-            while !ready() {
+            while !executor.is_cancelled() {
                 std::thread::sleep(POLL);
+                if ready() {
+                    return Ok(());
+                }
             }
-        });
-        Ok(())
+            Err(unsnag::Error::Cancelled.into())
+        })
     }
 }
 
 impl Drop for Working {
     fn drop(&mut self) {
         IS_IN_A_TURN.set(self.was_in_a_turn);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use unsnag::Serial;
+
+    use super::*;
+
+    #[test]
+    fn writer_that_comes_again_lets_a_waiting_reader_go_first() {
+        let (turns, reads) = (Turns::default(), AtomicUsize::new(0));
+        let mut turn = turns.write(&Serial);
+        std::thread::scope(|scope| {
+            scope.spawn(|| turns.read(&Serial).map(|_turn| reads.fetch_add(1, Relaxed)));
+            while turns.waiting.load(Relaxed) == 0 {
+                std::thread::yield_now();
+            }
+            let start = std::time::Instant::now();
+            drop(turn);
+            turn = turns.write(&Serial);
+            assert!(reads.load(Relaxed) == 1 || start.elapsed() >= POLL);
+            drop(turn);
+        });
     }
 }

@@ -1,7 +1,7 @@
 //! Saving and loading.
 
 use unsnag::Tensor;
-use unsnag_backend::{Checkpoint, Device, Error, Graph, Optimiser, Parameter, Plan};
+use unsnag_backend::{Checkpoint, Device, Error, Graph, Optimizer, Parameter, Plan};
 
 type Outcome<T = ()> = Result<T, Error>;
 
@@ -15,7 +15,7 @@ fn training(device: &Device, weights: &Parameter) -> Outcome<Plan> {
     let mut graph = Graph::new();
     let w = graph.parameter(weights);
     let loss = graph.matmul(w, w)?;
-    let step = graph.minimise(loss, Optimiser::adam(0.1))?;
+    let step = graph.minimize(loss, Optimizer::adam(0.1))?;
     device.compile(&graph, &[step])
 }
 
@@ -33,17 +33,17 @@ fn training_goes_on_from_a_file_with_the_same_bits() -> Outcome {
     train(&mut plan, 4)?;
     device.save(&halfway)?;
     train(&mut plan, 4)?;
-    let wanted = weights.get()?;
+    let wanted = weights.to_tensor()?;
     assert_eq!(Checkpoint::open(&halfway)?.tensor("w.adam.steps")?.as_slice(), [4.0]);
 
     let (other, resumed) = model("w", 3)?;
     other.load(&halfway)?;
     train(&mut training(&other, &resumed)?, 4)?;
-    assert_eq!(resumed.get()?, wanted);
+    assert_eq!(resumed.to_tensor()?, wanted);
 
     device.load(&untrained)?;
     train(&mut plan, 8)?;
-    assert_eq!(weights.get()?, wanted, "a file with no state starts the optimiser afresh");
+    assert_eq!(weights.to_tensor()?, wanted, "a file with no state starts the optimizer afresh");
     Ok(())
 }
 
@@ -76,7 +76,7 @@ fn wrong_files_are_named_and_change_nothing() -> Outcome {
         std::fs::write(&path, bytes).unwrap();
         let message = device.load(&path).unwrap_err().to_string();
         assert!(message.contains(cause) && message.contains("weights.safetensors"), "{message}");
-        assert_eq!(weights.get()?.as_slice(), [-0.5]);
+        assert_eq!(weights.to_tensor()?.as_slice(), [-0.5]);
     }
     assert!(matches!(device.save(directory.path()), Err(Error::File { .. })));
     assert_eq!(std::fs::read_dir(directory.path()).unwrap().count(), 1);
@@ -86,4 +86,36 @@ fn wrong_files_are_named_and_change_nothing() -> Outcome {
         assert!(matches!(device.parameter(name, Tensor::zeros(&[1])?), Err(Error::Misuse(_))));
     }
     Ok(())
+}
+
+/// It was written by the first release, after four steps, and must never be written again.
+#[test]
+fn file_of_the_first_release_opens_whole() -> Outcome {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stored/adam.safetensors");
+    let (device, weights) = model("w", 3)?;
+    device.load(path)?;
+    let (fresh, wanted) = model("w", 3)?;
+    train(&mut training(&fresh, &wanted)?, 8)?;
+    train(&mut training(&device, &weights)?, 4)?;
+    let (got, wanted) = (weights.to_tensor()?, wanted.to_tensor()?);
+    assert!(got.view().iter().zip(wanted.as_slice()).all(|(a, b)| (a - b).abs() < 1e-6), "{got:?}");
+
+    let again = tempfile::NamedTempFile::new().unwrap();
+    device.load(path)?;
+    device.save(&again)?;
+    assert_eq!(std::fs::read(again).unwrap(), std::fs::read(path).unwrap());
+    Ok(())
+}
+
+#[cfg(unix)]
+#[test]
+fn save_writes_through_a_link_and_a_missing_file_says_so() -> Outcome {
+    let (directory, (device, _weights)) = (tempfile::tempdir().unwrap(), model("w", 1)?);
+    let [target, link] = ["target", "latest"].map(|name| directory.path().join(name));
+    let missing = device.load(&target);
+    assert!(matches!(missing, Err(Error::File { kind: std::io::ErrorKind::NotFound, .. })));
+    std::fs::write(&target, "").unwrap();
+    std::os::unix::fs::symlink(&target, &link).unwrap();
+    device.save(&link)?;
+    device.load(&target)
 }

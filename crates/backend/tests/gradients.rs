@@ -27,7 +27,7 @@ fn check(shapes: &[&[usize]], build: Build) {
 
     let mut run = |data: &[Tensor<f32>]| -> Vec<Vec<f32>> {
         let feeds: Vec<_> = inputs.iter().copied().zip(data.iter().map(Tensor::view)).collect();
-        plan.run(&feeds).unwrap().iter().map(|output| output.to_vec()).collect()
+        plan.run(&feeds).unwrap().iter().map(|output| output.to_vec().unwrap()).collect()
     };
     let data: Vec<_> = shapes.iter().zip(0..).map(|(shape, phase)| wavy(shape, phase)).collect();
     for (input, gradient) in run(&data)[1..].iter().enumerate() {
@@ -169,6 +169,17 @@ fn pools() {
 fn batch_norm_with_its_own_statistics() {
     check(&[&[4, 2, 3], &[2], &[2]], |graph, x| {
         let moments = graph.moments(x[0])?;
-        graph.batch_norm(x[0], moments, [x[1], x[2]], 1e-3)
+        graph.batch_norm(x[0], moments, x[1], x[2], 1e-3)
+    });
+}
+
+#[test]
+fn slices_that_overlap_repeat_and_leave_gaps() {
+    check(&[&[7, 3]], |graph, x| {
+        let ranges = [1..3, 2..5, 1..3, 5..6, 4..4];
+        let rows = ranges.map(|range| graph.slice(x[0], 0, range).unwrap());
+        let (rows, column) = (graph.concat(&rows, 0)?, graph.slice(x[0], 1, 1..2)?);
+        let column = graph.sum(column, &[0])?;
+        graph.multiply(rows, column)
     });
 }

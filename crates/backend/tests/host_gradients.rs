@@ -1,7 +1,7 @@
 //! The host reads and replaces gradients between the backward pass and the update.
 
 use unsnag::Tensor;
-use unsnag_backend::{Device, Error, Graph, Optimiser, Parameter, Plan, Trace, Window};
+use unsnag_backend::{Device, Error, Graph, Optimizer, Parameter, Plan, Trace, Window};
 
 type Outcome<T = ()> = Result<T, Error>;
 
@@ -10,12 +10,12 @@ fn wavy(shape: &[usize]) -> Tensor<f32> {
 }
 
 fn values(parameters: &[Parameter]) -> Vec<Vec<f32>> {
-    parameters.iter().map(|it| it.get().unwrap().into_vec()).collect()
+    parameters.iter().map(|it| it.to_tensor().unwrap().into_vec()).collect()
 }
 
 /// Its gradients are of every awkward kind: in another order, shared by two parameters, broadcast,
 /// constant and empty. The second plan gives them as outputs.
-fn awkward(optimiser: Optimiser) -> Outcome<(Vec<Parameter>, [Plan; 2])> {
+fn awkward(optimizer: Optimizer) -> Outcome<(Vec<Parameter>, [Plan; 2])> {
     let (device, mut graph) = (Device::builder().threads(2).build()?, Graph::new());
     let shapes: [&[usize]; 7] = [&[4, 3, 2], &[6, 5], &[2, 4, 5], &[2, 4, 5], &[9], &[3], &[0, 2]];
     let make = |index: usize| device.parameter(&index.to_string(), wavy(shapes[index]));
@@ -30,15 +30,15 @@ fn awkward(optimiser: Optimiser) -> Outcome<(Vec<Parameter>, [Plan; 2])> {
     let (x, rest) = (graph.sum(x, &[0, 1, 2])?, graph.sum(summed, &[0])?);
     let loss = graph.add(x, rest)?;
     let gradients = graph.gradients(loss, &all)?;
-    let descend = |(&parameter, &gradient)| graph.descend(parameter, gradient, optimiser);
+    let descend = |(&parameter, &gradient)| graph.descend(parameter, gradient, optimizer);
     let updates = all.iter().zip(&gradients).map(descend).collect::<Outcome<Vec<_>>>()?;
     Ok((parameters, [device.compile(&graph, &updates)?, device.compile(&graph, &gradients)?]))
 }
 
 #[test]
 fn each_gradient_is_seen_once_and_its_replacement_is_what_counts() -> Outcome {
-    let (parameters, [mut step, mut gradients]) = awkward(Optimiser::sgd(0.5).expose_gradients())?;
-    let wanted: Vec<_> = gradients.run(&[])?.iter().map(|it| it.to_vec()).collect();
+    let (parameters, [mut step, mut gradients]) = awkward(Optimizer::sgd(0.5).expose_gradients())?;
+    let wanted: Vec<_> = gradients.run(&[])?.iter().map(|it| it.to_vec().unwrap()).collect();
     let before = values(&parameters);
     step.run_with_gradients(&[], |gradients| {
         assert_eq!(gradients.len(), wanted.len());
@@ -56,7 +56,7 @@ fn each_gradient_is_seen_once_and_its_replacement_is_what_counts() -> Outcome {
 
 #[test]
 fn gradients_left_alone_give_the_plain_steps() -> Outcome {
-    let adam = Optimiser::adam(0.1);
+    let adam = Optimizer::adam(0.1);
     let (plain, [mut plain_step, _]) = awkward(adam)?;
     let (exposed, [mut step, _]) = awkward(adam.expose_gradients())?;
     plain_step.run(&[])?;
@@ -72,10 +72,10 @@ fn gradients_left_alone_give_the_plain_steps() -> Outcome {
 
 #[test]
 fn reviser_that_fails_changes_nothing() -> Outcome {
-    let (parameters, [mut step, _]) = awkward(Optimiser::adam(0.1).expose_gradients())?;
+    let (parameters, [mut step, _]) = awkward(Optimizer::adam(0.1).expose_gradients())?;
     let before = values(&parameters);
-    let uses_the_device = step.run_with_gradients(&[], |all| all[0].0.get().map(drop));
-    assert!(uses_the_device.unwrap_err().to_string().contains("must not use the device"));
+    let uses_the_device = step.run_with_gradients(&[], |all| all[0].0.to_tensor().map(drop));
+    assert!(uses_the_device.unwrap_err().to_string().contains("must not use any device"));
     let panics = || step.run_with_gradients::<Error>(&[], |_| panic!("on purpose")).is_ok();
     assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(panics)).is_err());
     assert_eq!(values(&parameters), before);
@@ -95,13 +95,13 @@ fn gradients_of_dense_layers_are_not_copied() -> Outcome {
         x = graph.matmul(x, weights).and_then(|x| graph.add(x, bias))?;
     }
     let loss = graph.softmax_cross_entropy(x, input)?;
-    let mut calls = |optimiser: Optimiser, op: &str| -> Outcome<usize> {
-        let (step, trace) = (graph.minimise(loss, optimiser)?, Trace::new());
+    let mut calls = |optimizer: Optimizer, op: &str| -> Outcome<usize> {
+        let (step, trace) = (graph.minimize(loss, optimizer)?, Trace::new());
         device.compile(&graph, &[step])?.run_traced(&[(input, wavy(&[8, 20]).view())], &trace)?;
         let count = |line: &str| line.strip_prefix(op)?.split_whitespace().next()?.parse().ok();
         Ok(trace.to_string().lines().find_map(count).unwrap_or(0))
     };
-    let (plain, exposing) = (Optimiser::sgd(0.1), Optimiser::sgd(0.1).expose_gradients());
+    let (plain, exposing) = (Optimizer::sgd(0.1), Optimizer::sgd(0.1).expose_gradients());
     assert_eq!(calls(exposing, "accumulate")?, 6);
     assert_eq!(calls(exposing, "copy")?, calls(plain, "copy")?);
     Ok(())

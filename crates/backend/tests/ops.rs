@@ -1,7 +1,7 @@
 //! What ops compute, and that compiling does not change it.
 
 use unsnag::{Padding, Tensor, View};
-use unsnag_backend::{Device, Error, Graph, Optimiser, Trace, Value, Window};
+use unsnag_backend::{Device, Error, Graph, Optimizer, Trace, Value, Window};
 
 type Outcome<T = ()> = Result<T, Error>;
 
@@ -18,7 +18,7 @@ fn evaluate(
     outputs: &[Value],
     inputs: &[(Value, View<'_, f32>)],
 ) -> Outcome<Vec<Vec<f32>>> {
-    Ok(device().compile(graph, outputs)?.run(inputs)?.iter().map(View::to_vec).collect())
+    Ok(device().compile(graph, outputs)?.run(inputs)?.iter().map(|it| it.to_vec().unwrap()).collect())
 }
 
 #[test]
@@ -33,7 +33,7 @@ fn small_cases_by_hand() -> Outcome {
         graph.max(x, &[0, 2])?,
         graph.concat(&[part, x], 2)?,
         graph.einsum("bij,bji->i", &[x, turned])?,
-        graph.moments(x)?[0],
+        graph.moments(x)?.mean,
     ];
     let wanted: [&[f32]; 6] = [
         &[5.0, 5.0, 2.0, -3.0, -3.0, -3.0],
@@ -93,7 +93,8 @@ fn block(graph: &mut Graph) -> Outcome<(Value, Vec<Value>)> {
         [&[20, 20, 3, 3][..], &[20], &[20], &[20]].map(|shape| graph.constant(wavy(shape)));
     let variance = graph.multiply(mean, mean)?;
     let conv = graph.conv(input, filter, &Window::new().padding(Padding::SameUpper))?;
-    let normal = graph.batch_norm(conv, [mean, variance], [scale, shift], 0.5)?;
+    let normal =
+        graph.batch_norm(conv, unsnag_backend::Moments { mean, variance }, scale, shift, 0.5)?;
     let active = graph.relu(normal)?;
     let sum = graph.add(active, input)?;
     let squashed = graph.tanh(sum)?;
@@ -107,7 +108,7 @@ fn batch_norm_bias_and_activation_fold_into_a_convolution() -> Outcome {
     let (mut graph, data, trace) = (Graph::new(), wavy(&[2, 20, 9, 11]), Trace::new());
     let (input, values) = block(&mut graph)?;
     let inputs = [(input, data.view())];
-    let fused = device().compile(&graph, &values[..2])?.run_traced(&inputs, &trace)?[1].to_vec();
+    let fused = device().compile(&graph, &values[..2])?.run_traced(&inputs, &trace)?[1].to_vec()?;
     let apart = &evaluate(&graph, &values, &inputs)?[1];
     assert!(fused.iter().zip(apart).all(|(fused, apart)| (fused - apart).abs() < 1e-4));
 
@@ -142,7 +143,7 @@ fn adam_follows_its_definition() -> Outcome {
     let weights = device.parameter("w", Tensor::from_vec(vec![1.5], &[1])?)?;
     let w = graph.parameter(&weights);
     let loss = graph.multiply(w, w)?;
-    let step = graph.minimise(loss, Optimiser::adam(0.1))?;
+    let step = graph.minimize(loss, Optimizer::adam(0.1))?;
     let (mut plan, mut wanted, mut mean, mut square) =
         (device.compile(&graph, &[step])?, 1.5f64, 0.0, 0.0);
     for count in 1..=20 {
@@ -151,7 +152,7 @@ fn adam_follows_its_definition() -> Outcome {
         wanted -= 0.1 * mean
             / (1.0 - 0.9f64.powi(count))
             / ((square / (1.0 - 0.999f64.powi(count))).sqrt() + 1e-8);
-        assert!((f64::from(weights.get()?.as_slice()[0]) - wanted).abs() < 1e-5);
+        assert!((f64::from(weights.to_tensor()?.as_slice()[0]) - wanted).abs() < 1e-5);
     }
     Ok(())
 }
@@ -168,16 +169,19 @@ fn gradient_can_be_summed_in_parts_and_then_applied() -> Outcome {
     let gradient = graph.gradients(loss, &[w])?[0];
     let (part, step) = (
         [graph.accumulate(sum, gradient)?],
-        [graph.assign(sum, zero)?, graph.descend(w, sum, Optimiser::sgd(0.5))?],
+        [graph.assign(sum, zero)?, graph.descend(w, sum, Optimizer::sgd(0.5))?],
     );
     let mut part = device.compile(&graph, &part)?;
     for value in [2.0, 4.0] {
-        part.input(x)?.fill(value);
+        part.input_mut(x)?.fill(value);
         part.run(&[])?;
     }
     assert_eq!(part.run(&[]).unwrap_err().to_string(), r#"input "x" was not given"#);
     device.compile(&graph, &step)?.run(&[])?;
-    assert_eq!([stored[0].get()?.into_vec(), stored[1].get()?.into_vec()], [[-3.0; 2], [0.0; 2]]);
+    assert_eq!(
+        [stored[0].to_tensor()?.into_vec(), stored[1].to_tensor()?.into_vec()],
+        [[-3.0; 2], [0.0; 2]]
+    );
     Ok(())
 }
 

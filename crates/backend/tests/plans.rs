@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use unsnag::{Executor, Pool, Serial, Tensor, View};
-use unsnag_backend::{Device, Error, Graph, Optimiser, Parameter, Value};
+use unsnag_backend::{Device, Error, Graph, Optimizer, Parameter, Value};
 
 type Outcome<T = ()> = Result<T, Error>;
 
@@ -52,12 +52,12 @@ fn fused_step_equals_subtracting_the_unfused_gradients() -> Outcome {
     let outputs = [graph.gradients(loss, &values)?, between].concat();
     let mut unfused = device.compile(&graph, &outputs)?;
     let gradients = unfused.run(&[])?;
-    let before: Vec<_> = parameters.iter().map(Parameter::get).collect::<Outcome<_>>()?;
+    let before: Vec<_> = parameters.iter().map(Parameter::to_tensor).collect::<Outcome<_>>()?;
 
-    let step = graph.minimise(loss, Optimiser::sgd(0.5))?;
+    let step = graph.minimize(loss, Optimizer::sgd(0.5))?;
     let mut plan = device.compile(&graph, &[step, values[0]])?;
     assert_eq!(
-        plan.run(&[])?[1].to_vec(),
+        plan.run(&[])?[1].to_vec()?,
         before[0].as_slice(),
         "ops see the parameters from before"
     );
@@ -67,7 +67,7 @@ fn fused_step_equals_subtracting_the_unfused_gradients() -> Outcome {
             before.view().iter().zip(gradient.iter()).map(|(weight, slope)| weight - 0.5 * slope);
         assert!(
             parameter
-                .get()?
+                .to_tensor()?
                 .view()
                 .iter()
                 .zip(wanted)
@@ -84,9 +84,9 @@ fn parameters_in_each_others_gradients_are_updated_from_their_old_values() -> Ou
     let b = device.parameter("b", Tensor::from_vec(vec![3.0], &[1, 1])?)?;
     let factors = [graph.parameter(&a), graph.parameter(&b)];
     let loss = graph.matmul(factors[0], factors[1])?;
-    let step = graph.minimise(loss, Optimiser::sgd(1.0))?;
+    let step = graph.minimize(loss, Optimizer::sgd(1.0))?;
     device.compile(&graph, &[step])?.run(&[])?;
-    assert_eq!((a.get()?.into_vec(), b.get()?.into_vec()), (vec![-1.0], vec![1.0]));
+    assert_eq!((a.to_tensor()?.into_vec(), b.to_tensor()?.into_vec()), (vec![-1.0], vec![1.0]));
     Ok(())
 }
 
@@ -94,10 +94,10 @@ fn parameters_in_each_others_gradients_are_updated_from_their_old_values() -> Ou
 fn training_gives_the_same_bits_on_any_executor() -> Outcome {
     let train = |device: Device| -> Outcome<Vec<Tensor<f32>>> {
         let Network { mut graph, loss, parameters, .. } = network(&device, 4, [131, 203])?;
-        let step = graph.minimise(loss, Optimiser::sgd(0.1))?;
+        let step = graph.minimize(loss, Optimizer::sgd(0.1))?;
         let mut plan = device.compile(&graph, &[step])?;
         (0..3).try_for_each(|_| plan.run(&[]).map(drop))?;
-        parameters.iter().map(Parameter::get).collect()
+        parameters.iter().map(Parameter::to_tensor).collect()
     };
     let wanted = train(Device::builder().executor(Serial).build()?)?;
     for threads in [2, 5, 48] {
@@ -145,7 +145,7 @@ fn long_chain_works_in_place_and_takes_no_stack() -> Outcome {
     let end = (0..100_000).try_fold(start, |x, _| graph.add(x, one))?;
     let mut plan = device().compile(&graph, &[end])?;
     assert_eq!(plan.memory().arena, 64 * 4);
-    assert_eq!(plan.run(&[(start, View::new(&[7.0; 64], &[64])?)])?[0].to_vec(), [100_007.0; 64]);
+    assert_eq!(plan.run(&[(start, View::new(&[7.0; 64], &[64])?)])?[0].to_vec()?, [100_007.0; 64]);
     Ok(())
 }
 
@@ -155,19 +155,19 @@ fn readers_never_see_half_of_a_step() -> Outcome {
     let weights = device.parameter("w", Tensor::zeros(&[1 << 17])?)?;
     let w = graph.parameter(&weights);
     let loss = graph.sum(w, &[0])?;
-    let step = graph.minimise(loss, Optimiser::sgd(1.0))?;
+    let step = graph.minimize(loss, Optimizer::sgd(1.0))?;
     std::thread::scope(|scope| {
         for output in [w, w, step, step] {
             let mut plan = device.compile(&graph, &[output]).unwrap();
             scope.spawn(move || {
                 for _ in 0..50 {
-                    let seen = plan.run(&[]).unwrap()[0].to_vec();
+                    let seen = plan.run(&[]).unwrap()[0].to_vec().unwrap();
                     assert!(seen.iter().all(|&weight| weight == seen[0]));
                 }
             });
         }
     });
-    assert_eq!(weights.get()?.as_slice()[0], -100.0);
+    assert_eq!(weights.to_tensor()?.as_slice()[0], -100.0);
     Ok(())
 }
 
@@ -189,11 +189,11 @@ fn cancelled_step_leaves_parameters_whole_or_says_so() -> Outcome {
     for polls in 0.. {
         let device = Device::builder().executor(CancelAfter(polls.into())).build()?;
         let Network { mut graph, loss, parameters, .. } = network(&device, 2, [4, 5])?;
-        let step = graph.minimise(loss, Optimiser::sgd(1.0))?;
+        let step = graph.minimize(loss, Optimizer::sgd(1.0))?;
         let mut plan = device.compile(&graph, &[step])?;
         let Err(error) = plan.run(&[]) else { break };
         assert_eq!(error, unsnag::Error::Cancelled.into());
-        if parameters.iter().all(|parameter| parameter.get() == Ok(wavy(parameter.shape()))) {
+        if parameters.iter().all(|parameter| parameter.to_tensor() == Ok(wavy(parameter.shape()))) {
             whole += 1;
         } else {
             torn += 1;
@@ -216,7 +216,7 @@ fn mistakes_are_named() -> Outcome {
     assert!(message(graph.matmul(x, y)).contains("[2, 3] and [4]"));
     assert!(message(graph.add(x, y)).contains("[2, 3] and [4]"));
     assert!(message(graph.softmax_cross_entropy(x, y)).contains("[2, 3] and targets [4]"));
-    assert!(message(graph.minimise(x, Optimiser::sgd(1.0))).contains("one element"));
+    assert!(message(graph.minimize(x, Optimizer::sgd(1.0))).contains("one element"));
     assert!(message(Graph::new().relu(x)).contains("another graph"));
 
     let mut plan = device.compile(&graph, &[x])?;
@@ -229,7 +229,7 @@ fn mistakes_are_named() -> Outcome {
     assert!(message(device.parameter("w", wavy(&[1]))).contains("already"));
     let w = graph.parameter(&weights);
     assert!(message(self::device().compile(&graph, &[w])).contains("another device"));
-    let steps = [graph.minimise(w, Optimiser::sgd(1.0))?, graph.minimise(w, Optimiser::sgd(2.0))?];
+    let steps = [graph.minimize(w, Optimizer::sgd(1.0))?, graph.minimize(w, Optimizer::sgd(2.0))?];
     assert!(message(device.compile(&graph, &steps)).contains("two steps"));
     let huge = graph.input("huge", &[1 << 55])?;
     assert!(message(device.compile(&graph, &[huge])).starts_with("cannot allocate"));
@@ -249,7 +249,7 @@ fn call_from_inside_a_step_is_refused_and_does_not_hang() -> Outcome {
             2
         }
         fn run(&self, _: usize, work: &(dyn Fn() + Sync)) {
-            assert!(matches!(self.job.get().unwrap().get(), Err(Error::Misuse(_))));
+            assert!(matches!(self.job.get().unwrap().to_tensor(), Err(Error::Misuse(_))));
             self.refusals.fetch_add(1, Relaxed);
             std::thread::scope(|scope| drop(scope.spawn(work)));
         }
@@ -258,8 +258,57 @@ fn call_from_inside_a_step_is_refused_and_does_not_hang() -> Outcome {
     let device = Device::builder().executor(host.clone()).build()?;
     let Network { mut graph, loss, parameters, .. } = network(&device, 3, [200, 200])?;
     host.job.set(parameters[0].clone()).unwrap();
-    let step = graph.minimise(loss, Optimiser::sgd(0.1))?;
+    let step = graph.minimize(loss, Optimizer::sgd(0.1))?;
     device.compile(&graph, &[step])?.run(&[])?;
     assert!(host.refusals.load(Relaxed) > 0);
+    Ok(())
+}
+
+#[test]
+fn only_inputs_of_the_graph_can_be_given() -> Outcome {
+    let (device, mut graph, data) = (device(), Graph::new(), wavy(&[2]));
+    let weights = graph.parameter(&device.parameter("w", wavy(&[2]))?);
+    let (result, unused) = (graph.relu(weights)?, graph.input("unused", &[2])?);
+    let mut plan = device.compile(&graph, &[result])?;
+    plan.run(&[(unused, data.view())])?;
+    for value in [weights, result, Graph::new().input("x", &[2])?] {
+        assert!(matches!(plan.run(&[(value, data.view())]), Err(Error::Misuse(_))));
+    }
+    Ok(())
+}
+
+#[test]
+fn input_that_a_panic_left_half_copied_is_not_taken_as_given() -> Outcome {
+    struct Panics;
+    impl Executor for Panics {
+        fn threads(&self) -> usize {
+            2
+        }
+        fn run(&self, _: usize, _: &(dyn Fn() + Sync)) {
+            panic!("on purpose");
+        }
+    }
+    let (mut graph, data) = (Graph::new(), wavy(&[1 << 20]));
+    let x = graph.input("x", data.shape())?;
+    let mut plan = Device::builder().executor(Panics).build()?.compile(&graph, &[x])?;
+    let run = std::panic::AssertUnwindSafe(|| plan.run(&[(x, data.view())]).is_ok());
+    assert!(std::panic::catch_unwind(run).is_err());
+    assert!(plan.run(&[]).unwrap_err().to_string().contains("was not given"));
+    Ok(())
+}
+
+#[test]
+fn run_that_waits_for_its_turn_can_be_cancelled() -> Outcome {
+    let device = device();
+    let Network { mut graph, loss, .. } = network(&device, 1, [2, 2])?;
+    let step = graph.minimize(loss, Optimizer::sgd(0.1).expose_gradients())?;
+    let (mut reader, token) = (device.compile(&graph, &[loss])?, unsnag::CancelToken::new());
+    let read = || unsnag::with_cancel(&token, || reader.run(&[]).map(drop));
+    device.compile(&graph, &[step])?.run_with_gradients(&[], |_| {
+        let waited =
+            std::thread::scope(|scope| (scope.spawn(read), token.cancel()).0.join().unwrap());
+        assert_eq!(waited, Err(unsnag::Error::Cancelled.into()));
+        Ok::<_, Error>(())
+    })?;
     Ok(())
 }

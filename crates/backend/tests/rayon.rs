@@ -10,7 +10,7 @@ use deadline::deadline;
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use unsnag::{CurrentRayonPool, Executor, Latch, Matmul, Pool, Serial, Tensor};
-use unsnag_backend::{Device, Error, Graph, Optimiser, Window};
+use unsnag_backend::{Device, Error, Graph, Optimizer, Window};
 
 fn rayon_pool(threads: usize) -> Arc<ThreadPool> {
     Arc::new(ThreadPoolBuilder::new().num_threads(threads).build().unwrap())
@@ -37,10 +37,10 @@ fn trained(executor: impl Executor + Send + 'static) -> Result<[Tensor<f32>; 2],
     let x = graph.conv(x, f, &Window::new())?;
     let x = graph.matmul(x, w).and_then(|x| graph.tanh(x))?;
     let loss = graph.mean(x, &[0, 1, 2, 3])?;
-    let step = graph.minimise(loss, Optimiser::adam(0.01))?;
+    let step = graph.minimize(loss, Optimizer::adam(0.01))?;
     let mut plan = device.compile(&graph, &[step])?;
     (0..3).try_for_each(|_| plan.run(&[]).map(drop))?;
-    Ok([filter.get()?, weights.get()?])
+    Ok([filter.to_tensor()?, weights.to_tensor()?])
 }
 
 #[test]

@@ -49,7 +49,7 @@ impl<T: Element> Matrix<T> {
     }
 
     /// # Safety
-    /// `op` of the matrix must have this shape.
+    /// `op` of the matrix must have this shape, and its elements be readable and unchanged during `'a`.
     unsafe fn view<'a>(&self, shape: [usize; 2]) -> Result<View<'a, T>, Error> {
         let strides = if self.op == Some(Op::Plain) {
             [1, self.step as isize]
@@ -57,7 +57,7 @@ impl<T: Element> Matrix<T> {
             [self.step as isize, 1]
         };
         // SAFETY: the caller's promise.
-        Ok(unsafe { View::from_raw_parts(self.first, Layout::new(&shape, &strides)?) })
+        Ok(unsafe { View::from_raw_parts(self.first, Layout::strided(&shape, &strides)?) })
     }
 }
 
@@ -116,14 +116,18 @@ impl<T: Element> Gemm<T> {
         Ok(())
     }
 
+    /// # Safety
+    /// As for `run`, whose checks must have passed.
     unsafe fn compute(self) -> Result<(), Error> {
         // With α = 0 the factors need not exist, so they are viewed as empty.
         let [m, n, k] = [self.m, self.n, if self.alpha == T::ZERO { 0 } else { self.k }]
             .map(|len| len as usize);
         // SAFETY: the promise of `run`'s caller. With β = 0, C is not read.
         let (a, b, c) = unsafe {
-            let c =
-                ViewMut::from_raw_parts(self.c, Layout::new(&[m, n], &[1, self.ldc as isize])?)?;
+            let c = ViewMut::from_raw_parts(
+                self.c,
+                Layout::strided(&[m, n], &[1, self.ldc as isize])?,
+            )?;
             (self.a.view([m, k])?, self.b.view([k, n])?, c)
         };
         let mut product = Matmul::new(a, b).alpha(self.alpha).beta(self.beta);

@@ -41,7 +41,7 @@ macro_rules! symbols {
         /// As for any CBLAS: the matrices must be as large as the arguments say, and C apart.
         #[unsafe(no_mangle)]
         #[rustfmt::skip]
-        pub unsafe extern "C" fn $cblas(
+        pub unsafe extern "C-unwind" fn $cblas(
             layout: c_int, op_a: c_int, op_b: c_int, m: c_int, n: c_int, k: c_int,
             alpha: $scalar, a: *const $element, lda: c_int, b: *const $element, ldb: c_int,
             beta: $scalar, c: *mut $element, ldc: c_int,
@@ -58,7 +58,7 @@ macro_rules! symbols {
         /// As for the CBLAS form, and every address must be readable.
         #[unsafe(no_mangle)]
         #[rustfmt::skip]
-        pub unsafe extern "C" fn $fortran(
+        pub unsafe extern "C-unwind" fn $fortran(
             op_a: *const c_char, op_b: *const c_char, m: *const c_int, n: *const c_int, k: *const c_int,
             alpha: *const $element, a: *const $element, lda: *const c_int, b: *const $element, ldb: *const c_int,
             beta: *const $element, c: *mut $element, ldc: *const c_int,

@@ -1,7 +1,8 @@
 //! Reports a bad argument to the program's own handler, or else on stderr.
 //!
 //! The handlers are looked up and not defined here, so that preloading this library does not
-//! replace those of the BLAS that serves the program's other routines.
+//! replace those of the BLAS that serves the program's other routines. A C++ handler may throw,
+//! which is why the symbols let an exception through.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::io::Write;
@@ -27,7 +28,7 @@ fn print(name: &CStr, position: c_int) {
 }
 
 pub fn fortran(name: &CStr, position: c_int) {
-    type Xerbla = unsafe extern "C" fn(*const c_char, *const c_int, usize);
+    type Xerbla = unsafe extern "C-unwind" fn(*const c_char, *const c_int, usize);
     match find(c"xerbla_") {
         // SAFETY: this is the signature that BLAS gives the symbol, with the string's length last.
         Some(handler) => unsafe {
@@ -43,7 +44,7 @@ pub fn fortran(name: &CStr, position: c_int) {
 
 /// `position` is that in the column-major call, which for a row-major one has the factors swapped.
 pub fn cblas(name: &CStr, position: c_int, row_major: bool) {
-    type Xerbla = unsafe extern "C" fn(c_int, *const c_char, *const c_char, ...);
+    type Xerbla = unsafe extern "C-unwind" fn(c_int, *const c_char, *const c_char, ...);
     let as_written = match position {
         4 | 5 if row_major => 9 - position,
         9 | 11 if row_major => 20 - position,

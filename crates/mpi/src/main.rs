@@ -19,6 +19,9 @@ mod wavenet {
     pub mod audio;
     pub mod model;
 }
+#[allow(dead_code)]
+#[path = "../../stress/src/classes.rs"]
+mod classes;
 #[path = "../../stress/src/weights.rs"]
 mod weights;
 

@@ -29,11 +29,11 @@ pub fn train(options: &Options, world: &SimpleCommunicator) -> anyhow::Result<()
     let mut workload = Workload::new(options, &mut weights, [rank, ranks])?;
 
     // Each loss is weighted by its share of the batch, so that the sum over the ranks is the mean.
-    let Workload { graph, loss, optimiser, share, .. } = &mut workload;
+    let Workload { graph, loss, optimizer, share, .. } = &mut workload;
     let share =
         graph.constant(Tensor::from_vec(vec![share.own.len() as f32 / share.batch as f32], &[])?);
     let loss = graph.multiply(*loss, share)?;
-    let step = graph.minimise(loss, optimiser.expose_gradients())?;
+    let step = graph.minimize(loss, optimizer.expose_gradients())?;
     let mut plan = device.compile(graph, &[step])?;
 
     // A parameter, so that it is saved with the weights, whole or not at all.
@@ -41,7 +41,7 @@ pub fn train(options: &Options, world: &SimpleCommunicator) -> anyhow::Result<()
     if let Some(path) = options.checkpoint.as_ref().filter(|path| path.exists()) {
         device.load(path)?;
     }
-    let first = counter.get()?.as_slice()[0] as u32;
+    let first = counter.to_tensor()?.as_slice()[0] as u32;
     ensure!(
         first <= options.steps,
         "the checkpoint is at step {first}, past --steps {}",

@@ -6,11 +6,11 @@ use std::ops::Range;
 use anyhow::ensure;
 use rand::Rng;
 use rand::rngs::SmallRng;
-use unsnag_backend::{Graph, Optimiser, Plan, Value};
+use unsnag_backend::{Graph, Optimizer, Plan, Value};
 
 use crate::mnist::{data, drawn, network};
 use crate::wavenet::{audio, model};
-use crate::weights::{Weights, one_hot};
+use crate::weights::Weights;
 use crate::{Kind, Options};
 
 /// Writes a plan's inputs, from the examples with these numbers.
@@ -20,7 +20,7 @@ pub struct Workload {
     pub graph: Graph,
     /// The mean over this rank's examples.
     pub loss: Value,
-    pub optimiser: Optimiser,
+    pub optimizer: Optimizer,
     pub flops_per_step: f64,
     pub share: Share,
     examples: usize,
@@ -77,12 +77,12 @@ impl Workload {
             let mut batch = data::Batch::new(chosen.len())?;
             batch.fill(&digits, chosen.iter().copied());
             for (input, values) in [(images, &batch.images), (targets, &batch.targets)] {
-                unsnag::copy(&unsnag::Serial, values, plan.input(input)?)?;
+                unsnag::copy_into(&unsnag::Serial, values, plan.input_mut(input)?)?;
             }
             Ok(())
         });
-        let (optimiser, flops_per_step) = (Optimiser::sgd(learning_rate), size.flops_per_step());
-        Ok(Self { graph, loss, optimiser, flops_per_step, share, examples, feed })
+        let (optimizer, flops_per_step) = (Optimizer::sgd(learning_rate), size.flops_per_step());
+        Ok(Self { graph, loss, optimizer, flops_per_step, share, examples, feed })
     }
 
     fn wavenet(
@@ -101,18 +101,11 @@ impl Workload {
         };
         let length = length.min(samples.len() - 1);
         let size = model::Size { layers, width, batch: share.own.len(), length };
-        let model::Model { mut graph, past, logits } = model::Model::new(weights, size)?;
-        let next = graph.input("next samples", &[size.batch, length, audio::CLASSES])?;
-        let (loss, examples) = (graph.softmax_cross_entropy(logits, next)?, samples.len() - length);
-        let feed: Feed = Box::new(move |plan, starts| {
-            for (input, shift) in [(past, 0), (next, 1)] {
-                let clips = starts.iter().flat_map(|start| &samples[start + shift..][..length]);
-                one_hot(&mut plan.input(input)?, clips.map(|&class| class.into()));
-            }
-            Ok(())
-        });
-        let (optimiser, flops_per_step) = (Optimiser::adam(learning_rate), size.flops_per_step());
-        Ok(Self { graph, loss, optimiser, flops_per_step, share, examples, feed })
+        let model::Model { graph, loss, clips, .. } = model::Model::new(weights, size)?;
+        let examples = samples.len() - length;
+        let feed: Feed = Box::new(move |plan, starts| clips.feed(plan, &samples, starts));
+        let (optimizer, flops_per_step) = (Optimizer::adam(learning_rate), size.flops_per_step());
+        Ok(Self { graph, loss, optimizer, flops_per_step, share, examples, feed })
     }
 
     /// Every rank draws the whole batch, so that it does not depend on how many there are.

@@ -45,7 +45,7 @@ fn parts<T: Number>(array: &Array<'_>) -> Option<(*mut T, Layout)> {
     let strides =
         array.strides().iter().map(|stride| (stride % size == 0).then_some(stride / size));
     let strides: SmallVec<[_; 8]> = strides.collect::<Option<_>>()?;
-    let layout = Layout::new(array.shape(), &strides).ok()?;
+    let layout = Layout::strided(array.shape(), &strides).ok()?;
     (first.is_aligned() || layout.is_empty()).then_some((first, layout))
 }
 
@@ -53,7 +53,7 @@ pub fn view<'a, T: Number>(array: &'a Array<'_>) -> PyResult<View<'a, T>> {
     let (first, layout) = parts(array)
         .ok_or_else(|| PyTypeError::new_err("the arrays must be aligned, and of one type"))?;
     // SAFETY: these are the elements of an array that we keep alive. As with NumPy's own functions,
-    // it is for the caller to keep other threads from writing to it.
+    // it is for the caller to keep other threads and signal handlers from changing it.
     Ok(unsafe { View::from_raw_parts(first, layout) })
 }
 

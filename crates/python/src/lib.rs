@@ -111,7 +111,7 @@ fn contract<'py>(a: Array<'py>, b: Array<'py>, pairs: Pairs) -> PyResult<Array<'
 fn copy(a: Array<'_>) -> PyResult<Array<'_>> {
     with_type!(Some(&a), T => {
         let from = view::<T>(&a)?;
-        compute::<T>(a.py(), &[], None, from.shape(), 0.0, |executor, out| unsnag::copy(executor, &from, out))
+        compute::<T>(a.py(), &[], None, from.shape(), 0.0, |executor, out| unsnag::copy_into(executor, &from, out))
     })
 }
 

@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use smallvec::SmallVec;
-use unsnag::{Einsum, Error, Label, Spec, View};
+use unsnag::{Einsum, Error, Label, EinsumSpec, View};
 
 use crate::arrays::Number;
 use crate::{Pairs, raise};
@@ -97,9 +97,9 @@ impl Request<'_> {
         };
         let mut builder = Einsum::builder(match self.labels {
             Labels::Text(text) => text.parse()?,
-            Labels::Numbers(inputs, None) => Spec::new(inputs.iter().map(labels)),
+            Labels::Numbers(inputs, None) => EinsumSpec::new(inputs.iter().map(labels)),
             Labels::Numbers(inputs, Some(output)) => {
-                Spec::new(inputs.iter().map(labels)).output(labels(output))
+                EinsumSpec::new(inputs.iter().map(labels)).output(labels(output))
             }
         });
         if let Some(order) = order {

@@ -12,7 +12,12 @@ use std::thread;
 use unsnag::Executor;
 
 type Task = Box<dyn FnOnce() + Send>;
-type Body = &'static (dyn Fn(usize) + Sync);
+/// Not a reference, since a task still holds it when its barrier opens.
+#[derive(Clone, Copy)]
+struct Body(*const (dyn Fn(usize) + Sync));
+
+// SAFETY: what it points to is `Sync`.
+unsafe impl Send for Body {}
 
 #[derive(Clone)]
 pub struct Classic(Arc<Shared>);
@@ -79,7 +84,7 @@ impl Classic {
         state.blocked.push((name.clone(), name.starts_with(WORKER), Arc::clone(&barrier)));
         drop(state);
 
-        // SAFETY: we do not return until every task has used the body for the last time.
+        // SAFETY: this only erases the lifetime.
         let body = unsafe { std::mem::transmute::<&(dyn Fn(usize) + Sync), Body>(body) };
         self.schedule_range(0..len, body, &barrier);
         drop(barrier.done.wait_while(lock(&barrier.left), |left| *left > 0));
@@ -96,7 +101,8 @@ impl Classic {
                 range.end = middle;
             }
             for index in range {
-                body(index);
+                // SAFETY: `for_each` does not return until this index has been counted.
+                unsafe { (*body.0)(index) };
                 let mut left = lock(&barrier.left);
                 *left -= 1;
                 if *left == 0 {

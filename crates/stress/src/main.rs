@@ -1,11 +1,14 @@
 //! Workloads and hang reproductions for unsnag.
 
+mod classes;
 mod classic;
 mod hang;
 mod inception;
 mod info;
 mod interrupt;
+mod memory;
 mod mnist;
+mod soak;
 mod summary;
 mod supervisor;
 mod threads;
@@ -13,9 +16,15 @@ mod training;
 mod wavenet;
 mod weights;
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+
+/// Prints a line to stderr. If that is closed there is nobody to tell, where `eprintln!` would panic.
+fn tell(line: impl std::fmt::Display) {
+    _ = writeln!(std::io::stderr(), "{line}");
+}
 
 /// Workloads and hang reproductions for unsnag
 #[derive(Parser)]
@@ -35,6 +44,8 @@ enum Command {
     Inception(inception::Options),
     /// Try each known cause of hangs on three pools
     Hang(hang::Options),
+    /// Mix random kernels, graphs and pool calls from many threads, and check every result
+    Soak(soak::Options),
     /// Print the instruction set, the caches, and the thread count with its source
     Info(info::Options),
 }
@@ -46,10 +57,11 @@ fn main() -> ExitCode {
         Command::Wavenet(options) => wavenet::run(options),
         Command::Inception(options) => inception::run(options),
         Command::Hang(options) => hang::run(&options),
+        Command::Soak(options) => soak::run(&options),
         Command::Info(options) => info::run(&options),
     });
     outcome.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        tell(format_args!("error: {error:#}"));
         ExitCode::FAILURE
     })
 }

@@ -48,7 +48,7 @@ impl Summary {
             "gflops": times.map(|[_, median]| self.gflops(median)),
             "weights_checksum": self.weights_checksum.map(|sum| format!("{sum:016x}")),
             "planned_bytes": self.memory.map(|memory| memory.total()),
-            "live_bytes": self.memory.map(|memory| memory.total() - memory.arena + memory.live),
+            "live_bytes": self.memory.map(|memory| memory.total() - memory.arena + memory.arena_live),
             "recoveries": self.recoveries,
             "interrupted": self.interrupted,
         })

@@ -56,7 +56,7 @@ pub fn supervise(
     let mut summary = Summary { threads: threads.count(), ..Summary::default() };
     while summary.weights_checksum.is_none() && !summary.interrupted {
         match events.try_recv() {
-            Ok(Event::Note(note)) => bar.suspend(|| eprintln!("{note}")),
+            Ok(Event::Note(note)) => bar.suspend(|| crate::tell(note)),
             Ok(Event::Started { steps, flops_per_step, memory }) => {
                 (summary.flops_per_step, summary.memory) = (flops_per_step, Some(memory));
                 bar.set_length(steps as u64);

@@ -11,6 +11,7 @@ use anyhow::{Context, ensure};
 use unsnag::View;
 use unsnag_backend::{Plan, Trace, Value};
 
+use crate::memory::free_memory;
 use crate::supervisor::{Event, Format, supervise};
 use crate::threads::{self, Threads};
 use crate::weights::Weights;
@@ -34,30 +35,11 @@ pub struct Options {
     threads: threads::Options,
 }
 
-pub fn check_positive(flags: &[(&str, usize)]) -> anyhow::Result<()> {
-    for (flag, value) in flags {
+pub fn check_flags(learning_rate: f32, counts: &[(&str, usize)]) -> anyhow::Result<()> {
+    for (flag, value) in counts {
         ensure!(*value > 0, "--{flag} must be at least 1");
     }
-    Ok(())
-}
-
-/// The system grants more memory than it has, and kills a process that uses it. So ask first.
-pub fn free_memory() -> u64 {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory();
-    let limit = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
-    Some(system.available_memory().min(limit)).filter(|&bytes| bytes > 0).unwrap_or(u64::MAX)
-}
-
-/// Refuses weights that could not even be drawn. `bytes` is a float, since flags can be anything.
-pub fn check_fits(bytes: f64) -> anyhow::Result<()> {
-    let free = free_memory();
-    ensure!(
-        bytes <= free as f64,
-        "the model is too large to allocate: it needs {:.1} GiB of memory, and {} is available",
-        bytes / f64::from(1 << 30),
-        indicatif::HumanBytes(free)
-    );
+    ensure!(learning_rate.is_finite(), "--learning-rate must be finite");
     Ok(())
 }
 

@@ -62,19 +62,8 @@ impl Weights {
     pub fn checksum(&self) -> anyhow::Result<u64> {
         let mut hash = Xxh3::new();
         for parameter in &self.parameters {
-            hash.update(bytemuck::cast_slice(parameter.get()?.as_slice()));
+            hash.update(bytemuck::cast_slice(parameter.to_tensor()?.as_slice()));
         }
         Ok(hash.digest())
-    }
-}
-
-/// Fills each row along the last axis of a plan's input with zeros, but for a 1 at its class.
-pub fn one_hot(input: &mut unsnag::ViewMut<'_, f32>, classes: impl Iterator<Item = usize>) {
-    let len = input.shape()[input.shape().len() - 1];
-    for (row, class) in
-        input.as_mut_slice().expect("inputs are row-major").chunks_mut(len).zip(classes)
-    {
-        row.fill(0.0);
-        row[class] = 1.0;
     }
 }

@@ -311,6 +311,13 @@ fn wav_files_give_the_same_result_in_any_format_or_a_cause() {
     }
     assert_refused(&mut with_file(&mono[..600]), "truncated");
     assert_refused(&mut with_file(&wav(1, 1, 16, &[0; 2])), "fewer than two");
+    let patched =
+        |at: usize, value: u32| [&mono[..at], &value.to_le_bytes(), &mono[at + 4..]].concat();
+    assert_refused(&mut with_file(&patched(24, 0)), "impossible rate");
+    let data = mono.len() - 1004;
+    let long = [&patched(4, 200_000_100)[..data], &patched(data, 200_000_000)[data..]].concat();
+    assert_refused(&mut with_file(&long), "truncated");
+    assert_refused(&mut command("wavenet --length 300000000000"), "too large");
     assert_refused(&mut with_file(b"<html>Not found</html>"), "as a WAV file");
 }
 
@@ -334,4 +341,20 @@ fn refusal_names_a_micro_batch_that_gives_the_same_training() {
             "{summary}"
         );
     }
+}
+
+#[test]
+fn soak_passes_in_every_weather() {
+    let summary = json(&mut command("soak --minutes 0.1 --seed 1"));
+    assert!(summary["trials"].as_u64().unwrap() > 0, "{summary}");
+    assert_eq!(summary["spells"].as_array().unwrap().len(), 12);
+    assert_refused(&mut command("soak --minutes 0"), "--minutes must be a positive number");
+}
+
+#[test]
+fn soak_that_stalls_prints_the_seed_and_the_report() {
+    let output = command("soak --stall-after 0.001 --minutes 10").output().unwrap();
+    let stderr = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(stderr.contains("the trial of seed ") && stderr.contains("recoveries:"), "{stderr}");
 }

@@ -20,6 +20,8 @@ fn ordered(number: f64) -> i64 {
 pub fn complete(tree: &mut Tree, noise: f64, random: &mut Rng) {
     let mut holders = vec![Vec::<usize>::new(); tree.label_count()];
     let mut used = vec![false; 2 * tree.operands];
+    // For each node, the last that it was paired with. Two may share many labels.
+    let mut paired = vec![0; 2 * tree.operands];
     let mut pairs = BinaryHeap::new();
     let mut offered = 0;
     loop {
@@ -30,6 +32,9 @@ pub fn complete(tree: &mut Tree, noise: f64, random: &mut Rng) {
                 let mut partners = holders.split_off(recent);
                 partners.retain(|&old| !used[old]);
                 for &old in partners.iter().rev().take(MAX_PARTNERS) {
+                    if std::mem::replace(&mut paired[old], new) == new {
+                        continue;
+                    }
                     let other = &tree.nodes[old];
                     let growth = tree.product(node, other).size - node.size - other.size;
                     let blur = (noise * (2.0 * random.f64() - 1.0)).exp2();

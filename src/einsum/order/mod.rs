@@ -18,6 +18,8 @@ const USUAL_RANK: f64 = 6.0;
 const MIN_SWEEPS: usize = 32;
 /// The greedy start takes about as long as this many sweeps.
 const GREEDY_SWEEPS: usize = 16;
+/// A greedy start that costs more is too far past the limit on flops for any search to save.
+const HOPELESS_COST: f64 = 1e60;
 
 /// The cheapest tree found that holds at most `limit` elements at once, or else the one that holds
 /// fewest.
@@ -44,7 +46,7 @@ pub fn search(operands: &Tree, limit: f64, seed: u64) -> Tree {
             if peak > limit { MAX_MOVES } else { 10.0 * cost / MULTIPLY_ADDS_PER_MOVE };
         moves += ((sweeps + GREEDY_SWEEPS) * operands.operands) as f64
             * (best.1.mean_rank() / USUAL_RANK).max(1.0);
-        if round > 0 && moves > worthwhile.min(MAX_MOVES) {
+        if cost > HOPELESS_COST || round > 0 && moves > worthwhile.min(MAX_MOVES) {
             break;
         }
         // Rounds take turns to go on from the best tree, and to start afresh.

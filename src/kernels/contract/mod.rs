@@ -12,7 +12,7 @@ use super::{Isa, gemm};
 use crate::executor::Executor;
 use crate::tensor::{Element, Error, Layout, MAX_RANK, View, ViewMut, refuse};
 use pairing::Pairing;
-pub use unary::{copy, copy_on, reduce};
+pub use unary::{copy_into, copy_on, reduce};
 
 /// `out = activation(α · Σ a · b + β · out + bias)` for tensors of any rank, written into the
 /// caller's memory.
@@ -66,6 +66,16 @@ impl<'a, T: Element> Contract<'a, T> {
     ///
     /// # Errors
     /// If an axis does not exist or is named twice, or the extents of a pair differ.
+    ///
+    /// ```
+    /// use unsnag::{Contract, Serial, Tensor};
+    ///
+    /// let ones = Tensor::from_fn(&[3, 4, 5], |_| 1.0f32)?;
+    /// let mut gram = Tensor::zeros(&[4, 4])?;
+    /// Contract::over(&ones, &ones, &[(0, 0), (2, 2)])?.run(&Serial, &mut gram)?;
+    /// assert_eq!(gram.as_slice(), [15.0; 16]);
+    /// # Ok::<(), unsnag::Error>(())
+    /// ```
     pub fn over(
         a: impl Into<View<'a, T>>,
         b: impl Into<View<'a, T>>,
@@ -144,7 +154,7 @@ impl<'a, T: Element> Contract<'a, T> {
             self.pairing.product(factors, (out.as_mut_ptr(), out.layout()), bias.as_ref());
         self.options.apply(&mut product);
         // SAFETY: each axis has the extent and strides of the views, or stride 0. The borrow of the
-        // output keeps it apart from the rest. Callers pass an instruction set that the CPU has.
+        // output keeps it apart from the rest.
         unsafe { gemm::run(&mut product, isa, executor) }
     }
 }
@@ -172,7 +182,7 @@ pub fn scratch<T: Element>(
         ),
         None => match unary::pairing(a, labels)? {
             pairing if pairing.sums_nothing() => return Ok(gemm::Scratch::default()),
-            pairing => unary::sum(&pairing, anywhere, &T::Real::ONE, (anywhere, out)),
+            pairing => unary::sum(&pairing, anywhere, &T::RealPart::ONE, (anywhere, out)),
         },
     };
     Options::<T>::new().apply(&mut product);

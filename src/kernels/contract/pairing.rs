@@ -4,7 +4,7 @@ use std::fmt::Debug;
 
 use smallvec::SmallVec;
 
-use crate::kernels::gemm::{Axis, Product};
+use crate::kernels::gemm::{Axis, Product, is_countable};
 use crate::tensor::{Element, Error, Layout, refuse};
 
 /// A label's extent, and its stride in each factor.
@@ -62,7 +62,7 @@ impl Pairing {
             }
         }
 
-        let mut kept = SmallVec::new();
+        let mut kept = SmallVec::<[Shared; 4]>::new();
         for (axis, label) in output.iter().enumerate() {
             match found.iter().position(|(other, _)| *other == label) {
                 Some(index) => kept.push(found.remove(index).1),
@@ -72,11 +72,7 @@ impl Pairing {
                 None => refuse!(Spec, "label {label:?} is in the output, but in no operand"),
             }
         }
-        let mut extents = kept.iter().chain(found.iter().map(|(_, shared)| shared));
-        // With room for the engine to spell out the parts of complex numbers.
-        if extents
-            .try_fold(4isize, |work, &(len, _)| work.checked_mul(len.max(1) as isize))
-            .is_none()
+        if !is_countable(kept.iter().map(|&(len, _)| len), found.iter().map(|(_, shared)| shared.0))
         {
             let [a, b] = factors.map(|(layout, _)| layout.shape());
             refuse!(
@@ -118,7 +114,7 @@ impl Pairing {
         [a, b]: [*const T; 2],
         (c, out): (*mut T, &Layout),
         bias: Option<&Layout>,
-    ) -> Product<T::Real> {
+    ) -> Product<T::RealPart> {
         let mut product = Product::new(a, b, c);
         self.kept(out, bias).for_each(|axis| product.keep(axis));
         self.summed.iter().rev().for_each(|&(len, strides)| product.sum(len, strides));

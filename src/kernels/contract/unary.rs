@@ -17,11 +17,11 @@ use crate::tensor::{Element, Error, Layout, View, ViewMut};
 ///
 /// let channels_first = Tensor::from_fn(&[3, 2, 2], |i| i as f32)?;
 /// let mut channels_last = Tensor::zeros(&[2, 2, 3])?;
-/// unsnag::copy(&Serial, channels_first.view().permute(&[1, 2, 0])?, &mut channels_last)?;
+/// unsnag::copy_into(&Serial, channels_first.view().permute(&[1, 2, 0])?, &mut channels_last)?;
 /// assert_eq!(channels_last.as_slice()[..4], [0.0, 4.0, 8.0, 1.0]);
 /// # Ok::<(), unsnag::Error>(())
 /// ```
-pub fn copy<'a, 'o, T: Element>(
+pub fn copy_into<'a, 'o, T: Element>(
     executor: &(impl Executor + ?Sized),
     from: impl Into<View<'a, T>>,
     to: impl Into<ViewMut<'o, T>>,
@@ -29,7 +29,6 @@ pub fn copy<'a, 'o, T: Element>(
     copy_on(Isa::current(), &executor, &from.into(), &mut to.into())
 }
 
-/// The CPU must have `isa`.
 pub fn copy_on<T: Element>(
     isa: Isa,
     executor: &dyn Executor,
@@ -53,9 +52,9 @@ pub fn pairing(a: (&Layout, &[u32]), output: &[u32]) -> Result<Pairing, Error> {
 pub fn sum<T: Element>(
     pairing: &Pairing,
     a: *const T,
-    one: &T::Real,
+    one: &T::RealPart,
     out: (*mut T, &Layout),
-) -> Product<T::Real> {
+) -> Product<T::RealPart> {
     let mut product = pairing.product([a, std::ptr::from_ref(one).cast()], out, None);
     product.make_b_real();
     product.scale(T::ONE.parts(), T::ZERO.parts());
@@ -68,7 +67,7 @@ pub fn reduce<T: Element>(
     (a, labels): (&View<'_, T>, &[u32]),
     (out, output): (&mut ViewMut<'_, T>, &[u32]),
 ) -> Result<(), Error> {
-    let (pairing, one) = (pairing((a.layout(), labels), output)?, T::Real::ONE);
+    let (pairing, one) = (pairing((a.layout(), labels), output)?, T::RealPart::ONE);
     pairing.check_output(out.shape())?;
     let mut product = sum(&pairing, a.as_ptr(), &one, (out.as_mut_ptr(), out.layout()));
     // SAFETY: each axis has the extent and strides of the views, and every stride of `one` is 0.

@@ -1,7 +1,10 @@
 //! Where a convolution's windows lie, and which shapes fit each other.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
+use crate::kernels::gemm::is_countable;
 use crate::tensor::{Error, refuse};
 
 pub type PerAxis<T> = SmallVec<[T; 3]>;
@@ -9,7 +12,8 @@ pub type PerAxis<T> = SmallVec<[T; 3]>;
 /// Leaves room to add up a few positions.
 const MAX_EXTENT: usize = 1 << (usize::BITS - 6);
 
-/// The zeros around a convolution's input.
+/// The zeros around a convolution's input. [`Conv::resolved_padding`](super::Conv::resolved_padding)
+/// shows what each rule comes to.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Padding<'a> {
@@ -232,12 +236,27 @@ pub fn check_output(
             "convolving shape {input:?} with {filter:?} gives {wanted:?}, not {output:?}"
         );
     }
-    let mut extents = output.iter().chain(&filter[1..]);
-    if extents.try_fold(4isize, |work, &len| work.checked_mul(len.max(1) as isize)).is_none() {
+    // A transposed convolution has the input as its output.
+    let counts = |outputs: &[usize], channels: usize| {
+        is_countable(outputs.iter().copied(), filter[2..].iter().copied().chain([channels]))
+    };
+    if !counts(output, filter[1])
+        || !counts(input, filter[0] / (input[1] / filter[1].max(1)).max(1))
+    {
         refuse!(
             TooLarge,
             "convolving shape {input:?} with {filter:?} takes too many multiplications to count"
         );
     }
     Ok(())
+}
+
+/// The indices `i` below `len` for which `first + i · step` is below `limit` and not negative.
+pub fn inside(first: isize, step: usize, len: usize, limit: usize) -> Range<usize> {
+    let reaching = |position: isize| {
+        let distance = (position - first).max(0) as usize;
+        // Some cores take a hundred cycles to divide, and the step is most often 1.
+        if step == 1 { distance } else { distance.div_ceil(step) }.min(len)
+    };
+    reaching(0)..reaching(limit as isize)
 }

@@ -5,9 +5,8 @@ mod gradient;
 mod packed;
 mod patch;
 mod regions;
+mod transposed;
 mod windows;
-
-use std::ops::Range;
 
 pub use geometry::Padding;
 use geometry::{Geometry, Span};
@@ -18,7 +17,7 @@ use super::gemm::{self, Axis, Scratch, Source};
 use super::options::Options;
 use super::{Activation, Isa};
 use crate::executor::Executor;
-use crate::tensor::{Element, Error, Layout, View, ViewMut, refuse};
+use crate::tensor::{Element, Error, Layout, MAX_RANK, View, ViewMut, refuse};
 
 /// `out = activation(α · convolution + β · out + bias)`, written into the caller's memory.
 ///
@@ -79,18 +78,38 @@ impl<'a, T: Element> Conv<'a, T> {
     ///
     /// The output may have any extents that the convolution would take to those of `input`. So a
     /// larger one gives what others call output padding.
+    ///
+    /// ```
+    /// use unsnag::{Conv, Serial, Tensor, View};
+    ///
+    /// let (signal, filter) = (View::new(&[1.0f32, 2.0], &[1, 1, 2])?, View::new(&[1.0, 10.0], &[1, 1, 2])?);
+    /// let mut longer = Tensor::zeros(&[1, 1, 4])?;
+    /// Conv::transposed(signal, filter).stride(&[2]).run(&Serial, &mut longer)?;
+    /// assert_eq!(longer.as_slice(), [1.0, 10.0, 2.0, 20.0]);
+    /// # Ok::<(), unsnag::Error>(())
+    /// ```
     pub fn transposed(input: impl Into<View<'a, T>>, filter: impl Into<View<'a, T>>) -> Self {
         Self { kind: Kind::Transposed, ..Self::new(input, filter) }
     }
 
-    /// The gradient of a convolution's filter, whose extents in space are `window`, given the same
+    /// The gradient of a convolution's filter, whose extents in space are `size`, given the same
     /// input and settings. It takes no bias and no activation.
+    ///
+    /// ```
+    /// use unsnag::{Conv, Serial, Tensor, View};
+    ///
+    /// let (signal, slopes) = (View::new(&[1.0f32, 2.0, 4.0], &[1, 1, 3])?, View::new(&[1.0; 2], &[1, 1, 2])?);
+    /// let mut gradient = Tensor::zeros(&[1, 1, 2])?;
+    /// Conv::filter_gradient(signal, slopes, &[2]).run(&Serial, &mut gradient)?;
+    /// assert_eq!(gradient.as_slice(), [3.0, 6.0]);
+    /// # Ok::<(), unsnag::Error>(())
+    /// ```
     pub fn filter_gradient(
         input: impl Into<View<'a, T>>,
         output_gradient: impl Into<View<'a, T>>,
-        window: &[usize],
+        size: &[usize],
     ) -> Self {
-        Self { kind: Kind::FilterGradient(window.into()), ..Self::new(input, output_gradient) }
+        Self { kind: Kind::FilterGradient(size.into()), ..Self::new(input, output_gradient) }
     }
 
     /// How far the window moves along each axis of space.
@@ -161,8 +180,21 @@ impl<'a, T: Element> Conv<'a, T> {
     /// any window reaches.
     ///
     /// # Errors
-    /// If the operands and the settings do not fit each other.
-    pub fn zeros(&self) -> Result<Vec<(usize, usize)>, Error> {
+    /// If the operands and the settings do not fit each other, or this is no forward convolution.
+    ///
+    /// ```
+    /// use unsnag::{Conv, Padding, Tensor};
+    ///
+    /// let (signal, filter) = (Tensor::<f32>::zeros(&[1, 1, 10])?, Tensor::zeros(&[1, 1, 4])?);
+    /// let zeros = |rule| Conv::new(&signal, &filter).padding(rule).resolved_padding();
+    /// assert_eq!(zeros(Padding::SameUpper)?, [(1, 2)]);
+    /// assert_eq!(zeros(Padding::Causal)?, [(3, 0)]);
+    /// # Ok::<(), unsnag::Error>(())
+    /// ```
+    pub fn resolved_padding(&self) -> Result<Vec<(usize, usize)>, Error> {
+        if !matches!(self.kind, Kind::Forward(_)) {
+            refuse!(Unsupported, "only a forward convolution can resolve its padding");
+        }
         let ends = |&Span { len, outputs, taps, start, stride, dilation }: &Span| {
             let reach = outputs.saturating_sub(1) * stride + (taps - 1) * dilation + 1;
             (start.unsigned_abs(), reach.saturating_sub(start.unsigned_abs() + len))
@@ -218,7 +250,7 @@ impl<'a, T: Element> Conv<'a, T> {
             _ => None,
         };
         // SAFETY: the parts reach only elements of the views. The borrow of the output keeps it
-        // apart from the rest. Callers pass an instruction set that the CPU has.
+        // apart from the rest.
         self.for_each_part((out.as_mut_ptr(), out.layout()), isa, &mut |part| unsafe {
             match part {
                 Part::Whole(product) => gemm::run(product, isa, executor),
@@ -276,8 +308,8 @@ impl<'a, T: Element> Conv<'a, T> {
         let windows = self.windows(out, [input, filter, output], bias.as_ref(), &spans);
         match self.kind {
             Kind::Forward(_) => windows.for_each_part(isa, take),
-            Kind::Transposed => gradient::for_each_phase(&windows, isa, take),
-            Kind::FilterGradient(_) => gradient::for_each_region(&windows, take),
+            Kind::Transposed => transposed::for_each_phase(&windows, isa, take),
+            Kind::FilterGradient(_) => gradient::for_each_region(&windows, spans.len(), take),
         }
     }
 
@@ -291,9 +323,9 @@ impl<'a, T: Element> Conv<'a, T> {
                         bias.len()
                     );
                 }
-                let mut strides = [0; crate::MAX_RANK];
+                let mut strides = [0; MAX_RANK];
                 strides[1] = bias.strides()[0];
-                Layout::new(shape, &strides[..shape.len()]).map(Some)
+                Layout::strided(shape, &strides[..shape.len()]).map(Some)
             }
             _ => self.options.check(shape),
         }
@@ -350,14 +382,4 @@ impl<'a, T: Element> Conv<'a, T> {
             activation: self.options.activation,
         }
     }
-}
-
-/// The indices `i` below `len` for which `first + i · step` is below `limit` and not negative.
-fn inside(first: isize, step: usize, len: usize, limit: usize) -> Range<usize> {
-    let reaching = |position: isize| {
-        let distance = (position - first).max(0) as usize;
-        // Some cores take a hundred cycles to divide, and the step is most often 1.
-        if step == 1 { distance } else { distance.div_ceil(step) }.min(len)
-    };
-    reaching(0)..reaching(limit as isize)
 }

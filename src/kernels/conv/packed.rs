@@ -11,6 +11,17 @@ use crate::tensor::{Element, Error, Layout, Tensor, View, ViewMut, refuse};
 
 /// A filter for [`Conv::with_packed`](super::Conv::with_packed), copied into the order that the
 /// kernel reads. It helps most on small images.
+///
+/// ```
+/// use unsnag::{Conv, PackedFilter, Serial, Tensor};
+///
+/// let filter = PackedFilter::new(&Tensor::from_fn(&[16, 3, 5, 5], |_| 1.0f32)?, 1)?;
+/// let (pixels, mut out) = (Tensor::from_fn(&[1, 8, 8, 3], |_| 2.0)?, Tensor::zeros(&[1, 4, 4, 16])?);
+/// let order = [0, 3, 1, 2]; // Both have their channels last.
+/// Conv::with_packed(pixels.view().permute(&order)?, &filter).run(&Serial, out.view_mut().permute(&order)?)?;
+/// assert_eq!(out.as_slice()[0], 150.0);
+/// # Ok::<(), unsnag::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct PackedFilter<T: Element> {
     data: Tensor<T>,
@@ -50,7 +61,7 @@ impl<T: Element> PackedFilter<T> {
         if outs == 0 || outs == 1 && shape[1] == 1 {
             return Ok([1, 1, terms, shape[0]]);
         }
-        let width = gemm::panel_width::<T::Real>(isa, outs);
+        let width = gemm::panel_width::<T::RealPart>(isa, outs);
         Ok([groups, outs.div_ceil(width), terms, width])
     }
 
@@ -67,7 +78,7 @@ impl<T: Element> PackedFilter<T> {
         Ok(Self { data: Tensor::zeros(&[0])?, layout, groups, source, memo: Memo::new() })
     }
 
-    /// The CPU must have `isa`, and the result must be used with it.
+    /// The result must be used with `isa`.
     pub(in crate::kernels) fn for_isa(
         filter: View<'_, T>,
         groups: usize,

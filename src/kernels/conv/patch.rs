@@ -4,7 +4,7 @@
 use smallvec::SmallVec;
 
 use super::geometry::Span;
-use super::inside;
+use super::geometry::inside;
 use super::windows::Windows;
 use crate::executor::{Executor, Limited};
 use crate::kernels::Isa;
@@ -50,7 +50,7 @@ impl Runs {
     /// One run that covers all the windows, or one for each tap if that is shorter.
     fn new(span: &Span, outputs: usize) -> Self {
         let covering = (outputs - 1) * span.stride + (span.taps - 1) * span.dilation + 1;
-        match covering <= span.taps * outputs {
+        match covering <= span.taps.saturating_mul(outputs) {
             true => Self { count: 1, len: covering, step: 1, gap: 0 },
             false => Self { count: span.taps, len: outputs, step: span.stride, gap: span.dilation },
         }
@@ -185,7 +185,7 @@ impl<'a, T: Element> Patches<'a, T> {
     }
 
     /// # Safety
-    /// The windows must be valid, and the CPU must have `isa`.
+    /// The windows must be valid.
     pub unsafe fn run(&self, isa: Isa, executor: &dyn Executor) -> Result<(), Error> {
         let (len, bytes) = (self.len(), self.bytes());
         let threads = useful_threads(self.work, || executor.threads());
@@ -211,7 +211,7 @@ impl<'a, T: Element> Patches<'a, T> {
 /// all padding.
 ///
 /// # Safety
-/// The part must be writable, the input readable where it is not padding, and the CPU must have `isa`.
+/// The part must be writable, and the input readable where it is not padding.
 unsafe fn fill<T: Element>(
     isa: Isa,
     sides: &[Side],
@@ -226,7 +226,7 @@ unsafe fn fill<T: Element>(
         });
         // SAFETY: the caller's promise, and every stride of the zero is 0.
         return unsafe {
-            gemm::permute(from.unwrap_or(&T::ZERO).cast::<T::Real>(), to.cast(), axes, isa)
+            gemm::permute(from.unwrap_or(&T::ZERO).cast::<T::RealPart>(), to.cast(), axes, isa)
         };
     };
     for run in 0..runs.count {

@@ -60,7 +60,7 @@ impl<'a, T: Element> InPlace<'a, T> {
     /// None if the operands do not suit. The windows must have some terms.
     pub fn new(whole: &'a Windows<T>, isa: Isa) -> Option<Self> {
         let Windows { groups, ins, outs, slides, .. } = whole;
-        let (terms, width) = (whole.terms(), gemm::panel_width::<T::Real>(isa, outs.len));
+        let (terms, width) = (whole.terms(), gemm::panel_width::<T::RealPart>(isa, outs.len));
         let is_depthwise = ins.len == 1 && outs.len == 1;
         let across = if is_depthwise { groups } else { outs };
         let [a, b, c, bias] = across.strides;
@@ -228,7 +228,7 @@ impl<'a, T: Element> InPlace<'a, T> {
                 .map(|(Axis { len, strides }, to)| Axis { len, strides: [strides[B], 0, to, 0] });
             // SAFETY: the caller's promise, and the copy has room for every tap of every group.
             unsafe {
-                gemm::permute(b.cast::<T::Real>(), copy.cast(), axes, isa);
+                gemm::permute(b.cast::<T::RealPart>(), copy.cast(), axes, isa);
                 self.run_with(copy, memo, isa, executor)
             }
         })?

@@ -3,8 +3,8 @@
 
 use std::ops::Range;
 
+use super::geometry::inside;
 use super::geometry::{PerAxis, Span};
-use super::inside;
 use super::regions::InPlace;
 use crate::kernels::gemm::{A, Axis, B, BIAS, C, Offsets, Product, Source};
 use crate::kernels::{Activation, Isa};
@@ -88,10 +88,10 @@ pub struct Windows<T> {
 }
 
 // SAFETY: threads only read through it, but for the parts of C that each has claimed.
-unsafe impl<T: Sync> Sync for Windows<T> {}
+unsafe impl<T: Send + Sync> Sync for Windows<T> {}
 
 pub enum Part<'a, T: Element> {
-    Whole(&'a mut Product<T::Real>),
+    Whole(&'a mut Product<T::RealPart>),
     InPlace(&'a InPlace<'a, T>),
     Padded(&'a Windows<T>),
 }
@@ -140,7 +140,7 @@ impl<T: Element> Windows<T> {
     }
 
     /// It is valid if no window meets padding.
-    pub fn product(&self) -> Product<T::Real> {
+    pub fn product(&self) -> Product<T::RealPart> {
         let mut product = Product::new(self.first_window(), self.b, self.c);
         product.keep(self.outs);
         product.sum(self.ins.len, [self.ins.strides[A], self.ins.strides[B]]);

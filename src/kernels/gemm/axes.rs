@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::scratch::fill;
+use super::arena::fill;
 
 /// Indices into [`Axis::strides`].
 pub const A: usize = 0;

@@ -2,15 +2,16 @@
 
 use std::ops::Range;
 
+use super::arena::{Arena, Purpose};
 use super::axes::{A, B, C};
 use super::dots::Dots;
 use super::left::Left;
-use super::plan::{Kernel, Plan, even_piece, pieces};
+use super::pieces::{even_piece, pieces};
+use super::plan::{Kernel, Plan};
 use super::product::Product;
 use super::right::Right;
 use super::routines::Routines;
 use super::schedule::{Block, Tiling};
-use super::scratch::{Arena, Purpose};
 use super::sweep::Output;
 use super::target::Target;
 use crate::tensor::{Error, Real};

@@ -5,7 +5,8 @@
 use smallvec::SmallVec;
 
 use super::axes::{A, Axis, B, C, Offsets};
-use super::plan::{FAR_BYTES, even_piece};
+use super::pieces::even_piece;
+use super::plan::FAR_BYTES;
 use super::product::Product;
 use crate::kernels::simd::CACHE_LINE;
 use crate::tensor::Real;
@@ -87,14 +88,14 @@ impl Boxes {
 
     /// Where a box starts in each operand, and its axes.
     pub fn get(&self, mut index: usize) -> (Offsets, SmallVec<[Axis; 8]>) {
+        // It wraps only for layouts that no memory could hold, which may be asked for their scratch.
         let mut origin = [0; 4];
         let axis = |side @ &Side { axis, extent }: &Side| {
             let start = index % side.boxes() * extent;
             index /= side.boxes();
-            origin
-                .iter_mut()
-                .zip(axis.strides)
-                .for_each(|(at, stride)| *at += start as isize * stride);
+            origin.iter_mut().zip(axis.strides).for_each(|(at, stride)| {
+                *at = stride.wrapping_mul(start as isize).wrapping_add(*at)
+            });
             Axis { len: extent.min(axis.len - start), ..axis }
         };
         let axes = self.sides.iter().map(axis).collect();

@@ -5,7 +5,7 @@
 //! This is the "1m" method of Van Zee (2020), and the real kernel runs it at its full speed.
 
 use super::axes::Axis;
-use super::plan::pieces;
+use super::pieces::pieces;
 use super::product::{Conjugate, Product};
 use super::strips::Strips;
 use super::transfer::Dense;

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
+use super::claims::Claims;
 use crate::executor::Executor;
 use crate::tensor::Error;
 
@@ -48,8 +49,7 @@ impl<'a> Crew<'a> {
         if self.cancelled.load(Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
     }
 
-    /// Calls `work` once for each index below `len`, with up to `most` at a time. Threads work
-    /// inwards from the two ends, so that each finds in its cache what it used in the last call.
+    /// Calls `work` once for each index below `len`, with up to `most` at a time, through [`Claims`].
     pub fn share_from_ends(
         &self,
         threads: usize,
@@ -57,21 +57,12 @@ impl<'a> Crew<'a> {
         most: usize,
         work: &(dyn Fn(Range<usize>) + Sync),
     ) -> Result<(), Error> {
-        // None guards data. A claim is first counted off `left`, so the ends never cross.
-        let (left, joined, ends) =
-            (AtomicUsize::new(len), AtomicUsize::new(0), [0, 0].map(AtomicUsize::new));
-        let share =
-            |left: usize| if threads == 1 { left } else { left / threads * 2 / 3 }.clamp(1, most);
-        self.share(threads.min(len), || left.load(Relaxed) == 0, &|| {
-            let end = joined.fetch_add(1, Relaxed) % 2;
-            while !self.is_cancelled()
-                && let Ok(before) =
-                    left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(share(left)))
-            {
-                let near = ends[end].fetch_add(share(before), Relaxed);
-                let far = near + share(before);
-                work(if end == 0 { near..far } else { len - far..len - near });
-            }
+        let claims = Claims::new(len);
+        let size = |_, left: usize| {
+            if threads == 1 { left } else { left / threads * 2 / 3 }.clamp(1, most)
+        };
+        self.share(threads.min(len), || claims.is_exhausted(), &|| {
+            claims.join(size).take_while(|_| !self.is_cancelled()).for_each(work);
             Ok(())
         })
     }

@@ -6,10 +6,11 @@ use std::ops::Range;
 use super::axes::{A, Axes, Axis, B, BIAS, C, Offsets};
 use super::crew::Crew;
 use super::lanes::Lanes;
+use super::orient;
+use super::pieces::pieces;
 use super::product::{Product, Source};
 use super::routines::Routines;
 use super::schedule::{MIN_WORK_PER_THREAD, useful_threads};
-use super::{orient, plan};
 use crate::kernels::Activation;
 use crate::kernels::simd::{MAX_LANES, Routine, Simd};
 use crate::tensor::{Error, Real};
@@ -117,6 +118,9 @@ impl<T: Real> Chunks<'_, T> {
     }
 
     /// `PARTS` is how many real numbers an element is.
+    ///
+    /// # Safety
+    /// The chunks must be valid.
     #[inline(always)]
     unsafe fn compute<S: Simd<T>, const PARTS: usize>(&self, simd: S) {
         let Direct { product, along, near, rest, chunks, .. } = self.direct;
@@ -143,6 +147,9 @@ impl<T: Real> Chunks<'_, T> {
     }
 
     /// Adds `len` products of A's and B's elements to `sum`, lane by lane.
+    ///
+    /// # Safety
+    /// Each offset and stride must reach `len` elements of its factor, and `len` be at most `LANES`.
     #[inline(always)]
     unsafe fn add<S: Simd<T>, const PARTS: usize>(
         &self,
@@ -162,6 +169,8 @@ impl<T: Real> Chunks<'_, T> {
         *sum = a.conjugate_if(conjugate.a).mul_add(b.conjugate_if(conjugate.b), *sum);
     }
 
+    /// # Safety
+    /// There must be `len` outputs from `origin`, with these terms.
     #[inline(always)]
     unsafe fn across_terms<S: Simd<T>, const PARTS: usize>(
         &self,
@@ -187,6 +196,8 @@ impl<T: Real> Chunks<'_, T> {
         }
     }
 
+    /// # Safety
+    /// As for `across_terms`, and each run of terms must be adjacent in both factors.
     #[inline(always)]
     unsafe fn along_terms<S: Simd<T>, const PARTS: usize>(
         &self,
@@ -203,7 +214,7 @@ impl<T: Real> Chunks<'_, T> {
                     let a = origin[A] + first[A] + output as isize * steps[A];
                     let b = origin[B] + first[B] + output as isize * steps[B];
                     let mut sum = *each;
-                    for terms in plan::pieces(0..run.len, S::LANES) {
+                    for terms in pieces(0..run.len, S::LANES) {
                         let at = terms.start as isize * unit;
                         // SAFETY: the terms of a run are adjacent in both factors.
                         unsafe {
@@ -217,6 +228,8 @@ impl<T: Real> Chunks<'_, T> {
         }
     }
 
+    /// # Safety
+    /// There must be `len` outputs from `origin`, which no other thread uses.
     #[inline(always)]
     unsafe fn finish<S: Simd<T>, const PARTS: usize>(
         &self,

@@ -9,7 +9,7 @@ const MAX_COLUMNS: usize = 4;
 
 /// `C = α · A · B + β · C`, where each row of A and each column of B is `depth` adjacent elements.
 ///
-/// It is valid if those are readable, and the elements of C writable.
+/// It is valid if those are readable, and the elements of C writable, and initialised unless β is 0.
 pub struct Dots<'a, T> {
     pub a: *const T,
     pub a_rows: &'a [isize],
@@ -52,7 +52,7 @@ impl<T: Real> Dots<'_, T> {
                 let mut b = [simd.splat(T::ZERO); COLUMNS];
                 for (b, column) in b.iter_mut().zip(columns) {
                     // SAFETY: the caller's promise, and the terms are within the depth.
-                    *b = unsafe { simd.$load(self.b.offset(column).add($start) $(, $len)?) };
+                    *b = unsafe { simd.$load(self.b.wrapping_offset(column).add($start) $(, $len)?) };
                 }
                 for row in 0..ROWS {
                     // SAFETY: as above.
@@ -132,7 +132,7 @@ impl<T: Real> Routine<T> for Dots<'_, T> {
                         if column < columns.len() {
                             // SAFETY: it is an element of C, and is read only if β is not 0.
                             unsafe {
-                                let c = start.offset(row).add(column);
+                                let c = start.wrapping_offset(row).add(column);
                                 let new = self.alpha * product;
                                 c.write(if self.beta == T::ZERO {
                                     new

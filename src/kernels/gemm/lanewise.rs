@@ -59,12 +59,12 @@ impl<T: Real> Lanewise<'_, T> {
         &self,
         simd: S,
         sums: &mut [[S::Vector; WIDTH]; HEIGHT],
-        first: *const T,
+        (first, gap): (*const T, isize),
         group: usize,
         len: usize,
     ) {
         for triple in self.band.runs.as_chunks::<3>().0 {
-            let (start, gap) = (first.wrapping_offset(triple[0].a), triple[1].a - triple[0].a);
+            let start = first.wrapping_offset(triple[0].a);
             for vector in 0..WIDTH {
                 let (at, mut weights) = (vector * S::LANES, [simd.splat(T::ZERO); 3]);
                 for (weight, run) in weights.iter_mut().zip(triple) {
@@ -108,8 +108,20 @@ impl<T: Real> Lanewise<'_, T> {
         // SAFETY: the caller's promise, and the runs and rows lie as `stride_in_taps` found.
         unsafe {
             match stride {
-                1 => self.add_triples::<S, HEIGHT, WIDTH, 1>(simd, &mut sums, rows[0], group, len),
-                2 => self.add_triples::<S, HEIGHT, WIDTH, 2>(simd, &mut sums, rows[0], group, len),
+                1 => self.add_triples::<S, HEIGHT, WIDTH, 1>(
+                    simd,
+                    &mut sums,
+                    (rows[0], gap),
+                    group,
+                    len,
+                ),
+                2 => self.add_triples::<S, HEIGHT, WIDTH, 2>(
+                    simd,
+                    &mut sums,
+                    (rows[0], gap),
+                    group,
+                    len,
+                ),
                 _ => {}
             }
         }

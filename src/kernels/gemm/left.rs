@@ -1,11 +1,12 @@
 //! Reading A: where it lies if its terms are adjacent, and through a packed copy if not.
 
+use super::arena::{Arena, fill};
 use super::axes::{A, Table, count};
 use super::block::{Holds, Job, Pass};
 use super::complex;
-use super::plan::{Access, Kernel, PACKED_ROWS, pieces};
+use super::pieces::pieces;
+use super::plan::{Access, Kernel, PACKED_ROWS};
 use super::product::Product;
-use super::scratch::{Arena, fill};
 use super::strips::StripTable;
 use super::sweep::{Panel, Sweep};
 use super::tile::Run;

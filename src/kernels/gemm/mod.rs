@@ -3,9 +3,11 @@
 //! A [`Product`] is cut into blocks that threads claim. For each block, a thread packs a piece of
 //! B into its own cache and sweeps tiles over it, reading A where it lies if it can.
 
+mod arena;
 mod axes;
 mod block;
 mod boxes;
+mod claims;
 mod complex;
 mod crew;
 mod direct;
@@ -16,6 +18,7 @@ mod lanewise;
 mod left;
 mod orient;
 mod permute;
+mod pieces;
 mod plan;
 mod portable;
 mod product;
@@ -37,24 +40,26 @@ mod tile;
 mod transfer;
 mod upcoming;
 
+pub use arena::{Arena, Purpose};
 pub use axes::{A, Axes, Axis, B, BIAS, C, Offsets};
 pub use crew::Crew;
-pub use plan::even_piece;
-pub use product::{Conjugate, Product, Source};
+pub use pieces::even_piece;
+pub use product::{Conjugate, MAX_MULTIPLICATIONS, Product, Source, is_countable};
 pub use regions::{Columns, Region, Regions};
 pub use schedule::useful_threads;
-pub use scratch::{Arena, Purpose, Scratch};
+pub use scratch::Scratch;
 pub use tile::Run;
 
 use crate::executor::Executor;
 use crate::kernels::Isa;
 use crate::tensor::{Error, Family, Real};
 use block::{Job, Workspace};
+use claims::Claims;
 use direct::Direct;
 use orient::{Placement, orient};
 use plan::Plan;
 use routines::Routines;
-use schedule::{Claims, Tiling};
+use schedule::Tiling;
 use small::Small;
 use staged::Staged;
 
@@ -93,31 +98,39 @@ fn entries<T: Real>() -> &'static Entries<T> {
     T::select::<Table>(&SINGLE, &DOUBLE)
 }
 
+impl<T: Real> Entries<T> {
+    #[inline]
+    fn routines(&self, isa: Isa) -> &'static Routines<T> {
+        assert!(isa.is_supported());
+        (self.routines)(isa)
+    }
+}
+
 /// How many columns each panel has in a [`Source::Panels`] of this many.
 pub fn panel_width<T: Real>(isa: Isa, columns: usize) -> usize {
-    let routines = (entries::<T>().routines)(isa);
+    let routines = entries::<T>().routines(isa);
     plan::tile_size(routines, columns.div_ceil(routines.lanes)).0 * routines.lanes
 }
 
 /// Computes `product`.
 ///
 /// # Safety
-/// The product's pointers must be valid as [`Product`] says, and the CPU must have `isa`.
+/// The product's pointers must be valid as [`Product`] says.
 #[inline]
 pub unsafe fn run<T: Real>(
     product: &mut Product<T>,
     isa: Isa,
     executor: &dyn Executor,
 ) -> Result<(), Error> {
-    let Entries { routines, run, .. } = entries();
+    let entries @ Entries { run, .. } = entries();
     // SAFETY: the caller's promise.
-    unsafe { run(product, routines(isa), &Crew::new(executor)) }
+    unsafe { run(product, entries.routines(isa), &Crew::new(executor)) }
 }
 
 /// Computes a product by regions, and takes no scratch.
 ///
 /// # Safety
-/// They must be valid, and the CPU must have `isa`, which is portable only for single columns.
+/// They must be valid, and `isa` may be portable only for single columns.
 pub unsafe fn run_regions<T: Real>(
     regions: &Regions<'_, T>,
     isa: Isa,
@@ -125,7 +138,7 @@ pub unsafe fn run_regions<T: Real>(
 ) -> Result<(), Error> {
     let entries = entries();
     // SAFETY: the caller's promise.
-    unsafe { (entries.regions)(regions, (entries.routines)(isa), &Crew::new(executor)) }
+    unsafe { (entries.regions)(regions, entries.routines(isa), &Crew::new(executor)) }
 }
 
 /// Copies A to C, and takes no scratch.
@@ -137,9 +150,9 @@ pub unsafe fn copy<T: Real>(
     isa: Isa,
     executor: &dyn Executor,
 ) -> Result<(), Error> {
-    let Entries { routines, copy, .. } = entries();
+    let entries @ Entries { copy, .. } = entries();
     // SAFETY: the caller's promise.
-    unsafe { copy(product, routines(isa), &Crew::new(executor)) }
+    unsafe { copy(product, entries.routines(isa), &Crew::new(executor)) }
 }
 
 /// Copies from A to C along these axes, on this thread.
@@ -156,13 +169,13 @@ pub unsafe fn permute<T: Real>(
     axes.arrange(C);
     let permute = permute::Permute { from, to, axes: &axes, bypasses_cache: false };
     // SAFETY: the caller's promise.
-    unsafe { ((entries::<T>().routines)(isa).permute)(&permute) }
+    unsafe { (entries::<T>().routines(isa).permute)(&permute) }
 }
 
 /// The most that [`run`] takes on any one thread.
 pub fn scratch<T: Real>(product: &mut Product<T>, isa: Isa) -> Scratch {
-    let Entries { routines, scratch, .. } = entries();
-    scratch(product, routines(isa))
+    let entries @ Entries { scratch, .. } = entries();
+    scratch(product, entries.routines(isa))
 }
 
 /// The way that a product, or a piece of one, goes through the engine.
@@ -206,7 +219,7 @@ fn route<T: Real>(
 }
 
 /// # Safety
-/// As for [`run`].
+/// As for [`run`], and the CPU must be able to run the routines.
 unsafe fn run_with<T: Real>(
     product: &mut Product<T>,
     routines: &Routines<T>,
@@ -246,7 +259,7 @@ fn scratch_with<T: Real>(product: &mut Product<T>, routines: &Routines<T>) -> Sc
 }
 
 /// # Safety
-/// As for [`run`]. The product must be oriented.
+/// As for [`run_with`].
 unsafe fn run_unstaged<T: Real>(
     product: &mut Product<T>,
     routines: &Routines<T>,
@@ -262,7 +275,7 @@ unsafe fn run_unstaged<T: Real>(
 }
 
 /// # Safety
-/// As for [`run`]. The product must be oriented.
+/// As for [`run_with`].
 unsafe fn run_blocks<T: Real>(
     product: &mut Product<T>,
     routines: &Routines<T>,
@@ -271,12 +284,12 @@ unsafe fn run_blocks<T: Real>(
     complex::spell_out(product);
     let job = Job { product, plan: &Plan::new(product, routines), routines };
     let tiling = Tiling::new(job.product, job.plan, || crew.executor.threads());
-    let claims = Claims::new(&tiling);
+    let claims = Claims::new(tiling.units);
     crew.share(tiling.threads, || claims.is_exhausted(), &|| {
         Workspace::with(job, &tiling, |workspace| {
             // SAFETY: the caller's promise, and each block is claimed by one thread.
-            claims
-                .join()
+            tiling
+                .blocks(&claims)
                 .all(|block| unsafe { workspace.compute(&block, &|| crew.is_cancelled()) });
         })
     })

@@ -59,7 +59,7 @@ impl Way<'_> {
             false => tile_cycles(strips, terms),
         };
         rows as f32 * per_row
-            + (terms * strips) as f32 * moving(n, k, b)
+            + terms as f32 * strips as f32 * moving(n, k, b)
             + if a_is_in_place { 0.0 } else { terms as f32 * vectors(rows) * moving(m, k, a) }
             + rows as f32 * strips as f32 * writing
     }

@@ -5,7 +5,8 @@ use std::mem::MaybeUninit;
 use super::axes::{A, Axes, C, count};
 use super::boxes::Boxes;
 use super::crew::Crew;
-use super::plan::{UNCACHED_BYTES, pieces};
+use super::pieces::pieces;
+use super::plan::UNCACHED_BYTES;
 use super::product::Product;
 use super::routines::Routines;
 use super::schedule::useful_threads;
@@ -98,6 +99,8 @@ impl<T: Real> Permute<'_, T> {
         }
     }
 
+    /// # Safety
+    /// The permutation must be valid.
     #[inline(always)]
     unsafe fn by_runs<S: Simd<T>>(&self, simd: S, spool: Option<&mut Spool<T>>) {
         let (len, strides) =
@@ -131,6 +134,8 @@ impl<T: Real> Permute<'_, T> {
         }
     }
 
+    /// # Safety
+    /// The permutation must be valid, and these be its axes.
     #[inline(always)]
     unsafe fn by_squares<S: Simd<T>>(
         &self,

@@ -1,10 +1,9 @@
 //! How to compute a product. Nothing here depends on the threads, and only choices that leave the
 //! order of summation alone depend on the caches or on addresses.
 
-use std::ops::Range;
-
 use super::axes::{A, B, C};
 use super::orient::suits_dots;
+use super::pieces::even_piece;
 use super::product::{Product, Source};
 use super::routines::{MAX_ROWS, MAX_STRIPS, Routines};
 use super::{dots, portable, stream};
@@ -34,6 +33,8 @@ const MAX_WIDTH: usize = 4096;
 pub const PACKED_ROWS: usize = 96;
 /// An operand this small stays in the first-level cache, whatever its strides.
 pub const SMALL_BYTES: usize = 32 << 10;
+/// A larger piece of B leaves too little of that cache to A and C.
+const PREFETCHED_B_BYTES: usize = SMALL_BYTES / 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kernel {
@@ -71,23 +72,6 @@ pub struct Plan {
     pub prefetches_a: bool,
     pub prefetches_b: bool,
     pub prefetches_c: bool,
-}
-
-/// `range` in pieces of `len`, the last shorter.
-#[inline]
-pub fn pieces(range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
-    let Range { mut start, end } = range;
-    std::iter::from_fn(move || {
-        let piece = start..end.min(start.saturating_add(len));
-        start = piece.end;
-        (!piece.is_empty()).then_some(piece)
-    })
-}
-
-/// Into as few even pieces as keep each within `most`, which is a multiple of `multiple`.
-#[inline]
-pub fn even_piece(len: usize, most: usize, multiple: usize) -> usize {
-    if len <= most { len } else { len.div_ceil(len.div_ceil(most)).next_multiple_of(multiple) }
 }
 
 /// The tile's width in vectors that wastes least on `strips`, and its rows.
@@ -138,7 +122,7 @@ impl Plan {
             c: Access::InPlace,
             streams_b: false,
             prefetches_a: false,
-            prefetches_b: b_bytes > SMALL_BYTES / 2,
+            prefetches_b: b_bytes > PREFETCHED_B_BYTES,
             prefetches_c: c_bytes > LARGE_BYTES,
         }
     }
@@ -200,7 +184,7 @@ impl Plan {
         let a_is_readable = match portable {
             true => m.step(A).is_some() && k.step(A).is_some(),
             false => {
-                k.contiguous(A) * size >= CACHE_LINE.min(terms * size)
+                k.contiguous(A) >= terms.min(CACHE_LINE / size)
                     // Windows that overlap share their lines.
                     || k.contiguous(A) > m.even_run(A).0.unsigned_abs().max(1)
                     || a_bytes <= SMALL_BYTES
@@ -263,7 +247,7 @@ impl Plan {
             c: access(c_is_writable),
             streams_b,
             prefetches_a: a_is_readable && !streams_b && a_is_far && !hardware_keeps_up,
-            prefetches_b: bytes(depth, width.min(n.len())) > SMALL_BYTES / 2,
+            prefetches_b: bytes(depth, width.min(n.len())) > PREFETCHED_B_BYTES,
             prefetches_c: c_is_writable && bytes(product.outputs(), 1) > LARGE_BYTES,
         };
         let is_memory_bound = m.len() <= MAX_ROWS && b_bytes > UNCACHED_BYTES;

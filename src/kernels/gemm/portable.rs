@@ -17,7 +17,8 @@ impl Family for Gemm {
 }
 
 /// # Safety
-/// The tile must be valid, with even steps through A, and C's strips next to each other.
+/// The tile must be valid, with even steps through A in `a_steps`, C's strips next to each other,
+/// and its rows running forwards.
 pub unsafe fn run<T: Real>(tile: &Tile<'_, T>) {
     let first = |offsets: &[isize]| offsets.first().copied().unwrap_or(0);
     let step = |offsets: &[isize]| offsets.get(1).map_or(1, |second| second - offsets[0]);

@@ -7,6 +7,21 @@ use super::plan::FAR_BYTES;
 use crate::kernels::Activation;
 use crate::tensor::{Element, Real};
 
+pub const MAX_MULTIPLICATIONS: u64 = (1 << 61) - 1;
+
+/// Whether the engine takes a product with these extents in its output and in its sum. There is
+/// room to spell out the parts of complex numbers, and an empty axis counts as 1.
+#[inline]
+pub fn is_countable(
+    outputs: impl IntoIterator<Item = usize>,
+    terms: impl IntoIterator<Item = usize>,
+) -> bool {
+    let times = |count: u64, len: usize| count.saturating_mul(len.max(1) as u64);
+    let (outputs, terms) = (outputs.into_iter().fold(1, times), terms.into_iter().fold(1, times));
+    outputs.max(terms) <= isize::MAX as u64 / 4
+        && outputs.saturating_mul(terms) <= MAX_MULTIPLICATIONS
+}
+
 /// `C = activation(α · A · B + β · C + bias)` for each item of a batch, where each of the four
 /// dimensions may be several axes of the operands.
 ///
@@ -42,7 +57,7 @@ pub struct Product<T> {
 }
 
 // SAFETY: threads only read through a product, but for the blocks of C that each has claimed.
-unsafe impl<T: Sync> Sync for Product<T> {}
+unsafe impl<T: Send + Sync> Sync for Product<T> {}
 
 /// Which complex operands are conjugated.
 #[derive(Clone, Copy, Debug, Default)]
@@ -64,7 +79,7 @@ pub enum Source {
 impl<T: Real> Product<T> {
     /// `c = a · b`, of one element each until axes are added.
     #[inline]
-    pub fn new<E: Element<Real = T>>(a: *const E, b: *const E, c: *mut E) -> Self {
+    pub fn new<E: Element<RealPart = T>>(a: *const E, b: *const E, c: *mut E) -> Self {
         Self {
             batch: Axes::new(),
             m: Axes::new(),
@@ -153,7 +168,7 @@ impl<T: Real> Product<T> {
     }
 
     #[inline]
-    pub fn finish_with<E: Element<Real = T>>(
+    pub fn finish_with<E: Element<RealPart = T>>(
         &mut self,
         bias: Option<*const E>,
         activation: Activation,
@@ -200,7 +215,8 @@ impl<T: Real> Product<T> {
             c: self.c.wrapping_offset(origin[C]),
             bias: self.bias.map(|bias| bias.wrapping_offset(origin[BIAS])),
             is_far: [&self.m, &self.n].map(|own| {
-                self.batch.len() * own.len() * self.k.len() > FAR_BYTES / self.element_bytes()
+                (self.batch.len() * own.len()).saturating_mul(self.k.len())
+                    > FAR_BYTES / self.element_bytes()
             }),
             ..*self
         };

@@ -6,14 +6,15 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use super::arena::fill;
 use super::axes::{A, Axes, Axis, B, BIAS, C, Offsets, Table, count};
 use super::crew::Crew;
 use super::finish::Bias;
 use super::lanewise::{self, Lanewise};
-use super::plan::{FAR_BYTES, Plan, STREAMED_TILES, even_piece, pieces};
-use super::routines::Routines;
+use super::pieces::{even_piece, pieces};
+use super::plan::{FAR_BYTES, Plan, STREAMED_TILES};
+use super::routines::{MAX_STRIPS, Routines};
 use super::schedule::{MIN_WORK_PER_THREAD, useful_threads};
-use super::scratch::fill;
 use super::strips::{Spacing, Strip, Strips};
 use super::sweep::{Output, Panel, Sweep};
 use super::tile::Run;
@@ -28,7 +29,6 @@ const BAND_ROWS: usize = 96;
 const SHORT_RUN: usize = 32;
 const MAX_TABULATED: usize = 256;
 const MAX_PANELS: usize = 8;
-const MAX_STRIPS: usize = MAX_PANELS * super::routines::MAX_STRIPS;
 /// In tiles of rows. Each claim fetches its part of B anew, and keeps its part of C for every pass.
 const CLAIM: [usize; 2] = [16, 128];
 
@@ -74,7 +74,7 @@ pub struct Regions<'a, T> {
 }
 
 // SAFETY: threads only read through it, but for the parts of C that each has claimed.
-unsafe impl<T: Sync> Sync for Regions<'_, T> {}
+unsafe impl<T: Send + Sync> Sync for Regions<'_, T> {}
 
 /// Some rows of one region, with their offsets in A, C and the bias, and the runs of one pass.
 pub struct Band<'a> {
@@ -135,6 +135,8 @@ impl<T: Real> Regions<'_, T> {
         }
     }
 
+    /// # Safety
+    /// As for `run`, with single columns.
     unsafe fn run_lanewise(&self, routines: &Routines<T>, crew: &Crew<'_>) -> Result<(), Error> {
         // Nothing is reused, so a multiply-add costs as much as four of a tile.
         let per_tile = 4 * lanewise::ROWS * routines.strips(self.groups.len) * (self.depth + 4);
@@ -149,6 +151,9 @@ impl<T: Real> Regions<'_, T> {
     }
 
     /// A block is as many groups, or columns of one, as have one pass of B fit the cache.
+    ///
+    /// # Safety
+    /// As for `run`, with other than single columns.
     unsafe fn run_tiles(&self, routines: &Routines<T>, crew: &Crew<'_>) -> Result<(), Error> {
         let Self { groups, columns, passes, depth, .. } = *self;
         let row_bytes = (groups.len * columns.len).saturating_mul(size_of::<T>());
@@ -157,7 +162,6 @@ impl<T: Real> Regions<'_, T> {
         let streams_b = matches!(self.storage, Columns::Panels(_))
             && b_bytes.saturating_mul(passes) > FAR_BYTES
             && self.rows() <= STREAMED_TILES * plan.tile_rows;
-        let plan = Plan { streams_b, ..plan };
         let fitting = level2_bytes() / 2 / size_of::<T>() / plan.tile_width / depth;
         let room = if streams_b { 1 } else { fitting.max(1) };
         let panels = columns.len.div_ceil(plan.tile_width);
@@ -185,7 +189,7 @@ impl<T: Real> Regions<'_, T> {
                     column..columns.len.min(column + width),
                 ];
                 // SAFETY: `self` is valid, and each tile of each block is given to one thread.
-                unsafe { self.block(&plan, routines, own, start..end, crew) };
+                unsafe { self.block((&plan, streams_b), routines, own, start..end, crew) };
             }
         })
     }
@@ -194,14 +198,14 @@ impl<T: Real> Regions<'_, T> {
     /// As for `run`, and no other thread may use this part of C.
     unsafe fn block(
         &self,
-        plan: &Plan,
+        (plan, streams_b): (&Plan, bool),
         routines: &Routines<T>,
         [groups, columns]: [Range<usize>; 2],
         tiles: Range<usize>,
         crew: &Crew<'_>,
     ) {
         let Self { alpha, activation, .. } = *self;
-        let [mut c_table, mut bias_table] = [[MaybeUninit::uninit(); MAX_STRIPS]; 2];
+        let [mut c_table, mut bias_table] = [[MaybeUninit::uninit(); MAX_PANELS * MAX_STRIPS]; 2];
         let [c_strips, bias_strips] =
             [(&mut c_table, C), (&mut bias_table, BIAS)].map(|(table, operand)| {
                 let step = self.columns.strides[operand];
@@ -222,8 +226,7 @@ impl<T: Real> Regions<'_, T> {
         let Panel { first, step: b_step, .. } =
             self.panel(b, columns.clone(), plan.tile_width, routines);
         // A streamed block is one panel, so tiles go down it in any case, and the next follows it.
-        let upcoming = plan.streams_b.then(|| Upcoming::new(b_step, self.rows() / plan.tile_rows));
-        let plan = &Plan { streams_b: false, ..*plan };
+        let upcoming = streams_b.then(|| Upcoming::new(b_step, self.rows() / plan.tile_rows));
         for pass in 0..self.passes {
             if let Some(upcoming) = &upcoming {
                 let next = first.wrapping_offset(((pass + 1) * self.depth) as isize * b_step);
@@ -293,11 +296,7 @@ impl<T: Real> Regions<'_, T> {
     ) -> Panel<T> {
         let (start, step, is_ragged) = match self.storage {
             Columns::Panels(terms) => (columns.start * terms, width as isize, false),
-            Columns::Adjacent(step) => (
-                columns.start,
-                step,
-                columns.len() < routines.strips(columns.len()) * routines.lanes,
-            ),
+            Columns::Adjacent(step) => (columns.start, step, routines.is_ragged(columns.len())),
             Columns::Single => unreachable!("its vectors run along the groups"),
         };
         Panel { first: b.wrapping_add(start), step, is_ragged }

@@ -3,12 +3,13 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
+use super::arena::{Arena, fill};
 use super::axes::{B, Table, count};
 use super::block::{Holds, Job, Pass};
 use super::complex::Twist;
-use super::plan::{Access, Kernel, pieces};
+use super::pieces::pieces;
+use super::plan::{Access, Kernel};
 use super::product::{Product, Source};
-use super::scratch::{Arena, fill};
 use super::strips::StripTable;
 use super::sweep::Panel;
 use super::transfer::{Dense, Transfer};
@@ -68,7 +69,7 @@ impl<'a, T: Real> Right<'a, T> {
                     .b
                     .wrapping_offset(n.locate(panel.start)[B] + terms.start as isize * step),
                 step,
-                is_ragged: panel.len() < routines.strips(panel.len()) * lanes,
+                is_ragged: routines.is_ragged(panel.len()),
             };
             return fill(self.panels, panels.map(in_place));
         }

@@ -107,6 +107,12 @@ impl<T: Real> Routines<T> {
         (len + self.lanes - 1) >> self.lanes.trailing_zeros()
     }
 
+    /// Whether the last of those is not full.
+    #[inline]
+    pub fn is_ragged(&self, len: usize) -> bool {
+        len & (self.lanes - 1) != 0
+    }
+
     /// The routine for a tile of this size. The portable one takes any.
     #[inline]
     pub fn tile(&self, rows: usize, strips: usize) -> TileRoutine<T> {

@@ -1,13 +1,14 @@
-//! Cuts a product into blocks of C, and shares them out among the threads that turn up.
+//! Cuts a product into blocks of C, for the threads that turn up.
 //!
 //! The work is a row of units. Each item of the batch has bands of rows, each band has panels one
 //! tile wide, and each panel has pieces. Threads claim many panels at first, which reuses what they
 //! read, and single pieces at the end, so that they finish together.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use super::plan::{Access, PACKED_ROWS, Plan, even_piece};
+use super::claims::Claims;
+use super::pieces::even_piece;
+use super::plan::{Access, PACKED_ROWS, Plan};
 use super::product::Product;
 use crate::tensor::Real;
 
@@ -57,7 +58,7 @@ pub struct Tiling {
     panel_width: usize,
     pieces: usize,
     piece_height: usize,
-    units: usize,
+    pub units: usize,
     /// The fewest units that are worth a claim.
     least: usize,
 }
@@ -117,6 +118,23 @@ impl Tiling {
     pub fn largest<T: Real>(product: &Product<T>, plan: &Plan) -> Self {
         let height = product.m.len().min(max_height(plan).next_multiple_of(plan.tile_rows));
         Self { height, ..Self::new(product, plan, || 1) }
+    }
+
+    /// The blocks for one more thread, claimed as it asks for them.
+    #[inline]
+    pub fn blocks(&self, claims: &Claims) -> impl Iterator<Item = Block> {
+        let mut claimed =
+            (self.threads > 1).then(|| claims.join(|edge, left| self.claim_size(edge, left)));
+        let mut units = 0..if claimed.is_none() { self.units } else { 0 };
+        std::iter::from_fn(move || {
+            loop {
+                match self.first_block(&mut units) {
+                    Some(block) if block.rows.is_empty() => {}
+                    None => units = claimed.as_mut()?.next()?,
+                    block => return block,
+                }
+            }
+        })
     }
 
     /// How many units to claim next to `edge`, which is counted from the nearer end, when `left`
@@ -185,67 +203,6 @@ fn band_height(rows: usize, items: usize, panels: usize, plan: &Plan, threads: u
         fewest.min(16) + 1
     };
     (fewest..fewest + choices).map(height).min_by_key(time).unwrap_or(rows)
-}
-
-/// The units that nobody has claimed. They guard no data that the executor's own synchronisation
-/// does not, so no access needs an ordering.
-pub struct Claims<'a> {
-    tiling: &'a Tiling,
-    /// How many steps have gone from the front, in the low half, and from the back.
-    taken: AtomicU64,
-    /// Units in a step: 1, unless there are more than half a word can count.
-    step: usize,
-    joined: AtomicUsize,
-}
-
-impl<'a> Claims<'a> {
-    #[inline]
-    pub fn new(tiling: &'a Tiling) -> Self {
-        Self { tiling, taken: 0.into(), step: (tiling.units >> 31) + 1, joined: 0.into() }
-    }
-
-    fn unclaimed(&self, taken: u64) -> Range<usize> {
-        let [front, back] =
-            [taken as u32, (taken >> 32) as u32].map(|steps| steps as usize * self.step);
-        front..self.tiling.units.saturating_sub(back)
-    }
-
-    #[inline]
-    pub fn is_exhausted(&self) -> bool {
-        self.unclaimed(self.taken.load(Relaxed)).is_empty()
-    }
-
-    fn claim(&self, from_back: bool) -> Option<Range<usize>> {
-        let mut claimed = 0..0;
-        let take = |taken| {
-            let Range { start, end } =
-                Some(self.unclaimed(taken)).filter(|left| !left.is_empty())?;
-            let edge = if from_back { self.tiling.units - end } else { start };
-            let steps = self.tiling.claim_size(edge, end - start).div_ceil(self.step);
-            let len = (steps * self.step).min(end - start);
-            claimed = if from_back { end - len..end } else { start..start + len };
-            Some(taken + ((steps as u64) << if from_back { 32 } else { 0 }))
-        };
-        self.taken.fetch_update(Relaxed, Relaxed, take).ok().map(|_| claimed)
-    }
-
-    /// The blocks for one more thread, claimed as it asks for them. Threads work inwards from the
-    /// two ends, so that each stays near what it has in its cache, also from one call to the next.
-    #[inline]
-    pub fn join(&self) -> impl Iterator<Item = Block> {
-        let alone = self.tiling.threads == 1;
-        let from_back = !alone && self.joined.fetch_add(1, Relaxed) % 2 == 1;
-        let mut units = 0..if alone { self.tiling.units } else { 0 };
-        std::iter::from_fn(move || {
-            loop {
-                match self.tiling.first_block(&mut units) {
-                    Some(block) if block.rows.is_empty() => {}
-                    None if !alone => units = self.claim(from_back)?,
-                    block => return block,
-                }
-            }
-        })
-    }
 }
 
 #[cfg(test)]

@@ -1,36 +1,26 @@
-//! Memory for packed blocks and tables: on the stack if it is small, and kept by the thread if not.
+//! What kernels say of their scratch before they run.
 
-use std::cell::Cell;
-use std::mem::MaybeUninit;
-
-use crate::kernels::simd::CACHE_LINE;
-use crate::tensor::{Error, Tensor};
-
-const ON_STACK: usize = 16 << 10;
-
-/// One of each may be in use at a time.
-#[derive(Clone, Copy)]
-pub enum Purpose {
-    Blocks,
-    Stage,
-    Patch,
-}
-
-thread_local! {
-    /// A buffer is taken out while it is in use, so a kernel that an executor nests gets another.
-    static KEPT: [Cell<Option<Tensor<f64>>>; 3] = const { [const { Cell::new(None) }; 3] };
-}
+use super::arena::{Purpose, kept_bytes};
 
 /// The memory that a thread keeps once it has worked on some kernels.
 ///
 /// Kernels share it, so join theirs with [`max`](Self::max) and not by adding bytes.
+///
+/// ```
+/// use unsnag::{Matmul, Tensor};
+///
+/// let (small, large) = (Tensor::<f32>::zeros(&[8, 8])?, Tensor::<f32>::zeros(&[900, 900])?);
+/// let [small, large] = [small, large].map(|it| Matmul::new(&it, &it).scratch(it.layout()));
+/// assert!(small?.max(large?).bytes() < 4 << 20);
+/// # Ok::<(), unsnag::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Scratch([usize; 3]);
 
 impl Scratch {
     pub(crate) fn of(purpose: Purpose, bytes: usize) -> Self {
         let mut scratch = Self::default();
-        scratch.0[purpose as usize] = if bytes > ON_STACK { capacity(bytes) } else { 0 };
+        scratch.0[purpose as usize] = kept_bytes(bytes);
         scratch
     }
 
@@ -44,109 +34,4 @@ impl Scratch {
     pub fn bytes(self) -> usize {
         self.0.into_iter().fold(0, usize::saturating_add)
     }
-}
-
-/// A power of two, so that a thread grows its buffer only a few times, with a line for alignment.
-fn capacity(bytes: usize) -> usize {
-    bytes.checked_next_power_of_two().map_or(usize::MAX, |bytes| bytes + CACHE_LINE)
-}
-
-/// Hands out pieces of a buffer. One with no buffer only adds up what was asked for.
-pub struct Arena<'a> {
-    /// Starts at a cache line.
-    free: Option<&'a mut [MaybeUninit<u8>]>,
-    used: usize,
-}
-
-impl<'a> Arena<'a> {
-    #[inline]
-    pub fn counting() -> Self {
-        Self { free: None, used: 0 }
-    }
-
-    /// The same arena, for a shorter time.
-    #[inline]
-    pub fn shorten<'b>(self) -> Arena<'b>
-    where
-        'a: 'b,
-    {
-        self
-    }
-
-    #[inline]
-    pub fn used(&self) -> usize {
-        self.used
-    }
-
-    /// Room for `len` values, aligned to a cache line; or nothing, if this arena only counts.
-    #[inline]
-    pub fn take<T>(&mut self, len: usize) -> &'a mut [MaybeUninit<T>] {
-        let bytes = (len * size_of::<T>()).next_multiple_of(CACHE_LINE);
-        self.used += bytes;
-        let Some(free) = &mut self.free else { return &mut [] };
-        let piece = free.split_off_mut(..bytes).expect("the arena is as large as was counted");
-        const { assert!(align_of::<T>() <= CACHE_LINE) };
-        // SAFETY: the piece is aligned, long enough, and ours alone.
-        unsafe { std::slice::from_raw_parts_mut(piece.as_mut_ptr().cast(), len) }
-    }
-
-    /// The same, for routines that take a pointer.
-    #[inline]
-    pub fn take_elements<T: 'a>(&mut self, len: usize) -> *mut T {
-        self.take::<T>(len).as_mut_ptr().cast()
-    }
-
-    /// Lends an arena of `bytes` to `body`.
-    #[inline]
-    pub fn with<R>(
-        purpose: Purpose,
-        bytes: usize,
-        body: impl FnOnce(Arena<'_>) -> R,
-    ) -> Result<R, Error> {
-        let bytes = bytes.checked_next_multiple_of(CACHE_LINE).unwrap_or(bytes);
-        let mut small = MaybeUninit::<[u8; ON_STACK + CACHE_LINE]>::uninit();
-        let mut large =
-            if bytes > ON_STACK { Some(borrow(purpose, capacity(bytes))?) } else { None };
-        let start: *mut MaybeUninit<u8> = match &mut large {
-            Some(Borrowed(_, buffer)) => {
-                buffer.as_mut().expect("kept until the drop").as_mut_slice().as_mut_ptr().cast()
-            }
-            None => small.as_mut_ptr().cast(),
-        };
-        // SAFETY: either buffer has a cache line to spare, and is ours until we return. Nothing
-        // ever reads the tensor as numbers.
-        let free = unsafe {
-            std::slice::from_raw_parts_mut(
-                start.add(start.addr().wrapping_neg() % CACHE_LINE),
-                bytes,
-            )
-        };
-        Ok(body(Arena { free: Some(free), used: 0 }))
-    }
-}
-
-struct Borrowed(Purpose, Option<Tensor<f64>>);
-
-fn borrow(purpose: Purpose, bytes: usize) -> Result<Borrowed, Error> {
-    // A thread that is exiting has no store, and allocates each time.
-    let kept = KEPT.try_with(|kept| kept[purpose as usize].take()).ok().flatten();
-    let buffer = match kept.filter(|buffer| size_of_val(buffer.as_slice()) >= bytes) {
-        Some(buffer) => buffer,
-        None => Tensor::zeros(&[bytes / size_of::<f64>()])?,
-    };
-    Ok(Borrowed(purpose, Some(buffer)))
-}
-
-impl Drop for Borrowed {
-    fn drop(&mut self) {
-        _ = KEPT.try_with(|kept| kept[self.0 as usize].set(self.1.take()));
-    }
-}
-
-/// Writes as many of `values` as fit into `slots`, and returns them.
-#[inline]
-pub fn fill<T>(slots: &mut [MaybeUninit<T>], values: impl Iterator<Item = T>) -> &[T] {
-    let len = slots.iter_mut().zip(values).map(|(slot, value)| _ = slot.write(value)).count();
-    // SAFETY: the first `len` slots were just written.
-    unsafe { std::slice::from_raw_parts(slots.as_ptr().cast(), len) }
 }

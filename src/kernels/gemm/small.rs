@@ -122,7 +122,7 @@ impl<'a, T: Real> Small<'a, T> {
                         a_next_rows: &[],
                         b_ahead: 0,
                         b_next: None,
-                        b_is_ragged: width < c_strips.len() * lanes,
+                        b_is_ragged: routines.is_ragged(width),
                         c: product.c.wrapping_offset(origin[C] + row * c_step),
                         c_rows: &c_rows[..rows.len()],
                         c_strips,

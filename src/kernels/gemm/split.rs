@@ -3,11 +3,12 @@
 //! The cuts depend on the product alone, and the parts are added in order, so the bits do not
 //! depend on the threads. One thread follows the same steps.
 
+use super::arena::{Arena, Purpose};
 use super::axes::{Axes, Axis, B};
 use super::crew::Crew;
 use super::product::{Conjugate, Product, Source};
 use super::routines::Routines;
-use super::scratch::{Arena, Purpose, Scratch};
+use super::scratch::Scratch;
 use crate::kernels::Activation;
 
 use crate::tensor::{Error, Real};

@@ -1,6 +1,7 @@
 //! A product whose output lies in another order than its factors, a box at a time. Each box is
 //! summed into a dense stage, in the order that suits the factors, and then copied to its place.
 
+use super::arena::{Arena, Purpose};
 use super::axes::{A, Axes, B, BIAS, C};
 use super::boxes::Boxes;
 use super::crew::Crew;
@@ -9,7 +10,7 @@ use super::permute::{Permute, is_uncached};
 use super::product::{Product, Source};
 use super::routines::Routines;
 use super::schedule::useful_threads;
-use super::scratch::{Arena, Purpose, Scratch};
+use super::scratch::Scratch;
 use crate::executor::Limited;
 use crate::kernels::simd::{Isa, MAX_LANES, is_skylake_server};
 use crate::tensor::{Error, Real};

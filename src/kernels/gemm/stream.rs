@@ -16,12 +16,15 @@ pub struct Stream<'a, T>(&'a Tile<'a, T>);
 
 impl<T: Real> Stream<'_, T> {
     /// # Safety
-    /// The CPU must have `S`, and the tile be valid, with at most `MAX_ROWS` rows and `DEPTH` terms.
+    /// The CPU must have `S`, and the tile be valid, with at most `MAX_ROWS` rows and `DEPTH` terms,
+    /// which are in `a_steps`.
     pub unsafe fn run<S: Simd<T>>(tile: &Tile<'_, T>) {
         // SAFETY: the caller's promise.
         unsafe { S::enter(&Stream(tile)) }
     }
 
+    /// # Safety
+    /// As for `run`.
     #[inline(always)]
     unsafe fn strips<S: Simd<T>>(&self, simd: S, a: &[[T; DEPTH]], depth: usize) {
         let Tile { b, b_step, c, c_rows, c_strips, alpha, beta, .. } = *self.0;

@@ -3,8 +3,8 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
+use super::arena::{Arena, fill};
 use super::axes::Axes;
-use super::scratch::{Arena, fill};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Spacing {

@@ -2,14 +2,15 @@
 
 use std::ops::Range;
 
+use super::arena::Arena;
 use super::axes::{Axes, BIAS, C, Offsets, Table, count};
 use super::block::Job;
 use super::complex;
 use super::finish::Bias;
-use super::plan::{Access, PACKED_ROWS, pieces};
+use super::pieces::pieces;
+use super::plan::{Access, PACKED_ROWS};
 use super::product::Product;
 use super::schedule::{Block, Tiling};
-use super::scratch::Arena;
 use super::strips::StripTable;
 use super::sweep::Output;
 use super::transfer::{Dense, Transfer};

@@ -52,8 +52,8 @@ fn in_squares<T: Real, E>(
             axes[index].len = len - whole;
             let mut edge = Product {
                 k: square.iter().chain(&axes).copied().collect(),
-                a: product.a.wrapping_offset(whole as isize * strides[A]),
-                b: product.b.wrapping_offset(whole as isize * strides[B]),
+                a: product.a.wrapping_offset(strides[A].wrapping_mul(whole as isize)),
+                b: product.b.wrapping_offset(strides[B].wrapping_mul(whole as isize)),
                 bias: None,
                 activation: Activation::Identity,
                 ..product.clone()

@@ -8,7 +8,8 @@ use crate::tensor::Real;
 /// `C = α · A · B + β · C` for one tile. Every size of tile does the same arithmetic for an
 /// element, in the same order, so how C is cut up never changes its bits.
 ///
-/// It is valid if every address described below is readable, and those of C writable.
+/// It is valid if every address described below is readable, and those of C writable, and
+/// initialised unless β is 0. Only the last strip may be short.
 pub struct Tile<'a, T> {
     /// `A[i, p]` is at `a + a_rows[i] + a_steps[p]`, which covers packed and strided operands alike.
     pub a: *const T,

@@ -101,6 +101,9 @@ fn period(rows: &[isize]) -> Option<usize> {
 
 impl<T: Real, const GATHER: bool> Directed<'_, T, GATHER> {
     /// Follows the rows, which is the order of memory when strips are adjacent.
+    ///
+    /// # Safety
+    /// The transfer must be valid.
     #[inline(always)]
     unsafe fn by_rows<S: Simd<T>>(&self, simd: S) {
         let Transfer { strided, rows, strips, dense } = *self.0;
@@ -124,6 +127,8 @@ impl<T: Real, const GATHER: bool> Directed<'_, T, GATHER> {
         }
     }
 
+    /// # Safety
+    /// The strip of `row`, and a vector at `slot`, must be part of a valid transfer.
     #[inline(always)]
     unsafe fn strip<S: Simd<T>>(
         simd: S,
@@ -169,6 +174,9 @@ impl<T: Real, const GATHER: bool> Directed<'_, T, GATHER> {
     }
 
     /// Follows the lanes, when rows `period` apart are adjacent, and transposes in registers.
+    ///
+    /// # Safety
+    /// The transfer must be valid.
     #[inline(always)]
     unsafe fn by_squares<S: Simd<T>>(&self, simd: S, period: usize) {
         let Transfer { strided, rows, strips, dense } = *self.0;
@@ -199,6 +207,9 @@ impl<T: Real, const GATHER: bool> Directed<'_, T, GATHER> {
     }
 
     /// Moves `run` adjacent rows of one strip.
+    ///
+    /// # Safety
+    /// Those rows of the strip must be part of a valid transfer.
     #[inline(always)]
     unsafe fn square<S: Simd<T>>(
         simd: S,

@@ -2,8 +2,6 @@
 
 use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 
-pub const CACHE_LINE: usize = 64;
-
 /// Where the CPU does not say. Most have at least this.
 const ASSUMED_LEVEL2: usize = 512 << 10;
 
@@ -12,7 +10,9 @@ const ASSUMED_LEVEL2: usize = 512 << 10;
 pub fn level2_bytes() -> usize {
     static KNOWN: AtomicUsize = AtomicUsize::new(0);
     if KNOWN.load(Relaxed) == 0 {
-        KNOWN.store(ask_level2().unwrap_or(ASSUMED_LEVEL2).clamp(256 << 10, 2 << 20), Relaxed);
+        // The first answer stands, since the cores of a hybrid CPU give different ones.
+        let bytes = ask_level2().unwrap_or(ASSUMED_LEVEL2).clamp(256 << 10, 2 << 20);
+        _ = KNOWN.compare_exchange(0, bytes, Relaxed, Relaxed);
     }
     KNOWN.load(Relaxed)
 }

@@ -14,9 +14,9 @@ use std::fmt;
 use std::io::Write;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
+pub(crate) use crate::tensor::CACHE_LINE;
 pub use cache::{
-    CACHE_LINE, fence_bypassing_stores, is_skylake_server, level2_bytes, prefetch_far,
-    prefetch_near,
+    fence_bypassing_stores, is_skylake_server, level2_bytes, prefetch_far, prefetch_near,
 };
 #[cfg(target_arch = "aarch64")]
 pub use neon::Neon;
@@ -27,6 +27,10 @@ pub use {avx2::Avx2, avx512::Avx512};
 
 /// An instruction set that the kernels can use. Results have the same bits on one set, and may
 /// differ in rounding between two.
+///
+/// ```
+/// println!("the kernels use {}", unsnag::Isa::current());
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Isa {
@@ -48,12 +52,12 @@ impl Isa {
     /// (`avx512`, `avx2`, `neon` or `portable`). The variable is read once.
     #[inline]
     pub fn current() -> Self {
-        // Not a `OnceLock`, whose waiters sleep with no time-out. Racing threads store the same.
+        // Not a `OnceLock`, whose waiters sleep with no time-out. The first choice stands.
         static CHOSEN: AtomicU8 = AtomicU8::new(u8::MAX);
         Self::ALL.get(usize::from(CHOSEN.load(Relaxed))).copied().unwrap_or_else(|| {
             let chosen = Self::choose();
-            CHOSEN.store(chosen as u8, Relaxed);
-            chosen
+            let first = CHOSEN.compare_exchange(u8::MAX, chosen as u8, Relaxed, Relaxed);
+            first.map_or_else(|first| Self::ALL[usize::from(first)], |_| chosen)
         })
     }
 
@@ -75,6 +79,7 @@ impl Isa {
         chosen
     }
 
+    #[inline]
     pub(crate) fn is_supported(self) -> bool {
         match self {
             Self::Portable => true,

@@ -32,7 +32,7 @@ pub trait Simd<T: Real>: Copy {
     fn mul(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// `a · b + c`.
     fn mul_add(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
-    /// `b` where it is NaN or not below `a`, and `a` elsewhere.
+    /// `b` where it is NaN or not below `a`, and `a` elsewhere. Of two zeros, either.
     fn max(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
 
     /// Returns `vector`, and keeps the compiler from moving its computation past later loads. In an
@@ -65,10 +65,10 @@ pub trait Simd<T: Real>: Copy {
         unsafe { self.store(to, vector) }
     }
 
-    /// Loads `len` lanes, which is at most `LANES`, and makes the rest zero.
+    /// Loads `len` lanes, and makes the rest zero.
     ///
     /// # Safety
-    /// `len` elements must be readable.
+    /// `len` elements must be readable, and be at most `LANES`.
     #[inline(always)]
     unsafe fn load_first(self, from: *const T, len: usize) -> Self::Vector {
         let mut lanes = [T::ZERO; MAX_LANES];
@@ -82,10 +82,10 @@ pub trait Simd<T: Real>: Copy {
         }
     }
 
-    /// Stores `len` lanes, which is at most `LANES`.
+    /// Stores `len` lanes.
     ///
     /// # Safety
-    /// `len` elements must be writable.
+    /// `len` elements must be writable, and be at most `LANES`.
     #[inline(always)]
     unsafe fn store_first(self, to: *mut T, len: usize, vector: Self::Vector) {
         let mut lanes = [T::ZERO; MAX_LANES];

@@ -12,7 +12,8 @@ use super::operand::{Number, Operand, Role};
 use super::reference::{Factor, sum_of_products};
 use super::{instruction_sets, seeded};
 use crate::kernels::contract::copy_on;
-use crate::{Activation, Contract, Error, MAX_RANK, Serial, Tensor, View, contract};
+use crate::tensor::MAX_RANK;
+use crate::{Activation, Contract, Error, Serial, Tensor, View, contract};
 
 /// The labels of A, B and C, which are indices into the extents.
 type Terms = [Vec<usize>; 3];

@@ -111,7 +111,7 @@ fn check<T: Number>(
                 * values[(sought + 2) % 3][at[(sought + 2) % 3]];
         }
     }
-    let biases = bias.as_ref().map(|bias| bias.view().to_vec());
+    let biases = bias.as_ref().map(|bias| bias.view().to_vec().unwrap());
     let finish = |(index, sum): (usize, &f64)| {
         let mut value = alpha.widen().re * sum
             + if beta == T::ZERO { 0.0 } else { beta.widen().re * values[sought][index] };
@@ -226,7 +226,7 @@ fn packed_filter_serves_images_of_any_size_in_any_order() {
                 let conv = conv.groups(groups).stride(&[stride; 2]).padding(Padding::SameUpper);
                 conv.run(&Serial, out.view_mut().permute(&[0, 3, 1, 2]).unwrap()).map(|()| out)
             };
-            let planar = Tensor::from_vec(image.to_vec(), image.shape()).unwrap();
+            let planar = Tensor::from_vec(image.to_vec().unwrap(), image.shape()).unwrap();
             assert_eq!(run(Conv::with_packed(&image, &packed)), run(Conv::new(&planar, &filter)));
         }
     }

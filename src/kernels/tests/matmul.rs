@@ -9,7 +9,7 @@ use rand::{Rng as _, SeedableRng};
 use super::executors::Pretender;
 use super::operand::{Number, Operand, Role};
 use super::{instruction_sets, seeded};
-use crate::{Activation, Error, Matmul, Packed, Serial, Tensor, View, matmul};
+use crate::{Activation, Error, Matmul, PackedMatrix, Serial, Tensor, View, matmul};
 
 /// Checks one product with random strides and options, and that threads do not change its bits.
 fn check<T: Number>(seed: u64, batch: &[usize], [m, n, k]: [usize; 3]) {
@@ -55,7 +55,7 @@ fn check<T: Number>(seed: u64, batch: &[usize], [m, n, k]: [usize; 3]) {
 
     for isa in instruction_sets() {
         let packed = (batches[1].is_empty() && random.random())
-            .then(|| Packed::for_isa(b.view(), isa).unwrap());
+            .then(|| PackedMatrix::for_isa(b.view(), isa).unwrap());
         let mut product = match &packed {
             Some(packed) => Matmul::with_packed(a.view(), packed),
             None => Matmul::new(a.view(), b.view()),

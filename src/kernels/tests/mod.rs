@@ -3,6 +3,8 @@
 mod contract;
 mod conv;
 pub mod executors;
+#[path = "../../../tests/support/guarded.rs"]
+mod guarded;
 mod matmul;
 pub mod operand;
 pub mod reference;

@@ -5,6 +5,7 @@ use rand::Rng;
 use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 
+use super::guarded::Guarded;
 use crate::{Element, Isa, View, ViewMut};
 
 pub trait Number: Element {
@@ -58,9 +59,9 @@ pub enum Role {
 }
 
 #[derive(Clone)]
-pub struct Operand<T> {
+pub struct Operand<T: Copy> {
     /// NaN wherever it is not an element.
-    pub data: Vec<T>,
+    data: Guarded<T>,
     offset: usize,
     shape: Vec<usize>,
     strides: Vec<isize>,
@@ -79,21 +80,28 @@ impl<T: Number> Operand<T> {
     /// With the axes in this order in memory, from the fastest.
     pub fn in_order(random: &mut SmallRng, shape: &[usize], role: Role, order: Vec<usize>) -> Self {
         let odd = if random.random() { 0.0 } else { 0.25 };
-        let (mut strides, mut offset) = (vec![0; shape.len()], random.random_range(0..2) * 17);
+        let (mut strides, mut offset, mut last) = (vec![0; shape.len()], 0, 0);
         let mut span = 1 + usize::from(random.random_bool(odd));
         for axis in order {
             if role == Role::Input && random.random_bool(odd / 2.0) {
                 continue;
             }
             strides[axis] = span as isize;
+            last += span * shape[axis].saturating_sub(1);
             if random.random_bool(odd) {
                 strides[axis] *= -1;
                 offset += span * shape[axis].saturating_sub(1);
             }
             span = span * shape[axis].max(1) + if random.random_bool(odd) { 3 } else { 0 };
         }
-        let mut operand =
-            Self { data: vec![T::nan(); span + 40], offset, shape: shape.to_vec(), strides };
+        // It ends at a guard page, or starts at one, or has NaNs on both sides.
+        let (before, len) = match random.random_range(0..4) {
+            0 => (0, (last + 1).next_multiple_of(region::page::size() / size_of::<T>())),
+            1 => (17, last + 57),
+            _ => (0, last + 1),
+        };
+        let (data, shape) = (vec![T::nan(); len].into(), shape.to_vec());
+        let mut operand = Self { data, offset: before + offset, shape, strides };
         for index in operand.positions() {
             operand.data[index] = T::draw(random);
         }
@@ -135,7 +143,7 @@ impl<T: Number> Operand<T> {
     }
 
     pub fn gaps_are_untouched(&self) -> bool {
-        let mut gaps = self.data.clone();
+        let mut gaps = self.data.to_vec();
         self.positions().into_iter().for_each(|index| gaps[index] = T::nan());
         gaps.iter().all(|gap| gap.widen().re.is_nan())
     }

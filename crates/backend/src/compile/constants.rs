@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use unsnag::{Executor, Packed, PackedFilter, Tensor, View};
+use unsnag::{Executor, PackedFilter, PackedMatrix, Tensor, View};
 
 use super::program::{Home, Operand, Program, Task};
 use crate::op::{Kernel, Pass, Product};
@@ -59,8 +59,7 @@ impl Program {
         let packed =
             packed.keys().map(|(weights, groups)| match (groups, weights.layout.shape()) {
                 (Some(groups), shape) => PackedFilter::<f32>::bytes_for(shape, *groups),
-                // A matrix is packed as a filter with one tap is.
-                (None, shape) => PackedFilter::<f32>::bytes_for(&[shape[1], shape[0], 1], 1),
+                (None, shape) => PackedMatrix::<f32>::bytes_for(shape),
             });
         plain.chain(packed).try_fold(0usize, |sum, bytes| Ok(sum.saturating_add(bytes?)))
     }
@@ -133,7 +132,7 @@ impl Program {
                 window.clone(),
             ),
             (_, Some(packed)) => packed,
-            (_, None) => Product::PackedMatmul(Arc::new(Packed::new(view)?)),
+            (_, None) => Product::PackedMatmul(Arc::new(PackedMatrix::new(view)?)),
         };
         Ok(earlier.insert(packed).clone())
     }

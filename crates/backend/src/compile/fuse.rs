@@ -98,7 +98,12 @@ impl Program {
                 && !order::is_broadcast(&filter.layout)
                 && !filter.layout.permute(&order)?.is_row_major()
             {
-                task.inputs[1] = self.map(Map::Copy, vec![filter.clone()], &order)?;
+                let key = (filter.clone(), order);
+                if !self.ordered.contains_key(&key) {
+                    let copy = self.map(Map::Copy, vec![key.0.clone()], &key.1)?;
+                    self.ordered.insert(key.clone(), copy);
+                }
+                task.inputs[1] = self.ordered[&key].clone();
             }
         }
         Ok(task)
@@ -115,7 +120,7 @@ fn over_filter(factor: &Operand, filter: &Layout) -> Option<Operand> {
     let mut axes = factor.layout.shape().iter().zip(factor.layout.strides()).enumerate();
     let mut strides = vec![0; filter.rank()];
     strides[0] = factor.layout.strides()[1];
-    let layout = Layout::new(filter.shape(), &strides).ok()?;
+    let layout = Layout::strided(filter.shape(), &strides).ok()?;
     let is_per_channel =
         axes.all(|(axis, (&len, &stride))| axis == 1 || len == 1 || len > 1 && stride == 0);
     is_per_channel.then_some(Operand { layout, ..*factor })

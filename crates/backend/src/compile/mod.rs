@@ -25,6 +25,7 @@ const NAMED_TENSORS: usize = 4;
 
 /// All that is decided before any tensor is allocated.
 pub struct Draft {
+    graph: usize,
     program: Program,
     schedule: Schedule,
     placement: Placement,
@@ -37,32 +38,26 @@ impl Draft {
         let schedule = Schedule::new(&program);
         let placement = arena::place(&schedule.lifetimes)?;
 
-        let (mut parameters, mut scratch) = (0, Scratch::default());
-        for storage in &program.storages {
-            match &storage.home {
-                Home::Parameter(parameter) if !parameter.is_on(device) => {
-                    misuse!("parameter {:?} belongs to another device", parameter.name())
-                }
-                Home::Parameter(parameter) => parameters += parameter.bytes(),
-                _ => {}
-            }
+        if let Some(stranger) = program.parameters().find(|parameter| !parameter.is_on(device)) {
+            misuse!("parameter {:?} belongs to another device", stranger.name())
         }
+        let mut scratch = Scratch::default();
         for (_, task) in program.tasks() {
             let layouts = task.inputs.iter().map(|input| &input.layout);
             scratch = scratch.max(kernels::scratch(&task.kernel, layouts, &task.output.layout)?);
         }
         let memory = Memory {
-            parameters,
+            parameters: program.parameters().map(Parameter::bytes).sum(),
             constants: program.constant_bytes()?,
             arena: placement.len * size_of::<f32>(),
-            live: placement.live * size_of::<f32>(),
+            arena_live: placement.live * size_of::<f32>(),
             scratch: scratch.bytes().saturating_mul(device.threads()),
         };
-        Ok(Self { program, schedule, placement, memory })
+        Ok(Self { graph: graph.id, program, schedule, placement, memory })
     }
 
     /// The names and shapes of the largest tensors in the wave that needs most memory.
-    pub fn largest_live(&self) -> Vec<(String, Vec<usize>)> {
+    fn largest_live(&self) -> Vec<(String, Vec<usize>)> {
         let (lifetimes, wave) = (&self.schedule.lifetimes, self.placement.fullest);
         let is_live = |&id: &usize| {
             lifetimes[id].len > 0 && (lifetimes[id].first..=lifetimes[id].last).contains(&wave)
@@ -75,11 +70,14 @@ impl Draft {
         live.iter().take(NAMED_TENSORS).map(describe).collect()
     }
 
-    pub fn finish(self, device: &Device, reservation: Reservation) -> Result<Plan, Error> {
-        let Self { mut program, schedule, placement, memory } = self;
+    pub fn finish(self, device: &Device) -> Result<Plan, Error> {
+        let reservation = Reservation::new(device, self.memory, self.program.parameters(), || {
+            self.largest_live()
+        })?;
+        let Self { graph, mut program, schedule, placement, memory } = self;
         program.compute_constants(&*device.0.executor)?;
         let mut plan =
-            Plan::new(device.clone(), Tensor::zeros(&[placement.len])?, memory, reservation);
+            Plan::new(device.clone(), graph, Tensor::zeros(&[placement.len])?, memory, reservation);
         let (arena, storages) = (plan.arena(), &program.storages);
         let slot = |Operand { storage, offset, layout }| {
             let first = match &storages[storage].home {

@@ -1,5 +1,6 @@
 //! The ops that a plan needs, as kernels on tensors, with no aliases left.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use unsnag::{Layout, Tensor};
@@ -8,11 +9,14 @@ use crate::error::misuse;
 use crate::op::{Kernel, Map, Node, Op};
 use crate::{Error, Graph, Parameter, Value, order};
 
+#[derive(Default)]
 pub struct Program {
     pub storages: Vec<Storage>,
     /// Each comes after those that it reads from. One that was fused into another is gone.
     pub tasks: Vec<Option<Task>>,
     pub outputs: Vec<Operand>,
+    /// The copy of each filter in each order of axes, which all its convolutions share.
+    pub ordered: HashMap<(Operand, Vec<usize>), Operand>,
 }
 
 /// The memory of a tensor.
@@ -62,7 +66,7 @@ impl Program {
             }
         }
 
-        let mut program = Self { storages: Vec::new(), tasks: Vec::new(), outputs: Vec::new() };
+        let mut program = Self::default();
         let mut storages = vec![0; uses.len()];
         let operand = |storages: &[usize], &Node { root, offset, ref layout, .. }: &Node| Operand {
             storage: storages[root],
@@ -116,6 +120,13 @@ impl Program {
 
     pub fn tasks(&self) -> impl Iterator<Item = (usize, &Task)> {
         self.tasks.iter().enumerate().filter_map(|(index, task)| Some((index, task.as_ref()?)))
+    }
+
+    pub fn parameters(&self) -> impl Iterator<Item = &Parameter> {
+        self.storages.iter().filter_map(|storage| match &storage.home {
+            Home::Parameter(parameter) => Some(parameter),
+            _ => None,
+        })
     }
 
     pub fn is_update(&self, task: &Task) -> bool {

@@ -59,9 +59,8 @@ impl Graph {
         if axes.is_empty() {
             return Ok(x);
         }
-        let labels = (0..self.shape(x)?.len() as u32).collect::<Vec<_>>();
-        let kept =
-            labels.iter().copied().filter(|&axis| !axes.contains(&(axis as usize))).collect();
+        let labels = (0..self.shape(x)?.len()).collect::<Vec<_>>();
+        let kept = labels.iter().copied().filter(|axis| !axes.contains(axis)).collect();
         let one = self.filled(1.0, &[])?;
         self.contract([x, one], [labels, Vec::new(), kept])
     }

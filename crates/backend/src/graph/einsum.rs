@@ -10,19 +10,22 @@ use crate::{Error, Graph, Value};
 
 impl Graph {
     /// NumPy's `einsum`, in the order that [`unsnag::Einsum`] finds.
+    ///
+    /// # Errors
+    /// As for [`Einsum::plan`].
     pub fn einsum(&mut self, spec: &str, operands: &[Value]) -> Result<Value, Error> {
         let layouts =
             operands.iter().map(|&operand| self.layout(operand)).collect::<Result<Vec<_>, _>>()?;
         let plan = Einsum::<f32>::plan(spec, &layouts)?;
-        let (terms, output) = plan.labels();
-        let mut left: Vec<(Value, Vec<u32>)> =
-            operands.iter().copied().zip(terms.map(<[u32]>::to_vec)).collect();
+        let output = &plan.output_labels();
+        let mut left: Vec<(Value, Vec<usize>)> =
+            operands.iter().copied().zip(plan.operand_labels()).collect();
         let mut pairs = plan.order().to_vec();
         if pairs.is_empty() {
             left.push((self.filled(1.0, &[])?, Vec::new()));
             pairs.push((0, 1));
         }
-        let mut holders = HashMap::<u32, usize>::new();
+        let mut holders = HashMap::<usize, usize>::new();
         for label in left.iter().flat_map(|(_, labels)| labels).chain(output) {
             *holders.entry(*label).or_default() += 1;
         }
@@ -68,7 +71,7 @@ impl Graph {
         let (own, others, shape) =
             (&labels[position], &labels[1 - position], self.shape(factors[position])?.to_vec());
         // An axis that was broadcast is summed over, and one that nothing else has is broadcast.
-        let is_shared = |&(label, &len): &(&u32, &usize)| {
+        let is_shared = |&(label, &len): &(&usize, &usize)| {
             len != 1 && (others.contains(label) || labels[2].contains(label))
         };
         let mut present =
@@ -99,7 +102,7 @@ impl Graph {
     }
 }
 
-fn distinct(labels: impl Iterator<Item = u32>) -> Vec<u32> {
+fn distinct(labels: impl Iterator<Item = usize>) -> Vec<usize> {
     labels.fold(Vec::new(), |mut seen, label| {
         seen.extend((!seen.contains(&label)).then_some(label));
         seen

@@ -1,5 +1,8 @@
 //! Reverse-mode differentiation, as more ops in the same graph.
 
+use std::collections::HashMap;
+
+use super::slices::Slices;
 use crate::error::{bad_shape, misuse};
 use crate::op::{Alias, Id, Kernel, Map, Op, Pass, Product};
 use crate::{Error, Graph, Value, order};
@@ -11,6 +14,20 @@ impl Graph {
     /// # Errors
     /// If `loss` has more than one element, or the way to it is through the targets of a
     /// cross-entropy, an update, or the gradient of a cross-entropy or a max pool.
+    ///
+    /// ```
+    /// use unsnag::View;
+    /// use unsnag_backend::{Device, Graph};
+    ///
+    /// let mut graph = Graph::new();
+    /// let x = graph.input("x", &[2])?;
+    /// let squared_length = graph.matmul(x, x)?;
+    /// let slopes = graph.gradients(squared_length, &[x])?;
+    ///
+    /// let mut plan = Device::builder().build()?.compile(&graph, &slopes)?;
+    /// assert_eq!(plan.run(&[(x, View::new(&[3.0, 4.0], &[2])?)])?[0].to_vec()?, [6.0, 8.0]);
+    /// # Ok::<(), unsnag_backend::Error>(())
+    /// ```
     pub fn gradients(&mut self, loss: Value, values: &[Value]) -> Result<Vec<Value>, Error> {
         let shape = self.shape(loss)?.to_vec();
         if self.layout(loss)?.len() != 1 {
@@ -27,7 +44,11 @@ impl Graph {
 
         let mut gradients = vec![None; self.nodes.len()];
         gradients[loss.id] = Some(self.filled(1.0, &shape)?);
+        let mut slices = HashMap::<Id, Slices>::new();
         for id in (0..=loss.id).rev() {
+            for part in slices.remove(&id).map_or(Ok(vec![]), |own| own.join(self, id))? {
+                self.add_to(&mut gradients[id], part)?;
+            }
             let Some(gradient) = gradients[id] else { continue };
             if let Some(name) = self.names.get(&id).map(|name| format!("gradient of {name}")) {
                 self.names.entry(self.nodes[gradient.id].root).or_insert(name.into());
@@ -42,13 +63,15 @@ impl Graph {
                         let end = start + self.nodes[input].layout.shape()[axis];
                         Some(self.slice(gradient, axis, std::mem::replace(&mut start, end)..end)?)
                     }
+                    Op::Alias(Alias::Slice { axis, start }) if varies[input] => {
+                        slices.entry(input).or_default().add(self, axis, start, gradient)?;
+                        None
+                    }
                     _ if varies[input] => self.pull_back(id, &inputs, position, gradient)?,
                     _ => None,
                 };
                 if let Some(part) = part.filter(|_| varies[input]) {
-                    // A chain of additions in the graph's order, whichever part is ready first.
-                    gradients[input] =
-                        Some(gradients[input].map_or(Ok(part), |sum| self.add(sum, part))?);
+                    self.add_to(&mut gradients[input], part)?;
                 }
             }
         }
@@ -59,6 +82,12 @@ impl Graph {
             }
         };
         values.iter().map(of).collect()
+    }
+
+    /// A chain of additions in the graph's order, whichever part is ready first.
+    pub(super) fn add_to(&mut self, sum: &mut Option<Value>, part: Value) -> Result<(), Error> {
+        *sum = Some(sum.map_or(Ok(part), |sum| self.add(sum, part))?);
+        Ok(())
     }
 
     /// What the gradient of a node adds to that of one of its inputs.
@@ -80,13 +109,6 @@ impl Graph {
             }
             (Op::Alias(Alias::Reshape), _) => self.reshape(gradient, &shape),
             (Op::Alias(Alias::Broadcast), _) => self.sum_to(gradient, &shape),
-            (Op::Alias(Alias::Slice { axis, start }), _) => {
-                let after = shape[axis] - start - self.shape(result)?[axis];
-                let mut zeros =
-                    |len| self.filled(0.0, &[&shape[..axis], &[len], &shape[axis + 1..]].concat());
-                let parts = [zeros(start)?, gradient, zeros(after)?];
-                self.concat(&parts, axis)
-            }
             (Op::Kernel(Kernel::Map(map, _)), _) => {
                 self.pull_back_map(map, inputs, position, [result, gradient])
             }
@@ -116,11 +138,11 @@ impl Graph {
             (Op::Kernel(Kernel::MaxPool(pooling)), _) => {
                 let order = order::channels_last(shape.len());
                 let inputs = [inputs[0], result, self.in_order(gradient, &order)?];
-                Ok(self.push(
+                self.push(
                     Op::Kernel(Kernel::MaxPoolGradient(pooling)),
                     &inputs,
                     order::dense(&shape, &order)?,
-                ))
+                )
             }
             (Op::Kernel(Kernel::CrossEntropy), 0) => {
                 let gradient = self.contiguous(gradient, &shape[..1])?;
@@ -187,14 +209,14 @@ impl Graph {
             return self.matmul(a, b);
         }
         // As a contraction, it sums over a broadcast batch without storing each item's part.
-        const ROW: u32 = 0;
-        const TERM: u32 = 1;
-        const COLUMN: u32 = 2;
+        const ROW: usize = 0;
+        const TERM: usize = 1;
+        const COLUMN: usize = 2;
         let (row, column) = ((left > 1).then_some(ROW), (right > 1).then_some(COLUMN));
         let labels =
             [(left, [row, Some(TERM)]), (right, [Some(TERM), column]), (out, [row, column])].map(
                 |(rank, last)| {
-                    let batch = (rank - last.iter().flatten().count()) as u32;
+                    let batch = rank - last.iter().flatten().count();
                     (COLUMN + 1..=COLUMN + batch).rev().chain(last.into_iter().flatten()).collect()
                 },
             );

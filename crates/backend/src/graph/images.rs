@@ -2,71 +2,21 @@
 
 use std::sync::Arc;
 
-use unsnag::{Conv, Padding, Tensor, View};
+use unsnag::{Conv, Tensor};
 
+use super::stand_in;
 use crate::error::bad_shape;
-use crate::kernels::Pooling;
 use crate::op::{Kernel, Op, Pass, Product};
-use crate::{Error, Graph, Value, order};
+use crate::pooling::Pooling;
+use crate::{Error, Graph, Value, Window, order};
 
-/// How a filter or a pool moves over an image. Each setting is as for [`unsnag::Conv`].
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct Window {
-    stride: Option<Vec<usize>>,
-    dilation: Option<Vec<usize>>,
-    pub(crate) groups: usize,
-    /// It counts only if there is no explicit padding.
-    rule: Padding<'static>,
-    explicit: Option<Vec<(usize, usize)>>,
-}
-
-impl Window {
-    /// Strides and dilations of 1, one group, and no padding.
-    pub fn new() -> Self {
-        Self { stride: None, dilation: None, groups: 1, rule: Padding::Valid, explicit: None }
-    }
-
-    /// How far it moves along each axis of space.
-    pub fn stride(self, stride: &[usize]) -> Self {
-        Self { stride: Some(stride.to_vec()), ..self }
-    }
-
-    /// How far apart its taps are along each axis of space.
-    pub fn dilation(self, dilation: &[usize]) -> Self {
-        Self { dilation: Some(dilation.to_vec()), ..self }
-    }
-
-    /// Cuts the channels into groups. Pools take no notice of it.
-    pub fn groups(self, groups: usize) -> Self {
-        Self { groups, ..self }
-    }
-
-    /// Surrounds the image with zeros, or for a max pool, with nothing that can be the largest.
-    pub fn padding(self, padding: Padding<'_>) -> Self {
-        let (rule, explicit) = match padding {
-            Padding::Explicit(ends) => (Padding::Valid, Some(ends.to_vec())),
-            Padding::SameUpper => (Padding::SameUpper, None),
-            Padding::SameLower => (Padding::SameLower, None),
-            Padding::Causal => (Padding::Causal, None),
-            _ => (Padding::Valid, None),
-        };
-        Self { rule, explicit, ..self }
-    }
-
-    pub(crate) fn apply<'a>(&self, conv: Conv<'a, f32>) -> Conv<'a, f32> {
-        let conv = conv
-            .groups(self.groups)
-            .padding(self.explicit.as_deref().map_or(self.rule, Padding::Explicit));
-        let conv = self.stride.iter().fold(conv, |conv, stride| conv.stride(stride));
-        self.dilation.iter().fold(conv, |conv, dilation| conv.dilation(dilation))
-    }
-}
-
-impl Default for Window {
-    fn default() -> Self {
-        Self::new()
-    }
+/// A mean and a variance for each channel, for [`Graph::batch_norm`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Moments {
+    /// The mean.
+    pub mean: Value,
+    /// The variance.
+    pub variance: Value,
 }
 
 impl Graph {
@@ -103,18 +53,17 @@ impl Graph {
         } else {
             order::channels_last(shape.len())
         };
-        Ok(self.push(
+        self.push(
             Op::Kernel(Kernel::product(Product::Conv(pass, window))),
             &inputs,
             order::dense(shape, &order)?,
-        ))
+        )
     }
 
     /// The largest element of each window of this size. The first of equals gets the gradient.
     pub fn max_pool(&mut self, x: Value, size: &[usize], window: &Window) -> Result<Value, Error> {
         let (window, filter) = self.depthwise(x, size, window)?;
-        let conv = window
-            .apply(Conv::new(self.stand_in(x)?, View::new(&[0f32], &[])?.broadcast(&filter)?));
+        let conv = window.apply(Conv::new(self.stand_in(x)?, stand_in(&filter)?));
         let shape = conv.output_shape()?;
         let setting = |all: &Option<Vec<usize>>| all.clone().unwrap_or_else(|| vec![1; size.len()]);
         let pooling = Pooling::new(
@@ -123,15 +72,15 @@ impl Graph {
             size,
             &setting(&window.stride),
             &setting(&window.dilation),
-            &conv.zeros()?,
+            &conv.resolved_padding()?,
         );
         let order = order::channels_last(shape.len());
         let x = self.in_order(x, &order)?;
-        Ok(self.push(
+        self.push(
             Op::Kernel(Kernel::MaxPool(Arc::new(pooling))),
             &[x],
             order::dense(&shape, &order)?,
-        ))
+        )
     }
 
     /// The mean of each window of this size. The zeros of any padding count.
@@ -142,9 +91,7 @@ impl Graph {
         window: &Window,
     ) -> Result<Value, Error> {
         let (window, shape) = self.depthwise(x, size, window)?;
-        window
-            .apply(Conv::new(self.stand_in(x)?, View::new(&[0f32], &[])?.broadcast(&shape)?))
-            .output_shape()?;
+        window.apply(Conv::new(self.stand_in(x)?, stand_in(&shape)?)).output_shape()?;
         let share = 1.0 / size.iter().product::<usize>() as f32;
         let filter = self.constant(Tensor::from_fn(&shape, |_| share)?);
         self.conv(x, filter, &window)
@@ -169,23 +116,33 @@ impl Graph {
     }
 
     /// The mean and the variance of each channel, over the batch and space, to normalise by in training.
-    pub fn moments(&mut self, x: Value) -> Result<[Value; 2], Error> {
+    pub fn moments(&mut self, x: Value) -> Result<Moments, Error> {
         let axes: Vec<_> = (0..self.shape(x)?.len()).filter(|&axis| axis != 1).collect();
         let mean = self.mean(x, &axes)?;
         let centre = self.for_each_channel(x, mean)?;
         let deviation = self.subtract(x, centre)?;
         let square = self.multiply(deviation, deviation)?;
-        Ok([mean, self.mean(square, &axes)?])
+        Ok(Moments { mean, variance: self.mean(square, &axes)? })
     }
 
     /// `(x - mean) / sqrt(variance + epsilon) · scale + shift`, with a value of each for each channel.
     ///
     /// If it follows a convolution whose result nothing else needs, it is folded into that.
+    ///
+    /// ```
+    /// let mut graph = unsnag_backend::Graph::new();
+    /// let x = graph.input("images", &[8, 3, 32, 32])?;
+    /// let (scale, shift) = (graph.input("scale", &[3])?, graph.input("shift", &[3])?);
+    /// let own = graph.moments(x)?;
+    /// let normal = graph.batch_norm(x, own, scale, shift, 1e-5)?;
+    /// # Ok::<(), unsnag_backend::Error>(())
+    /// ```
     pub fn batch_norm(
         &mut self,
         x: Value,
-        [mean, variance]: [Value; 2],
-        [scale, shift]: [Value; 2],
+        Moments { mean, variance }: Moments,
+        scale: Value,
+        shift: Value,
         epsilon: f32,
     ) -> Result<Value, Error> {
         for statistic in [mean, variance, scale, shift] {

@@ -4,6 +4,7 @@ mod arithmetic;
 mod einsum;
 mod gradient;
 mod images;
+mod slices;
 mod training;
 mod views;
 
@@ -12,27 +13,49 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-pub use images::Window;
-pub use training::Optimiser;
+pub use images::Moments;
 use unsnag::{Layout, Tensor, View};
 
 use crate::error::misuse;
 use crate::op::{Id, Kernel, Node, Op};
 use crate::{Error, Parameter};
 
+/// About a gigabyte of nodes.
+const MAX_NODES: usize = 1 << 22;
+
 /// A tensor in a [`Graph`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Value {
     pub(crate) graph: usize,
     pub(crate) id: Id,
+    pub(crate) is_input: bool,
 }
 
 /// Ops on f32 tensors of fixed shapes.
 ///
-/// Each method checks its shapes, and gives an error that names them. It also refuses a [`Value`]
-/// of another graph. Nothing is computed until a [`Plan`](crate::Plan) runs.
+/// Nothing is computed until a [`Plan`](crate::Plan) runs.
+///
+/// ```
+/// use unsnag::View;
+/// use unsnag_backend::{Device, Graph};
+///
+/// let mut graph = Graph::new();
+/// let x = graph.input("x", &[2, 2])?;
+/// let square = graph.matmul(x, x)?;
+/// let sums = graph.sum(square, &[1])?;
+///
+/// let mut plan = Device::builder().build()?.compile(&graph, &[sums])?;
+/// let outputs = plan.run(&[(x, View::new(&[1.0, 2.0, 3.0, 4.0], &[2, 2])?)])?;
+/// assert_eq!(outputs[0].to_vec()?, [17.0, 37.0]);
+/// # Ok::<(), unsnag_backend::Error>(())
+/// ```
+///
+/// # Errors
+/// Every method that returns a `Result` refuses a [`Value`] of another graph, shapes, axes or settings
+/// that do not fit, and an op past the limit of 2²² nodes. The graph stays usable. A method with
+/// other errors lists them.
 pub struct Graph {
-    id: usize,
+    pub(crate) id: usize,
     pub(crate) nodes: Vec<Node>,
     /// Of nodes that are no aliases.
     pub(crate) names: HashMap<Id, Arc<str>>,
@@ -49,7 +72,7 @@ impl Graph {
 
     /// A tensor that is given to each run. The name is for messages.
     pub fn input(&mut self, name: &str, shape: &[usize]) -> Result<Value, Error> {
-        let input = self.push(Op::Input, &[], Layout::row_major(shape)?);
+        let input = self.push(Op::Input, &[], Layout::row_major(shape)?)?;
         self.name(input, name)
     }
 
@@ -60,13 +83,13 @@ impl Graph {
         }
         self.parameters.insert(parameter.id(), self.nodes.len());
         self.names.insert(self.nodes.len(), parameter.name().into());
-        self.push(Op::Parameter(parameter.clone()), &[], parameter.layout().clone())
+        self.append(Op::Parameter(parameter.clone()), &[], parameter.layout().clone())
     }
 
     /// A tensor that never changes. Weights that are constant are packed when a plan is compiled.
     pub fn constant(&mut self, tensor: Tensor<f32>) -> Value {
         let layout = tensor.layout().clone();
-        self.push(Op::Constant(Arc::new(tensor)), &[], layout)
+        self.append(Op::Constant(Arc::new(tensor)), &[], layout)
     }
 
     /// Names the tensor that holds `value`, for messages and traces, and returns `value`.
@@ -82,7 +105,7 @@ impl Graph {
     }
 
     pub(crate) fn value(&self, id: Id) -> Value {
-        Value { graph: self.id, id }
+        Value { graph: self.id, id, is_input: matches!(self.nodes[id].op, Op::Input) }
     }
 
     fn layout(&self, value: Value) -> Result<&Layout, Error> {
@@ -92,9 +115,8 @@ impl Graph {
         Ok(&self.nodes[value.id].layout)
     }
 
-    /// A view with the value's shape, for a kernel to check.
     fn stand_in(&self, value: Value) -> Result<View<'static, f32>, Error> {
-        Ok(View::new(&[0f32], &[])?.broadcast(self.shape(value)?)?)
+        stand_in(self.shape(value)?)
     }
 
     /// For each node, how often it is one of `values`, or an input on the way to them.
@@ -113,7 +135,15 @@ impl Graph {
     }
 
     /// The inputs must have been checked.
-    fn push(&mut self, op: Op, inputs: &[Value], layout: Layout) -> Value {
+    fn push(&mut self, op: Op, inputs: &[Value], layout: Layout) -> Result<Value, Error> {
+        if self.nodes.len() >= MAX_NODES {
+            let cause = format!("the graph has reached the limit of {MAX_NODES} nodes");
+            return Err(unsnag::Error::TooLarge(cause).into());
+        }
+        Ok(self.append(op, inputs, layout))
+    }
+
+    fn append(&mut self, op: Op, inputs: &[Value], layout: Layout) -> Value {
         let (id, inputs): (_, Vec<_>) =
             (self.nodes.len(), inputs.iter().map(|input| input.id).collect());
         let (root, offset) = match op {
@@ -131,13 +161,18 @@ impl Graph {
         inputs: &[Value],
         shape: &[usize],
     ) -> Result<Value, Error> {
-        Ok(self.push(Op::Kernel(kernel), inputs, Layout::row_major(shape)?))
+        self.push(Op::Kernel(kernel), inputs, Layout::row_major(shape)?)
     }
 
     fn filled(&mut self, value: f32, shape: &[usize]) -> Result<Value, Error> {
         let scalar = self.constant(Tensor::from_vec(vec![value], &[])?);
         self.broadcast(scalar, shape)
     }
+}
+
+/// A view with this shape, for a kernel to check.
+fn stand_in(shape: &[usize]) -> Result<View<'static, f32>, Error> {
+    Ok(View::new(&[0f32], &[])?.broadcast(shape)?)
 }
 
 impl Default for Graph {

@@ -4,48 +4,17 @@ use unsnag::Layout;
 
 use crate::error::{bad_shape, misuse};
 use crate::op::{Alias, Id, Kernel, Map, Op};
-use crate::{Error, Graph, Parameter, Value};
-
-/// How a gradient moves a parameter.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[must_use]
-pub struct Optimiser {
-    pub(crate) learning_rate: f32,
-    /// Adam's β₁, β₂ and ε.
-    pub(crate) adam: Option<[f32; 3]>,
-    exposes_gradients: bool,
-}
-
-impl Optimiser {
-    /// Plain gradient descent.
-    pub fn sgd(learning_rate: f32) -> Self {
-        Self { learning_rate, adam: None, exposes_gradients: false }
-    }
-
-    /// Adam, with β₁ = 0.9, β₂ = 0.999 and ε = 1e-8. Its state stays with each parameter.
-    pub fn adam(learning_rate: f32) -> Self {
-        Self::adam_with(learning_rate, [0.9, 0.999], 1e-8)
-    }
-
-    /// Adam with other constants. Each β must be from 0 to below 1.
-    pub fn adam_with(learning_rate: f32, [first, second]: [f32; 2], epsilon: f32) -> Self {
-        Self { adam: Some([first, second, epsilon]), ..Self::sgd(learning_rate) }
-    }
-
-    /// Keeps all the gradients until the backward pass has ended, for
-    /// [`Plan::run_with_gradients`](crate::Plan::run_with_gradients). That takes as much memory as
-    /// the parameters.
-    pub fn expose_gradients(self) -> Self {
-        Self { exposes_gradients: true, ..self }
-    }
-}
+use crate::{Error, Graph, Optimizer, Parameter, Value};
 
 /// A plan makes the updates that are among its outputs, and every op of it sees the parameters as
 /// they were before.
 impl Graph {
-    /// A step of the optimiser on every parameter that the scalar `loss` depends on. The result is
+    /// A step of the optimizer on every parameter that the scalar `loss` depends on. The result is
     /// `loss`, and a plan that has it as an output also makes the step.
-    pub fn minimise(&mut self, loss: Value, optimiser: Optimiser) -> Result<Value, Error> {
+    ///
+    /// # Errors
+    /// As for [`gradients`](Self::gradients) and [`descend`](Self::descend).
+    pub fn minimize(&mut self, loss: Value, optimizer: Optimizer) -> Result<Value, Error> {
         let uses = self.uses(&[loss])?;
         let is_trained = |&id: &Id| uses[id] > 0 && matches!(self.nodes[id].op, Op::Parameter(_));
         let parameters: Vec<Value> =
@@ -54,26 +23,29 @@ impl Graph {
         for (gradient, &parameter) in
             self.gradients(loss, &parameters)?.into_iter().zip(&parameters)
         {
-            inputs.push(self.descend(parameter, gradient, optimiser)?);
+            inputs.push(self.descend(parameter, gradient, optimizer)?);
         }
-        Ok(self.push(Op::Alias(Alias::After), &inputs, self.layout(loss)?.clone()))
+        self.push(Op::Alias(Alias::After), &inputs, self.layout(loss)?.clone())
     }
 
-    /// A step of the optimiser on one parameter. The result has no elements.
+    /// A step of the optimizer on one parameter. The result has no elements.
+    ///
+    /// # Errors
+    /// If `parameter` is none, a β of Adam is out of range, or there is no memory for Adam's state.
     pub fn descend(
         &mut self,
         parameter: Value,
         gradient: Value,
-        optimiser: Optimiser,
+        optimizer: Optimizer,
     ) -> Result<Value, Error> {
         let stored = self.target(parameter, gradient)?;
-        let gradient = match optimiser.exposes_gradients {
+        let gradient = match optimizer.exposes_gradients {
             true => self.kernel(Kernel::Expose, &[gradient], stored.shape())?,
             false => gradient,
         };
-        let Some([first, second, _]) = optimiser.adam else {
+        let Some([first, second, _]) = optimizer.adam else {
             return self.update(
-                Kernel::map(Map::Accumulate(-optimiser.learning_rate)),
+                Kernel::map(Map::Accumulate(-optimizer.learning_rate)),
                 &[gradient, parameter],
             );
         };
@@ -82,17 +54,23 @@ impl Graph {
         }
         let gradient = self.contiguous(gradient, stored.shape())?;
         let [mean, square, steps] = stored.adam_state()?.map(|state| self.parameter(&state));
-        self.update(Kernel::Adam(optimiser), &[gradient, mean, square, steps, parameter])
+        self.update(Kernel::Adam(optimizer), &[gradient, mean, square, steps, parameter])
     }
 
     /// Adds `value` to a parameter, such as one that sums the gradients of a batch's parts. The
     /// result has no elements.
+    ///
+    /// # Errors
+    /// If `parameter` is none.
     pub fn accumulate(&mut self, parameter: Value, value: Value) -> Result<Value, Error> {
         self.target(parameter, value)?;
         self.update(Kernel::map(Map::Accumulate(1.0)), &[value, parameter])
     }
 
     /// Replaces a parameter's elements with `value`, which broadcasts. The result has no elements.
+    ///
+    /// # Errors
+    /// If `parameter` is none.
     pub fn assign(&mut self, parameter: Value, value: Value) -> Result<Value, Error> {
         let shape = self.shape(parameter)?.to_vec();
         let value = self.broadcast(value, &shape)?;
@@ -115,6 +93,6 @@ impl Graph {
     }
 
     fn update(&mut self, kernel: Kernel, inputs: &[Value]) -> Result<Value, Error> {
-        Ok(self.push(Op::Update(kernel), inputs, Layout::row_major(&[0])?))
+        self.push(Op::Update(kernel), inputs, Layout::row_major(&[0])?)
     }
 }

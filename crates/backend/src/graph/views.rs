@@ -12,11 +12,10 @@ impl Graph {
     /// Reorders the axes, without a copy: axis `i` of the result is axis `order[i]` of `x`.
     pub fn permute(&mut self, x: Value, order: &[usize]) -> Result<Value, Error> {
         let layout = self.layout(x)?.permute(order)?;
-        Ok(if order.is_sorted() {
-            x
-        } else {
-            self.push(Op::Alias(Alias::Permute(order.to_vec())), &[x], layout)
-        })
+        if order.is_sorted() {
+            return Ok(x);
+        }
+        self.push(Op::Alias(Alias::Permute(order.to_vec())), &[x], layout)
     }
 
     /// The same elements in the same order, with another shape. It copies only if it must.
@@ -24,16 +23,18 @@ impl Graph {
         match self.layout(x)?.reshape(shape) {
             Ok(_) if self.shape(x)? == shape => Ok(x),
             Err(unsnag::Error::Strides(_)) => self.contiguous(x, shape),
-            layout => Ok(self.push(Op::Alias(Alias::Reshape), &[x], layout?)),
+            layout => self.push(Op::Alias(Alias::Reshape), &[x], layout?),
         }
     }
 
     /// A range of one axis, without a copy.
     pub fn slice(&mut self, x: Value, axis: usize, range: Range<usize>) -> Result<Value, Error> {
         let strides = self.layout(x)?.strides();
-        let layout = Layout::new(self.stand_in(x)?.slice(axis, range.clone())?.shape(), strides)?;
+        let layout =
+            Layout::strided(self.stand_in(x)?.slice(axis, range.clone())?.shape(), strides)?;
         let offset = if layout.is_empty() { 0 } else { range.start * strides[axis] as usize };
-        let slice = self.push(Op::Alias(Alias::Slice { axis, start: range.start }), &[x], layout);
+        let slice =
+            self.push(Op::Alias(Alias::Slice { axis, start: range.start }), &[x], layout)?;
         self.nodes[slice.id].offset += offset;
         Ok(slice)
     }
@@ -41,11 +42,10 @@ impl Graph {
     /// Repeats `x` to fill a shape, as NumPy does, without a copy.
     pub fn broadcast(&mut self, x: Value, shape: &[usize]) -> Result<Value, Error> {
         let layout = self.layout(x)?.broadcast(shape)?;
-        Ok(if self.shape(x)? == shape {
-            x
-        } else {
-            self.push(Op::Alias(Alias::Broadcast), &[x], layout)
-        })
+        if self.shape(x)? == shape {
+            return Ok(x);
+        }
+        self.push(Op::Alias(Alias::Broadcast), &[x], layout)
     }
 
     /// The parts one after another along an axis. Their other extents must agree.
@@ -95,7 +95,7 @@ impl Graph {
             Some(layout) if !layout.is_row_major() => order::dense(shape, &order::of(layout)),
             _ => Layout::row_major(shape),
         };
-        Ok(self.push(Op::Kernel(kernel), inputs, layout?))
+        self.push(Op::Kernel(kernel), inputs, layout?)
     }
 
     /// `x`, or a copy of it, with no gaps and its axes in this order in memory.
@@ -104,7 +104,7 @@ impl Graph {
             return Ok(x);
         }
         let layout = order::dense(self.shape(x)?, order)?;
-        Ok(self.push(Op::Kernel(Kernel::map(Map::Copy)), &[x], layout))
+        self.push(Op::Kernel(Kernel::map(Map::Copy)), &[x], layout)
     }
 
     /// Row-major, with this shape.

@@ -1,26 +1,26 @@
-//! Kingma and Ba's optimiser.
+//! Kingma and Ba's optimizer.
 
 use unsnag::{Error, Executor};
 
 use super::math::vectorised;
 use super::parallel::{Shared, for_each_range};
-use crate::Optimiser;
+use crate::Optimizer;
 
 const COST_PER_WEIGHT: usize = 4;
 
 /// `written` has the running means of the gradient and of its square, and the weights.
 pub fn adam(
-    optimiser: &Optimiser,
+    optimizer: &Optimizer,
     gradient: &[f32],
     written: [&mut [f32]; 3],
     steps: &mut f32,
     executor: &dyn Executor,
 ) -> Result<(), Error> {
-    let [first, second, epsilon] = optimiser.adam.expect("the graph chose this kernel for it");
+    let [first, second, epsilon] = optimizer.adam.expect("the graph chose this kernel for it");
     // The count stops at 2²⁴, long after it has ceased to matter.
     *steps += 1.0;
     let unbias = |beta: f32| 1.0 / (1.0 - f64::from(beta).powf((*steps).into()));
-    let (rate, scale) = (optimiser.learning_rate * unbias(first) as f32, unbias(second) as f32);
+    let (rate, scale) = (optimizer.learning_rate * unbias(first) as f32, unbias(second) as f32);
     assert!(written.iter().all(|it| it.len() == gradient.len()));
     let written = &Shared(written.map(<[f32]>::as_mut_ptr));
     for_each_range(executor, gradient.len(), 1, COST_PER_WEIGHT, |range| {

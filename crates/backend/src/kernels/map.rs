@@ -46,6 +46,7 @@ impl Walk {
     /// # Safety
     /// The operands must have the layouts that the walk was made for, and each input past those be
     /// the same as another. An input may be the output itself, but must not overlap it otherwise.
+    /// All must be live, and nothing else may use the output or write an input.
     pub unsafe fn run(
         &self,
         map: Map,
@@ -84,6 +85,8 @@ impl Walk {
         })
     }
 
+    /// # Safety
+    /// As for `run`, and no other thread may have this range.
     #[inline(always)]
     unsafe fn apply<const N: usize>(
         &self,
@@ -134,7 +137,8 @@ fn advance(inputs: &mut [*const f32; 3], count: usize, strides: [isize; 3]) {
 /// All is read before anything is written, so it works in place.
 ///
 /// # Safety
-/// `len` elements must be readable and writable, at least one and at most `LANES`.
+/// `len` elements must be readable, a step apart, and as many adjacent ones writable. There must be
+/// at least one and at most `LANES`.
 #[inline(always)]
 unsafe fn vector<const N: usize>(
     from: [*const f32; 3],

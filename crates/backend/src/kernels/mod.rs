@@ -11,7 +11,6 @@ mod softmax;
 pub use adam::adam;
 pub use map::Walk;
 pub use parallel::{MIN_COST_PER_THREAD, for_each};
-pub use pooling::Pooling;
 pub use product::{product, scratch};
 pub use softmax::{cross_entropy, cross_entropy_gradient, softmax};
 use unsnag::Layout;

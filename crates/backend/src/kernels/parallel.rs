@@ -50,8 +50,10 @@ pub fn for_each(
 /// Pointers through which threads reach only separate elements, or only read.
 pub struct Shared<P>(pub P);
 
-// SAFETY: each use says why.
-unsafe impl<P> Sync for Shared<P> {}
+// SAFETY: they are only addresses, and each use says why it may follow them.
+unsafe impl<const N: usize> Sync for Shared<[*mut f32; N]> {}
+// SAFETY: as above.
+unsafe impl Sync for Shared<([*const f32; 3], *mut f32)> {}
 
 /// Calls `body` with pieces of `0..len`. They are whole rows, and each element costs `cost`.
 pub fn for_each_range(
@@ -80,11 +82,11 @@ pub fn for_each_piece(
     cost: usize,
     body: impl Fn(usize, &mut [f32]) + Sync,
 ) -> Result<(), Error> {
-    let (len, first) = (output.len(), &Shared(output.as_mut_ptr()));
+    let (len, first) = (output.len(), &Shared([output.as_mut_ptr()]));
     for_each_range(executor, len, row_len, cost, |range| {
         // SAFETY: the range is inside `output`, and is given to one thread.
         body(range.start, unsafe {
-            std::slice::from_raw_parts_mut({ first }.0.add(range.start), range.len())
+            std::slice::from_raw_parts_mut({ first }.0[0].add(range.start), range.len())
         });
     })
 }

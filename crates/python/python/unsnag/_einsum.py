@@ -23,6 +23,8 @@ def split(arguments: Sequence[Any]) -> tuple[Spec, Sequence[Any]]:
     """The spec and the operands, from a string and operands, or each operand and its labels."""
     if arguments and isinstance(arguments[0], str):
         return arguments[0], arguments[1:]
+    if arguments and isinstance(arguments[0], bytes):
+        return arguments[0].decode(), arguments[1:]
     output = _term(arguments[-1]) if len(arguments) % 2 and len(arguments) > 1 else None
     return ([_term(labels) for labels in arguments[1::2]], output), arguments[:-1:2]
 

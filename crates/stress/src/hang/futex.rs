@@ -3,13 +3,17 @@
 //! std's locks and our own sleeps reach the futex through the C library's `syscall`. This program
 //! defines that symbol itself, and passes on every call that it does not mean to break.
 
-#![cfg_attr(not(all(target_os = "linux", target_env = "gnu")), allow(dead_code))]
+#![cfg_attr(
+    not(all(target_os = "linux", target_env = "gnu", not(target_feature = "crt-static"))),
+    allow(dead_code)
+)]
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-pub const IS_AVAILABLE: bool = cfg!(all(target_os = "linux", target_env = "gnu"));
+pub const IS_AVAILABLE: bool =
+    cfg!(all(target_os = "linux", target_env = "gnu", not(target_feature = "crt-static")));
 
 static LOSE_ONE_IN: AtomicUsize = AtomicUsize::new(0);
 static WAKES: AtomicUsize = AtomicUsize::new(0);
@@ -50,8 +54,9 @@ fn wake_gets_through() -> bool {
 }
 
 /// # Safety
-/// As for the C library's, which is variadic. Linux passes these arguments the same way.
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
+/// As for the C library's, which is variadic. Linux passes these integers the same way, on x86-64
+/// and on AArch64.
+#[cfg(all(target_os = "linux", target_env = "gnu", not(target_feature = "crt-static")))]
 #[unsafe(no_mangle)]
 unsafe extern "C" fn syscall(
     number: libc::c_long,

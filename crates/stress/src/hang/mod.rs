@@ -1,7 +1,7 @@
 //! Tries each known cause of hangs on each pool, in a child process, and prints a table.
 
 mod faults;
-mod futex;
+pub mod futex;
 mod subject;
 
 use std::io::Write;
@@ -77,10 +77,10 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let mut failures = 0;
     for (done, &fault) in Fault::value_variants().iter().enumerate() {
         let Some(outcomes) = run_children(fault, options.stall_after, stall_time)? else {
-            eprintln!(
+            crate::tell(format_args!(
                 "Interrupted after {done} of {} faults; unsnag failed {failures}",
                 Fault::value_variants().len()
-            );
+            ));
             return Ok(interrupt::exit_code());
         };
         row(

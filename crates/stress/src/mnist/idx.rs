@@ -1,7 +1,7 @@
 //! The IDX format: two zeros, a type, a rank, big-endian extents, and the data.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use anyhow::{Context, ensure};
@@ -14,12 +14,20 @@ const MAX_BYTES: u128 = 1 << 30;
 
 /// The extents and the bytes of an array of this rank.
 pub fn read<const RANK: usize>(path: &Path) -> anyhow::Result<([usize; RANK], Vec<u8>)> {
-    let mut file = BufReader::new(File::open(path)?);
+    read_from(BufReader::new(File::open(path)?))
+}
+
+pub fn read_from<const RANK: usize>(
+    mut file: impl BufRead,
+) -> anyhow::Result<([usize; RANK], Vec<u8>)> {
     // By content, since browsers unpack a download and keep its name.
     if file.fill_buf()?.starts_with(&GZIP) {
-        parse(MultiGzDecoder::new(file)).map_err(|error| match error.is::<std::io::Error>() {
-            true => error.context("the gzip data is truncated or damaged"),
-            false => error,
+        let is_damage = |error: &io::Error| error.kind() != io::ErrorKind::OutOfMemory;
+        parse(MultiGzDecoder::new(file)).map_err(|error| {
+            match error.downcast_ref().is_some_and(is_damage) {
+                true => error.context("the gzip data is truncated or damaged"),
+                false => error,
+            }
         })
     } else {
         parse(file)

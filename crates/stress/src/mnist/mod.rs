@@ -10,7 +10,6 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::ensure;
 use rand::seq::SliceRandom;
 
 use crate::supervisor::Event;
@@ -51,14 +50,11 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     let Options { data, steps, layers, width, batch, learning_rate, common } = options;
     let time = if data.is_none() && steps.is_none() { DEMO_TIME } else { Duration::MAX };
     let (steps, size) = (steps.unwrap_or(DEFAULT_STEPS), Size { layers, width, batch });
-    training::check_positive(&[
-        ("steps", steps),
-        ("layers", layers),
-        ("width", width),
-        ("batch", batch),
-    ])?;
-    ensure!(learning_rate.is_finite(), "--learning-rate must be finite");
-    training::check_fits(size.bytes())?;
+    training::check_flags(
+        learning_rate,
+        &[("steps", steps), ("layers", layers), ("width", width), ("batch", batch)],
+    )?;
+    crate::memory::check_fits(size.bytes())?;
     training::run(common, move |run| {
         let began = Instant::now();
         let (digits, held_out) = match &data {
@@ -108,7 +104,7 @@ fn finish(
         right += guesses
             .iter()
             .zip(&held_out.labels[first..])
-            .filter(|(guess, label)| guess == label)
+            .filter(|&(&guess, &label)| guess == usize::from(label))
             .count();
     }
     run.finish(Some(right as f64 / held_out.len() as f64))

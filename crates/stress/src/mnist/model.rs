@@ -1,10 +1,10 @@
 //! The network's two plans: one trains it, and one classifies.
 
-use anyhow::ensure;
-use unsnag_backend::{Memory, Optimiser, Plan, Value};
+use unsnag_backend::{Memory, Optimizer, Plan, Value};
 
-use super::data::{Batch, CLASSES};
+use super::data::Batch;
 use super::network::{Network, Size};
+use crate::classes::most_likely;
 use crate::training::Run;
 
 pub struct Model {
@@ -19,7 +19,7 @@ impl Model {
         let Network { mut graph, images, targets, logits, loss } =
             Network::new(&mut run.weights, size)?;
         let device = &run.weights.device;
-        let step = graph.minimise(loss, Optimiser::sgd(learning_rate))?;
+        let step = graph.minimize(loss, Optimizer::sgd(learning_rate))?;
         let (training, inference) =
             (device.compile(&graph, &[step])?, device.compile(&graph, &[logits])?);
         Ok(Self { images, targets, training, inference })
@@ -35,15 +35,7 @@ impl Model {
         Ok(run.plan(&mut self.training, &inputs)?[0].iter().sum())
     }
 
-    pub fn classify(&mut self, batch: &Batch) -> anyhow::Result<Vec<u8>> {
-        let logits = self.inference.run(&[(self.images, batch.images.view())])?[0].to_vec();
-        ensure!(
-            logits.iter().all(|logit| logit.is_finite()),
-            "the logits are not finite; the training has diverged"
-        );
-        let best = |row: &[f32]| {
-            (0..).zip(row).max_by(|a, b| a.1.total_cmp(b.1)).map_or(0, |(class, _)| class)
-        };
-        Ok(logits.chunks(CLASSES).map(best).collect())
+    pub fn classify(&mut self, batch: &Batch) -> anyhow::Result<Vec<usize>> {
+        most_likely(&self.inference.run(&[(self.images, batch.images.view())])?[0])
     }
 }

@@ -4,7 +4,7 @@ use std::f32::consts::TAU;
 use std::fs::File;
 use std::path::Path;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use rand::Rng;
 use rand::rngs::SmallRng;
 use symphonia::core::audio::SampleBuffer;
@@ -39,14 +39,23 @@ pub fn tones(len: usize, random: &mut SmallRng) -> Vec<u8> {
 /// The mean of a file's channels, at its own rate. There are at least two samples.
 pub fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
     let file = File::open(path).with_context(|| format!("cannot read {path:?}"))?;
-    decode(file).with_context(|| format!("cannot use {path:?} as a WAV file"))
+    // The decoder panics on some headers, such as one with a rate of 0.
+    let hook = std::panic::take_hook();
+    std::panic::set_hook(Box::new(|_| {}));
+    let decoded = std::panic::catch_unwind(|| decode(file));
+    std::panic::set_hook(hook);
+    let decoded =
+        decoded.unwrap_or_else(|_| bail!("its header gives an impossible rate or channels"));
+    decoded.with_context(|| format!("cannot use {path:?} as a WAV file"))
 }
 
 fn decode(file: File) -> anyhow::Result<Vec<u8>> {
     let stream = MediaSourceStream::new(Box::new(file), Default::default());
     let probe = symphonia::default::get_probe();
-    let mut format =
-        probe.format(&Default::default(), stream, &Default::default(), &Default::default())?.format;
+    let mut format = probe
+        .format(&Default::default(), stream, &Default::default(), &Default::default())
+        .context("it is damaged, or of another kind such as RF64")?
+        .format;
     let settings = format.default_track().context("it has no sound")?.codec_params.clone();
     let (mut decoder, mut classes) =
         (symphonia::default::get_codecs().make(&settings, &Default::default())?, Vec::new());
@@ -66,6 +75,7 @@ fn decode(file: File) -> anyhow::Result<Vec<u8>> {
             samples.samples().iter().all(|sample| sample.is_finite()),
             "a sample is not finite"
         );
+        classes.try_reserve(samples.len() / channels)?;
         classes.extend(
             samples
                 .samples()
@@ -78,12 +88,15 @@ fn decode(file: File) -> anyhow::Result<Vec<u8>> {
         );
     }
     // A recorder that writes to a pipe cannot know the length, and claims about 2 or 4 GiB.
-    let claimed = settings.n_frames.filter(|&frames| frames < 1 << 26).unwrap_or(0);
+    let channels = settings.channels.map_or(1, |channels| channels.count() as u64);
+    let frame_bytes = channels * u64::from(settings.bits_per_sample.unwrap_or(8) / 8);
+    let claimed =
+        settings.n_frames.filter(|frames| frames * frame_bytes < 0x7ff0_0000).unwrap_or(0);
     ensure!(
         classes.len() as u64 >= claimed,
         "it is truncated: it claims {claimed} samples and holds {}",
         classes.len()
     );
-    ensure!(classes.len() > 1, "it has fewer than two samples");
+    ensure!(classes.len() > 1, "it has fewer than two samples, or its header was never finished");
     Ok(classes)
 }

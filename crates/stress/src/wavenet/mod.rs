@@ -6,14 +6,12 @@ mod model;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use audio::CLASSES;
 use model::{Model, Size};
 use rand::Rng;
-use unsnag_backend::Optimiser;
+use unsnag_backend::Optimizer;
 
 use crate::supervisor::Event;
 use crate::training::{self, Run};
-use crate::weights::one_hot;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -44,16 +42,20 @@ pub struct Options {
 
 pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     let Options { data, steps, layers, width, batch, length, learning_rate, common } = options;
-    training::check_positive(&[
-        ("steps", steps),
-        ("layers", layers),
-        ("width", width),
-        ("batch", batch),
-        ("length", length),
-    ])?;
-    anyhow::ensure!(learning_rate.is_finite(), "--learning-rate must be finite");
+    training::check_flags(
+        learning_rate,
+        &[
+            ("steps", steps),
+            ("layers", layers),
+            ("width", width),
+            ("batch", batch),
+            ("length", length),
+        ],
+    )?;
     let size = Size { layers, width, batch, length };
-    training::check_fits(size.bytes_to_build())?;
+    crate::memory::check_fits(size.bytes_to_build())?;
+    // A file may be shorter than the clips, but tones are made to their length.
+    crate::memory::check_fits(if data.is_none() { size.input_bytes() } else { 0.0 })?;
     training::run(common, move |run| {
         let samples = match &data {
             Some(path) => audio::read(path)?,
@@ -76,10 +78,8 @@ fn train(
     steps: usize,
     learning_rate: f32,
 ) -> anyhow::Result<()> {
-    let Model { mut graph, past, logits } = Model::new(&mut run.weights, size)?;
-    let next = graph.input("next samples", &[size.batch, size.length, CLASSES])?;
-    let loss = graph.softmax_cross_entropy(logits, next)?;
-    let step = graph.minimise(loss, Optimiser::adam(learning_rate))?;
+    let Model { mut graph, loss, clips, .. } = Model::new(&mut run.weights, size)?;
+    let step = graph.minimize(loss, Optimizer::adam(learning_rate))?;
     let mut plan = run.weights.device.compile(&graph, &[step])?;
 
     let started =
@@ -92,11 +92,7 @@ fn train(
             let starts: Vec<_> = (0..size.batch)
                 .map(|_| run.weights.random.random_range(0..samples.len() - size.length))
                 .collect();
-            for (input, shift) in [(past, 0), (next, 1)] {
-                let clips =
-                    starts.iter().flat_map(|start| &samples[start + shift..][..size.length]);
-                one_hot(&mut plan.input(input)?, clips.map(|&class| class.into()));
-            }
+            clips.feed(&mut plan, samples, &starts)?;
             Ok(run.plan(&mut plan, &[])?[0].iter().sum())
         },
     )?;

@@ -1,9 +1,10 @@
 //! The network of van den Oord and others, on the backend's public API.
 
 use unsnag::{Padding, Tensor};
-use unsnag_backend::{Graph, Value, Window};
+use unsnag_backend::{Graph, Plan, Value, Window};
 
 use super::audio::CLASSES;
+use crate::classes::one_hot;
 use crate::weights::Weights;
 
 const SKIP_CHANNELS: usize = 512;
@@ -38,13 +39,36 @@ impl Size {
     pub fn bytes_to_build(self) -> f64 {
         4.0 * self.weights() + self.layers as f64 * OVERHEAD_PER_LAYER
     }
+
+    /// Of a step's one-hot inputs.
+    pub fn input_bytes(self) -> f64 {
+        self.batch as f64 * self.length as f64 * (2 * CLASSES * size_of::<f32>()) as f64
+    }
 }
 
 pub struct Model {
     pub graph: Graph,
-    /// One-hot samples, and for each the logits of the next. Both are batch, time and class.
-    pub past: Value,
-    pub logits: Value,
+    /// Batch, time and class: for each sample, the logits of the next.
+    #[cfg(test)]
+    logits: Value,
+    pub loss: Value,
+    pub clips: Clips,
+}
+
+/// The inputs: one-hot samples, and the same one later.
+pub struct Clips {
+    inputs: [Value; 2],
+    length: usize,
+}
+
+impl Clips {
+    pub fn feed(&self, plan: &mut Plan, samples: &[u8], starts: &[usize]) -> anyhow::Result<()> {
+        for (shift, &input) in self.inputs.iter().enumerate() {
+            let clips = starts.iter().flat_map(|start| &samples[start + shift..][..self.length]);
+            one_hot(&mut plan.input_mut(input)?, clips.map(|&class| class.into()));
+        }
+        Ok(())
+    }
 }
 
 impl Model {
@@ -85,7 +109,15 @@ impl Model {
             x = graph.relu(x)?;
         }
         let logits = weights.dense(&mut graph, "logits", x, CLASSES)?;
-        Ok(Self { graph, past, logits })
+        let next = graph.input("next samples", &[size.batch, size.length, CLASSES])?;
+        let loss = graph.softmax_cross_entropy(logits, next)?;
+        Ok(Self {
+            graph,
+            #[cfg(test)]
+            logits,
+            loss,
+            clips: Clips { inputs: [past, next], length: size.length },
+        })
     }
 }
 
@@ -112,20 +144,19 @@ fn causal(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::weights::one_hot;
 
     #[test]
     fn no_output_depends_on_a_later_sample() -> anyhow::Result<()> {
         let weights = &mut Weights::new(&unsnag_backend::Device::builder().threads(2).build()?, 0);
         let size = Size { layers: 12, width: 8, batch: 1, length: 1200 };
-        let Model { graph, past, logits } = Model::new(weights, size)?;
+        let Model { graph, logits, clips, .. } = Model::new(weights, size)?;
         let mut plan = weights.device.compile(&graph, &[logits])?;
         let mut logits_with = |changed_from: usize| -> anyhow::Result<Vec<f32>> {
             one_hot(
-                &mut plan.input(past)?,
+                &mut plan.input_mut(clips.inputs[0])?,
                 (0..).map(|time| (time * 7 + usize::from(time >= changed_from)) % CLASSES),
             );
-            Ok(plan.run(&[])?[0].to_vec())
+            Ok(plan.run(&[])?[0].to_vec()?)
         };
         let unchanged = logits_with(size.length)?;
         for time in [0, 1, 600, 1199] {

@@ -28,9 +28,9 @@ fn simulate([m, n, k]: [usize; 3], threads: usize) -> Outcome {
         Routines::<f32>::of(if cfg!(target_arch = "x86_64") { Isa::Avx512 } else { Isa::Neon }),
     );
     let tiling = Tiling::new(&product, &plan, || threads);
-    let claims = Claims::new(&tiling);
+    let claims = Claims::new(tiling.units);
 
-    let mut working: Vec<_> = (0..tiling.threads).map(|_| (0, claims.join())).collect();
+    let mut working: Vec<_> = (0..tiling.threads).map(|_| (0, tiling.blocks(&claims))).collect();
     let (mut times, mut area, mut columns, mut rows) = (Vec::new(), 0, 0, 0);
     while let Some(next) = (0..working.len()).min_by_key(|&thread| working[thread].0) {
         let Some(block) = working[next].1.next() else {

@@ -1,0 +1,156 @@
+//! The threads that run trials, and the watch on them.
+//!
+//! They share nothing that sleeps on one of std's locks, which would hang when a wake-up is lost.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, ensure};
+use unsnag::Pool;
+
+use super::shared_model::{Model, Plans};
+use super::trials::{Dice, conv, einsum, graph, product, program};
+use crate::interrupt;
+
+const CALLERS: usize = 6;
+/// The threads of the pools that callers share.
+const POOLS: [usize; 4] = [1, 2, 5, 32];
+/// A pool is replaced, while others may be using it, before one in so many trials.
+const TRIALS_PER_POOL: u64 = 200;
+const BYTES_PER_TRIAL: usize = 1024;
+
+type Trial = fn(&mut Dice<'_>);
+
+const TRIALS: [Option<Trial>; 8] = [
+    Some(product::matmul),
+    Some(product::contraction),
+    Some(einsum::einsum),
+    Some(conv::convolution),
+    Some(graph::graph),
+    Some(program::program),
+    Some(program::program),
+    None,
+];
+
+struct Common {
+    first_seed: u64,
+    begun: AtomicU64,
+    passed: AtomicU64,
+    should_stop: AtomicBool,
+    pools: [Mutex<Arc<Pool>>; POOLS.len()],
+}
+
+/// The seed that a caller is at, and its pool.
+type Progress = Mutex<Option<(u64, Arc<Pool>)>>;
+
+struct Caller {
+    thread: JoinHandle<anyhow::Result<()>>,
+    progress: Arc<Progress>,
+    /// A seed, and how long it has been watched. Time while the process is stopped does not count.
+    seen: (Option<u64>, Duration),
+}
+
+pub struct Callers {
+    common: Arc<Common>,
+    callers: Vec<Caller>,
+    stall_time: Duration,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    loop {
+        match mutex.try_lock() {
+            Ok(guard) => return guard,
+            Err(_) => std::thread::yield_now(),
+        }
+    }
+}
+
+fn new_pool(threads: usize, idle_millis: u64) -> anyhow::Result<Arc<Pool>> {
+    let builder = Pool::builder().threads(threads).idle_time(Duration::from_millis(idle_millis));
+    // The watch reports a stall, with its seed.
+    Ok(Arc::new(builder.stall_time(Duration::MAX).build()?))
+}
+
+impl Common {
+    fn call(&self, progress: &Progress, mut plans: Plans) -> anyhow::Result<()> {
+        while !self.should_stop.load(Relaxed) {
+            let seed = self.first_seed.wrapping_add(self.begun.fetch_add(1, Relaxed));
+            let (mut random, mut bytes) = (fastrand::Rng::with_seed(seed), [0; BYTES_PER_TRIAL]);
+            random.fill(&mut bytes);
+            let (slot, trial) = (random.usize(..POOLS.len()), TRIALS[random.usize(..TRIALS.len())]);
+            if random.u64(..TRIALS_PER_POOL) == 0 {
+                let pool = new_pool(POOLS[slot], [0, 5, 2000][random.usize(..3)])?;
+                // A pool's drop waits for its workers, so it comes after the lock's.
+                let _old = std::mem::replace(&mut *lock(&self.pools[slot]), pool);
+            }
+            let pool = Arc::clone(&lock(&self.pools[slot]));
+            let _last = lock(progress).replace((seed, Arc::clone(&pool)));
+
+            let dice = &mut Dice::new(&bytes);
+            let run = || match trial {
+                Some(trial) => trial(dice),
+                None => plans.trial(dice),
+            };
+            let outcome = catch_unwind(AssertUnwindSafe(|| pool.install(run)));
+            ensure!(outcome.is_ok(), "the trial of seed {seed} failed\n{}", pool.report());
+            self.passed.fetch_add(1, Relaxed);
+        }
+        Ok(())
+    }
+}
+
+impl Callers {
+    pub fn start(first_seed: u64, stall_time: Duration) -> anyhow::Result<Self> {
+        let [a, b, c, d] = POOLS.map(|threads| new_pool(threads, 2000).map(Mutex::new));
+        let (begun, passed, should_stop) = Default::default();
+        let common =
+            Arc::new(Common { first_seed, begun, passed, should_stop, pools: [a?, b?, c?, d?] });
+        let model = Model::new()?;
+        let start = |index| {
+            let (progress, plans) = (Arc::new(Progress::default()), model.plans()?);
+            let (common, own) = (Arc::clone(&common), Arc::clone(&progress));
+            let builder = std::thread::Builder::new().name(format!("caller-{index}"));
+            let thread =
+                builder.spawn(move || common.call(&own, plans)).context("cannot start a thread")?;
+            Ok(Caller { thread, progress, seen: Default::default() })
+        };
+        let callers = (0..CALLERS).map(start).collect::<anyhow::Result<_>>()?;
+        Ok(Self { common, callers, stall_time })
+    }
+
+    pub fn trials(&self) -> u64 {
+        self.common.passed.load(Relaxed)
+    }
+
+    /// Sleeps for one poll, and fails if a trial has failed or stalled.
+    pub fn watch(&mut self) -> anyhow::Result<()> {
+        std::thread::sleep(interrupt::POLL);
+        for ended in self.callers.extract_if(.., |caller| caller.thread.is_finished()) {
+            ended.thread.join().map_err(|_| anyhow!("a caller panicked"))??;
+        }
+        for Caller { progress, seen, .. } in &mut self.callers {
+            let Some((seed, pool)) = &*lock(progress) else { continue };
+            let time =
+                if seen.0 == Some(*seed) { seen.1 + interrupt::POLL } else { Duration::ZERO };
+            *seen = (Some(*seed), time);
+            ensure!(
+                time < self.stall_time,
+                "the trial of seed {seed} has stalled\n{}",
+                pool.report()
+            );
+        }
+        Ok(())
+    }
+
+    /// Waits for the trials that have begun, and drops the pools.
+    pub fn finish(mut self) -> anyhow::Result<()> {
+        self.common.should_stop.store(true, Relaxed);
+        while !self.callers.is_empty() {
+            self.watch()?;
+        }
+        Ok(())
+    }
+}

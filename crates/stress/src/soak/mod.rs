@@ -1,0 +1,125 @@
+//! The soak: random trials from many callers, on pools that come and go, in changing weather.
+
+mod callers;
+mod shared_model;
+mod trials;
+mod weather;
+
+use std::io::Write;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail, ensure};
+use indicatif::HumanBytes;
+use serde_json::json;
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
+
+use crate::{interrupt, threads};
+use callers::Callers;
+use weather::Weather;
+
+type Storage<T> = Vec<T>;
+
+/// The run is cut into so many spells, each with one weather and one line of output.
+const SPELLS: u32 = 12;
+/// Memory and threads are counted once in so many polls.
+const POLLS_PER_SAMPLE: u32 = 8;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// How long to run
+    #[arg(long, value_name = "N", default_value_t = 1.0)]
+    minutes: f64,
+    /// The seed of the first trial; each later one has the next
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// Report a stall and give up when one trial has taken this long
+    #[arg(long, value_name = "SECONDS", default_value_t = 120.0)]
+    stall_after: f64,
+    /// Print one JSON object in place of the summary
+    #[arg(long)]
+    json: bool,
+}
+
+/// What the process holds. Threads are counted only on Linux.
+#[derive(Clone, Copy, Default)]
+struct Usage {
+    bytes: u64,
+    threads: usize,
+}
+
+impl Usage {
+    fn now() -> anyhow::Result<Self> {
+        let (mut system, pid) = (System::new(), sysinfo::Pid::from_u32(std::process::id()));
+        let wanted = ProcessRefreshKind::nothing().with_memory().with_tasks();
+        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, wanted);
+        let process = system.process(pid).context("cannot read this process's memory")?;
+        Ok(Self { bytes: process.memory(), threads: process.tasks().map_or(0, |it| it.len() + 1) })
+    }
+}
+
+pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
+    let stall_time = threads::seconds("--stall-after", options.stall_after)?;
+    let spell_time = Duration::try_from_secs_f64(options.minutes * 60.0 / f64::from(SPELLS));
+    let Some(spell_time) = spell_time.ok().filter(|time| !time.is_zero()) else {
+        bail!("--minutes must be a positive number, not {}", options.minutes)
+    };
+    let before = Usage::now()?;
+    let mut callers = Callers::start(options.seed, stall_time)?;
+    let mut spells = Vec::new();
+    for weather in Weather::ALL.into_iter().cycle().take(SPELLS as usize) {
+        let (start, _spell) = (Instant::now(), weather.begin()?);
+        let mut samples = vec![Usage::now()?];
+        for poll in 1.. {
+            if start.elapsed() >= spell_time || interrupt::is_interrupted() {
+                break;
+            }
+            callers.watch()?;
+            samples.extend((poll % POLLS_PER_SAMPLE == 0).then(Usage::now).transpose()?);
+        }
+        let median = |key: fn(&Usage) -> u64| {
+            let mut values = Vec::from_iter(samples.iter().map(key));
+            *values.select_nth_unstable(samples.len() / 2).1
+        };
+        let (bytes, threads) = (median(|it| it.bytes), median(|it| it.threads as u64));
+        let trials = callers.trials();
+        crate::tell(format_args!(
+            "{weather:<13}  {trials:>9} trials so far, {} resident, {threads} threads",
+            HumanBytes(bytes)
+        ));
+        spells.push(
+            json!({"weather": weather.to_string(), "resident_bytes": bytes, "threads": threads}),
+        );
+        if interrupt::is_interrupted() {
+            break;
+        }
+    }
+
+    let (trials, interrupted) = (callers.trials(), interrupt::is_interrupted());
+    if !interrupted {
+        callers.finish()?;
+        wait_for_threads_to_exit(before.threads, stall_time)?;
+    }
+    let text = match (options.json, interrupted) {
+        (true, _) => {
+            json!({"trials": trials, "spells": spells, "interrupted": interrupted}).to_string()
+        }
+        (false, true) => format!("interrupted after {trials} trials, all of which passed"),
+        (false, false) => format!("{trials} trials passed, and every thread has exited"),
+    };
+    writeln!(std::io::stdout(), "{text}").context("cannot write the summary")?;
+    Ok(if interrupted { interrupt::exit_code() } else { ExitCode::SUCCESS })
+}
+
+fn wait_for_threads_to_exit(before: usize, patience: Duration) -> anyhow::Result<()> {
+    let mut waited = Duration::ZERO;
+    while let extra @ 1.. = Usage::now()?.threads.saturating_sub(before) {
+        ensure!(
+            waited < patience,
+            "{extra} threads are left, {waited:?} after every pool was dropped"
+        );
+        std::thread::sleep(interrupt::POLL);
+        waited += interrupt::POLL;
+    }
+    Ok(())
+}

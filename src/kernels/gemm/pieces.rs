@@ -1,0 +1,20 @@
+//! Cutting ranges up.
+
+use std::ops::Range;
+
+/// `range` in pieces of `len`, the last shorter.
+#[inline]
+pub fn pieces(range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
+    let Range { mut start, end } = range;
+    std::iter::from_fn(move || {
+        let piece = start..end.min(start.saturating_add(len));
+        start = piece.end;
+        (!piece.is_empty()).then_some(piece)
+    })
+}
+
+/// Into as few even pieces as keep each within `most`, which is a multiple of `multiple`.
+#[inline]
+pub fn even_piece(len: usize, most: usize, multiple: usize) -> usize {
+    if len <= most { len } else { len.div_ceil(len.div_ceil(most)).next_multiple_of(multiple) }
+}
