@@ -8,8 +8,8 @@ use unsnag_backend::Device;
 use unsnag_fuzz::trials::Dice;
 use unsnag_fuzz::trials::graph::{Case, graph};
 
-/// For a plan's own lists, which its memory does not count.
-const BYTES_PER_NODE: usize = 2048;
+/// For a plan's own lists, which its memory does not count. An op and its gradient are several steps.
+const BYTES_PER_OP: usize = 4096;
 
 libfuzzer_sys::fuzz_target!(|bytes| {
     unsnag_fuzz::run(bytes, graph);
@@ -21,7 +21,7 @@ fn keeps_to_its_plan(dice: &mut Dice<'_>) {
     let case = Case::draw(dice);
     let device = Device::builder().executor(Serial).build().unwrap();
     let built = case.build(&device);
-    let (inputs, lists) = (case.inputs(&built), BYTES_PER_NODE * built.values.len());
+    let (inputs, lists) = (case.inputs(&built), BYTES_PER_OP * (built.values.len() + 1));
     let memory = device.estimate(&built.graph, &built.outputs).unwrap();
 
     let mut plan = None;
@@ -33,6 +33,6 @@ fn keeps_to_its_plan(dice: &mut Dice<'_>) {
     let peak = measure(|| _ = plan.run(&inputs).unwrap()).bytes_max;
     // matrixmultiply allocates for itself.
     if Isa::current() != Isa::Portable {
-        assert!(peak <= (memory.scratch + BYTES_PER_NODE) as u64, "{peak} for {memory:?}");
+        assert!(peak <= (memory.scratch + BYTES_PER_OP) as u64, "{peak} for {memory:?}");
     }
 }

@@ -10,12 +10,18 @@ use std::io::{Read, Write};
 
 use flate2::{Compression, read::MultiGzDecoder, write::GzEncoder};
 
-libfuzzer_sys::fuzz_target!(|file: &[u8]| {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-    encoder.write_all(file).unwrap();
-    let packed = encoder.finish().unwrap();
-    check::<1>(file, &packed);
-    check::<3>(file, &packed);
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    // Chance alone would seldom get past the start of a header.
+    for start in
+        [&[][..], &[0x1f, 0x8b, 8], &[0, 0, 8, 1, 0, 0, 0], &[0, 0, 8, 3, 0, 0, 0, 1, 0, 0, 0]]
+    {
+        let (file, mut encoder) =
+            ([start, bytes].concat(), GzEncoder::new(Vec::new(), Compression::fast()));
+        encoder.write_all(&file).unwrap();
+        let packed = encoder.finish().unwrap();
+        check::<1>(&file, &packed);
+        check::<3>(&file, &packed);
+    }
 });
 
 fn check<const RANK: usize>(file: &[u8], packed: &[u8]) {

@@ -18,7 +18,12 @@ fn evaluate(
     outputs: &[Value],
     inputs: &[(Value, View<'_, f32>)],
 ) -> Outcome<Vec<Vec<f32>>> {
-    Ok(device().compile(graph, outputs)?.run(inputs)?.iter().map(|it| it.to_vec().unwrap()).collect())
+    Ok(device()
+        .compile(graph, outputs)?
+        .run(inputs)?
+        .iter()
+        .map(|it| it.to_vec().unwrap())
+        .collect())
 }
 
 #[test]

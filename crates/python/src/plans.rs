@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use smallvec::SmallVec;
-use unsnag::{Einsum, Error, Label, EinsumSpec, View};
+use unsnag::{Einsum, EinsumSpec, Error, Label, View};
 
 use crate::arrays::Number;
 use crate::{Pairs, raise};

@@ -99,7 +99,7 @@ fn contraction_of<T: Number>(dice: &mut Dice<'_>) {
             dice.pick(&usual)
         };
         holders.iter().for_each(|&holder| labels[holder].push(label));
-        if (2..5).contains(&extents[label]) && dice.one_in(16) {
+        if label == 0 && extents[label] < 5 && dice.one_in(3) {
             labels[holders[0]].push(label);
         }
     }
