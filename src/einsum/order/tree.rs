@@ -185,13 +185,16 @@ impl Tree {
 
     /// The inverse of [`follow`](Self::follow).
     pub fn order(&self) -> Vec<(usize, usize)> {
+        // The list holds the time at which each tensor joined it, and so stays sorted.
         let mut list: Vec<usize> = (0..self.operands).collect();
+        let (mut times, mut now) = (Vec::from_iter(0..self.nodes.len()), self.operands);
         let pair = |node: usize| {
-            let position = |child| list.iter().position(|&it| it == child).expect("made earlier");
+            let position = |child: usize| list.partition_point(|&time| time < times[child]);
             let [one, other] = self.nodes[node].children?.map(position);
             list.remove(one.max(other));
             list.remove(one.min(other));
-            list.push(node);
+            list.push(now);
+            (times[node], now) = (now, now + 1);
             Some((one.min(other), one.max(other)))
         };
         self.bottom_up().into_iter().filter_map(pair).collect()
