@@ -2,6 +2,9 @@
 
 Operands are float32, float64, complex64 or complex128, with any strides. Results have the same
 bits at any thread count. Long calls release the GIL, and ^C interrupts them.
+
+Other types raise `TypeError`, shapes that do not fit `ValueError`, and a result that cannot be
+allocated `MemoryError`.
 """
 
 import operator
@@ -37,6 +40,9 @@ def einsum(
     `optimize=False` goes from left to right, and a path from `einsum_path` or `opt_einsum` is
     followed. `("optimal", n)` keeps the intermediates within `n` elements, or raises
     `MemoryError`. Integer labels are not limited to 52.
+
+    >>> unsnag.einsum("ij,ij->i", np.ones((2, 3)), np.ones((2, 3)))
+    array([3., 3.])
     """
     if out is None and optimize is True and dtype is None and order == "K" and casting == "safe":
         result = _core.plain_einsum(operands)
@@ -53,6 +59,10 @@ def einsum_path(*operands: Any, optimize: _einsum.Optimize = "greedy") -> tuple[
     """As `numpy.einsum_path`: the order that `einsum` would take, and its steps and costs as text.
 
     Every strategy's name means the same search.
+
+    >>> path, text = unsnag.einsum_path("ij,jk,k", np.ones((9, 9)), np.ones((9, 9)), np.ones(9))
+    >>> path
+    ['einsum_path', (1, 2), (0, 1)]
     """
     spec, tensors = _einsum.split(operands)
     arrays = _arrays.promote(tensors)
@@ -70,7 +80,11 @@ def matmul(
     order: _arrays.Order = "K",
     dtype: DTypeLike | None = None,
 ) -> Any:
-    """As `numpy.matmul`, without the keywords that only a ufunc has."""
+    """As `numpy.matmul`, without the keywords that only a ufunc has.
+
+    >>> unsnag.matmul([[1.0, 2.0]], [[3.0], [4.0]])
+    array([[11.]])
+    """
     if isinstance(out, tuple):
         (out,) = out
     arrays = _arrays.promote([x1, x2], dtype, casting)
@@ -81,7 +95,11 @@ def matmul(
 def tensordot(
     a: ArrayLike, b: ArrayLike, axes: int | Sequence[int | Sequence[int]] = 2
 ) -> _arrays.Array:
-    """As `numpy.tensordot`."""
+    """As `numpy.tensordot`.
+
+    >>> unsnag.tensordot(np.ones((2, 3, 4)), np.ones((4, 3, 5)), axes=([1, 2], [1, 0])).shape
+    (2, 5)
+    """
     a, b = _arrays.promote([a, b])
     if isinstance(axes, SupportsIndex) and np.ndim(axes) == 0:
         if operator.index(axes) < 0:
@@ -101,13 +119,22 @@ def _axis(array: _arrays.Array, axis: int) -> int:
 
 
 def transpose(a: ArrayLike, axes: Sequence[int] | None = None) -> _arrays.Array:
-    """As `numpy.transpose`, but the result is a new array in C order, and not a view."""
+    """As `numpy.transpose`, but the result is a new array in C order, and not a view.
+
+    >>> unsnag.transpose(np.ones((2, 3))).strides
+    (16, 8)
+    """
     (a,) = _arrays.promote([a])
     return _core.copy(np.transpose(a, axes))
 
 
 def set_num_threads(n: int) -> None:
-    """Sets how many threads later calls use, the caller among them. Running calls keep theirs."""
+    """Sets how many threads later calls use, the caller among them. Running calls keep theirs.
+
+    >>> unsnag.set_num_threads(3)
+    >>> unsnag.get_num_threads()
+    3
+    """
     if operator.index(n) < 1:
         raise ValueError(f"the number of threads must be at least 1, not {n}")
     _core.set_num_threads(n)
