@@ -72,7 +72,10 @@ const JOBS: [(&str, usize, Job); 7] = [
     }),
     ("A scope, tasks", 100_000, |count| {
         let pool = Pool::builder().threads(1).build()?;
-        Ok(Box::new(move || Ok(pool.scope(|scope| (0..count).for_each(|_| scope.spawn(|_| ()))))))
+        Ok(Box::new(move || {
+            pool.scope(|scope| (0..count).for_each(|_| scope.spawn(|_| ())));
+            Ok(())
+        }))
     }),
 ];
 

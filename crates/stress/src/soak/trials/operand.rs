@@ -86,6 +86,7 @@ impl<T: Number> Operand<T> {
         let mut data = vec![T::GUARD; len];
         positions.iter().for_each(|&at| data[at] = T::of(numbers[at]));
         let elements = positions.iter().map(|&at| numbers[at]).collect();
+        #[allow(clippy::useless_conversion, reason = "the fuzzers' storage is no `Vec`")]
         Self { shape: shape.to_vec(), elements, data: data.into(), offset, strides }
     }
 

@@ -90,7 +90,7 @@ fn matmul_of<T: Number>(dice: &mut Dice<'_>) {
 fn contraction_of<T: Number>(dice: &mut Dice<'_>) {
     let count = 1 + dice.up_to(7);
     let (extents, mut labels) = (dice.extents(count), [vec![], vec![], vec![]]);
-    for label in 0..count {
+    for (label, &extent) in extents.iter().enumerate() {
         // Rows, columns and terms; and more seldom a batch, a plain sum, or a diagonal.
         let usual: [&[usize]; 3] = [&[0, 2], &[1, 2], &[0, 1]];
         let holders = if dice.one_in(5) {
@@ -99,7 +99,7 @@ fn contraction_of<T: Number>(dice: &mut Dice<'_>) {
             dice.pick(&usual)
         };
         holders.iter().for_each(|&holder| labels[holder].push(label));
-        if label == 0 && extents[label] < 5 && dice.one_in(3) {
+        if label == 0 && extent < 5 && dice.one_in(3) {
             labels[holders[0]].push(label);
         }
     }

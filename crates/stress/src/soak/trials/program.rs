@@ -160,7 +160,10 @@ fn latch(part: &Arc<Part>) {
         });
     }
     done.wait().unwrap();
-    failure.lock().unwrap().take().into_iter().for_each(|payload| resume_unwind(payload));
+    let failure = failure.lock().unwrap().take();
+    if let Some(payload) = failure {
+        resume_unwind(payload);
+    }
 }
 
 /// Waits in a way that the pool is not told of. It polls, since std's waits hang if a wake-up is lost.
@@ -213,7 +216,10 @@ fn cancel(part: &Arc<Part>) {
         0 => assert_eq!(Latch::new(1).wait(), Err(WaitError::Cancelled)),
         1 => assert_eq!(Barrier::new(2).wait(), Err(WaitError::Cancelled)),
         2 => {
-            let dawdle = |_| Ok::<(), ()>(std::thread::sleep(Duration::from_millis(1)));
+            let dawdle = |_| {
+                std::thread::sleep(Duration::from_millis(1));
+                Ok::<(), ()>(())
+            };
             assert_eq!(unsnag::try_for_each(0..usize::MAX, dawdle), Err(LoopError::Cancelled));
         }
         _ => assert_eq!(poll(|| square().err()), Error::Cancelled),
