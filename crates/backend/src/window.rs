@@ -55,7 +55,10 @@ impl Window {
             Padding::SameUpper => (Padding::SameUpper, None),
             Padding::SameLower => (Padding::SameLower, None),
             Padding::Causal => (Padding::Causal, None),
-            _ => (Padding::Valid, None),
+            Padding::Valid => (Padding::Valid, None),
+            _ => {
+                unreachable!("this crate needs the very version of unsnag that it was written for")
+            }
         };
         Self { rule, explicit, ..self }
     }
