@@ -24,7 +24,16 @@ fn at_every_step(only: Option<Step>, at_least: usize, trial: impl Fn(&Arc<Freeze
             });
         }
     });
-    assert!(frozen.into_inner() >= at_least, "too few steps were tried");
+    let frozen = frozen.into_inner();
+    assert!(frozen >= at_least, "only {frozen} steps were tried");
+}
+
+/// A worker that still searches needs no waking, which leaves a publisher fewer steps to freeze at.
+fn let_workers_sleep(pool: &Pool) {
+    eventually(|| {
+        let report = pool.report();
+        report.queued_jobs() == 0 && report.idle_workers() == report.workers()
+    });
 }
 
 /// Freezes an outside thread in `call`, on a pool with no workers yet and on one with sleepers.
@@ -34,6 +43,7 @@ fn freeze_caller(call: fn(&Pool)) {
             let pool = &Pool::builder().threads(2).build().unwrap();
             if warm {
                 pool.team(3, |_| ()).unwrap();
+                let_workers_sleep(pool);
             }
             thread::scope(|scope| {
                 let victim = scope.spawn(|| (freeze.apply_to_this_thread(), call(pool)));
@@ -67,6 +77,7 @@ fn publisher_frozen_in_a_scope_does_not_hold_up_its_other_tasks() {
         let (pool, ran) = (Pool::builder().threads(2).build().unwrap(), AtomicUsize::new(0));
         pool.scope(|tasks| {
             tasks.spawn(|_| ());
+            let_workers_sleep(&pool);
             thread::scope(|scope| {
                 let victim = scope.spawn(|| (freeze.apply_to_this_thread(), tasks.spawn(|_| ())));
                 eventually(|| freeze.is_frozen() || victim.is_finished());

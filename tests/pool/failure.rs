@@ -109,7 +109,8 @@ fn panicking_destructors_and_hooks_do_not_take_the_pool_down() {
     struct Bomb;
     impl Drop for Bomb {
         fn drop(&mut self) {
-            fail();
+            // The pool may forget this payload, so it owns no memory.
+            resume_unwind(Box::new(()));
         }
     }
     let builder = Pool::builder().threads(2).on_start(|_| fail()).on_exit(|_| fail());

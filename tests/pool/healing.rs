@@ -1,7 +1,7 @@
 //! Promises 4 and 6: undeclared blocking heals, and what cannot heal is reported.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Barrier, Mutex, mpsc};
+use std::sync::{Arc, Barrier, Mutex, OnceLock, mpsc};
 use std::time::Duration;
 
 use unsnag::{CancelToken, Latch, Pool, PoolBuilder, WaitError};
@@ -114,7 +114,8 @@ fn reporting_stalls(threads: usize) -> (PoolBuilder, mpsc::Receiver<String>) {
 fn cycle_in_the_users_locks_is_reported_while_other_work_goes_on() {
     let (builder, reports) = reporting_stalls(3);
     // The two tasks never end, so the pool cannot be dropped.
-    let pool = &*Box::leak(Box::new(builder.build().unwrap()));
+    static POOL: OnceLock<Pool> = OnceLock::new();
+    let pool = POOL.get_or_init(|| builder.build().unwrap());
     let shared = &*Box::leak(Box::new(([Mutex::new(()), Mutex::new(())], Barrier::new(2))));
     let line = line!() + 2;
     for first in 0..2 {

@@ -241,7 +241,7 @@ fn mistakes_are_named() -> Outcome {
 fn call_from_inside_a_step_is_refused_and_does_not_hang() -> Outcome {
     #[derive(Default)]
     struct Stealing {
-        job: std::sync::OnceLock<Parameter>,
+        job: std::sync::Mutex<Option<Parameter>>,
         refusals: AtomicUsize,
     }
     impl Executor for Stealing {
@@ -249,7 +249,8 @@ fn call_from_inside_a_step_is_refused_and_does_not_hang() -> Outcome {
             2
         }
         fn run(&self, _: usize, work: &(dyn Fn() + Sync)) {
-            assert!(matches!(self.job.get().unwrap().to_tensor(), Err(Error::Misuse(_))));
+            let job = self.job.lock().unwrap().clone().unwrap();
+            assert!(matches!(job.to_tensor(), Err(Error::Misuse(_))));
             self.refusals.fetch_add(1, Relaxed);
             std::thread::scope(|scope| drop(scope.spawn(work)));
         }
@@ -257,10 +258,12 @@ fn call_from_inside_a_step_is_refused_and_does_not_hang() -> Outcome {
     let host = Arc::new(Stealing::default());
     let device = Device::builder().executor(host.clone()).build()?;
     let Network { mut graph, loss, parameters, .. } = network(&device, 3, [200, 200])?;
-    host.job.set(parameters[0].clone()).unwrap();
+    *host.job.lock().unwrap() = Some(parameters[0].clone());
     let step = graph.minimize(loss, Optimizer::sgd(0.1))?;
     device.compile(&graph, &[step])?.run(&[])?;
     assert!(host.refusals.load(Relaxed) > 0);
+    // The parameter keeps its device, and so the host, alive.
+    host.job.lock().unwrap().take();
     Ok(())
 }
 
