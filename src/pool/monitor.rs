@@ -135,7 +135,7 @@ impl<'a> Monitor<'a> {
         let pool = self.pool;
         // Counting the healthy, not the stuck, also catches a place reserved by a frozen waker.
         let healthy = self.pulses.values().filter(|pulse| pulse.is_computing()).count();
-        let unused = queued.then(|| pool.places.all_running().saturating_sub(healthy));
+        let unused = queued.then(|| pool.places.census_excusing(healthy).running);
         let earlier = std::mem::replace(&mut self.unused, unused);
         let (Some(now), Some(earlier)) = (unused, earlier) else {
             pool.places.excuse(0);
@@ -143,12 +143,13 @@ impl<'a> Monitor<'a> {
         };
         // The counts and the samples are not one snapshot, so believe only what two ticks agree on.
         let stuck = now.min(earlier);
-        pool.places.excuse(stuck + self.crowding_callers());
-        let woken = pool.wake(1);
-        if woken > 0 {
+        let excused = stuck + self.crowding_callers();
+        // Counted first, since the work may be over before we run again.
+        if pool.places.census_excusing(excused).wants_worker(1) && pool.can_staff() {
             pool.counters.count(if stuck > 0 { Recovery::Spare } else { Recovery::LateWorker });
         }
-        woken > 0 || now > earlier
+        pool.places.excuse(excused);
+        pool.wake(1) > 0 || now > earlier
     }
 
     /// A steady crowd of callers can hold every place. Each finishes its own call, but detached

@@ -62,9 +62,9 @@ impl Places {
         self.decode(self.counts.load(Acquire), self.excused.load(Relaxed))
     }
 
-    /// How many threads count as running, excused or not.
-    pub fn all_running(&self) -> usize {
-        self.decode(self.counts.load(Acquire), 0).running
+    /// What the census would be with so many threads excused.
+    pub fn census_excusing(&self, threads: usize) -> Census {
+        self.decode(self.counts.load(Acquire), threads)
     }
 
     pub fn excuse(&self, threads: usize) {
