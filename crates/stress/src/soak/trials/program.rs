@@ -224,11 +224,19 @@ fn cancel(part: &Arc<Part>) {
         }
         _ => assert_eq!(poll(|| square().err()), Error::Cancelled),
     };
-    // The token is cancelled from a thread of its own, since a busy waiter gives no place away.
-    let cancel = || (part.run_children(), token.cancel());
+    // A waiter that computes gives no place away. So the token is cancelled from a thread of its
+    // own, which must not first wait for children that may need a place.
+    let cancel = || {
+        if part.knob == 3 {
+            std::thread::sleep(Duration::from_millis(1));
+            token.cancel();
+        }
+        part.run_children();
+        token.cancel();
+    };
     let outcome = unsnag::team(2, |member| match member.index() {
         0 => unsnag::with_cancel(&token, wait),
-        _ => _ = cancel(),
+        _ => cancel(),
     });
     assert!(outcome.is_ok(), "{outcome:?}");
 }
