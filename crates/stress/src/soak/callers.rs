@@ -39,11 +39,12 @@ struct Common {
     first_seed: u64,
     begun: AtomicU64,
     passed: AtomicU64,
+    should_rest: AtomicBool,
     should_stop: AtomicBool,
     pools: [Mutex<Arc<Pool>>; POOLS.len()],
 }
 
-/// The seed that a caller is at, and its pool.
+/// The seed that a caller is at, and its pool, unless it rests.
 type Progress = Mutex<Option<(u64, Arc<Pool>)>>;
 
 struct Caller {
@@ -77,6 +78,11 @@ fn new_pool(threads: usize, idle_millis: u64) -> anyhow::Result<Arc<Pool>> {
 impl Common {
     fn call(&self, progress: &Progress, mut plans: Plans) -> anyhow::Result<()> {
         while !self.should_stop.load(Relaxed) {
+            if self.should_rest.load(Relaxed) {
+                let _last = lock(progress).take();
+                std::thread::sleep(interrupt::POLL);
+                continue;
+            }
             let seed = self.first_seed.wrapping_add(self.begun.fetch_add(1, Relaxed));
             let (mut random, mut bytes) = (fastrand::Rng::with_seed(seed), [0; BYTES_PER_TRIAL]);
             random.fill(&mut bytes);
@@ -105,9 +111,10 @@ impl Common {
 impl Callers {
     pub fn start(first_seed: u64, stall_time: Duration) -> anyhow::Result<Self> {
         let [a, b, c, d] = POOLS.map(|threads| new_pool(threads, 2000).map(Mutex::new));
-        let (begun, passed, should_stop) = Default::default();
+        let (begun, passed, should_rest, should_stop) = Default::default();
+        let pools = [a?, b?, c?, d?];
         let common =
-            Arc::new(Common { first_seed, begun, passed, should_stop, pools: [a?, b?, c?, d?] });
+            Arc::new(Common { first_seed, begun, passed, should_rest, should_stop, pools });
         let model = Model::new()?;
         let start = |index| {
             let (progress, plans) = (Arc::new(Progress::default()), model.plans()?);
@@ -143,6 +150,19 @@ impl Callers {
             );
         }
         Ok(())
+    }
+
+    /// Calls `look` between trials, whose operands would hide a leak. It does not wait past a ^C.
+    pub fn at_rest<T>(&mut self, look: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
+        self.common.should_rest.store(true, Relaxed);
+        while self.callers.iter().any(|caller| lock(&caller.progress).is_some())
+            && !interrupt::is_interrupted()
+        {
+            self.watch()?;
+        }
+        let seen = look();
+        self.common.should_rest.store(false, Relaxed);
+        seen
     }
 
     /// Waits for the trials that have begun, and drops the pools.

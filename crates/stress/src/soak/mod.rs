@@ -3,6 +3,7 @@
 mod callers;
 mod shared_model;
 mod trials;
+mod usage;
 mod weather;
 
 use std::io::Write;
@@ -12,7 +13,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail, ensure};
 use indicatif::HumanBytes;
 use serde_json::json;
-use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 use crate::{interrupt, threads};
 use callers::Callers;
@@ -22,7 +22,7 @@ type Storage<T> = Vec<T>;
 
 /// The run is cut into so many spells, each with one weather and one line of output.
 const SPELLS: u32 = 12;
-/// Memory and threads are counted once in so many polls.
+/// Threads are counted once in so many polls.
 const POLLS_PER_SAMPLE: u32 = 8;
 
 #[derive(clap::Args)]
@@ -41,48 +41,29 @@ pub struct Options {
     json: bool,
 }
 
-/// What the process holds. Threads are counted only on Linux.
-#[derive(Clone, Copy, Default)]
-struct Usage {
-    bytes: u64,
-    threads: usize,
-}
-
-impl Usage {
-    fn now() -> anyhow::Result<Self> {
-        let (mut system, pid) = (System::new(), sysinfo::Pid::from_u32(std::process::id()));
-        let wanted = ProcessRefreshKind::nothing().with_memory().with_tasks();
-        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, wanted);
-        let process = system.process(pid).context("cannot read this process's memory")?;
-        Ok(Self { bytes: process.memory(), threads: process.tasks().map_or(0, |it| it.len() + 1) })
-    }
-}
-
 pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let stall_time = threads::seconds("--stall-after", options.stall_after)?;
     let spell_time = Duration::try_from_secs_f64(options.minutes * 60.0 / f64::from(SPELLS));
     let Some(spell_time) = spell_time.ok().filter(|time| !time.is_zero()) else {
         bail!("--minutes must be a positive number, not {}", options.minutes)
     };
-    let before = Usage::now()?;
+    usage::give_back_freed_memory();
+    let threads_before = usage::threads()?;
     let mut callers = Callers::start(options.seed, stall_time)?;
     let mut spells = Vec::new();
     for weather in Weather::ALL.into_iter().cycle().take(SPELLS as usize) {
         let (start, _spell) = (Instant::now(), weather.begin()?);
-        let mut samples = vec![Usage::now()?];
+        let mut samples = vec![usage::threads()?];
         for poll in 1.. {
             if start.elapsed() >= spell_time || interrupt::is_interrupted() {
                 break;
             }
             callers.watch()?;
-            samples.extend((poll % POLLS_PER_SAMPLE == 0).then(Usage::now).transpose()?);
+            samples.extend((poll % POLLS_PER_SAMPLE == 0).then(usage::threads).transpose()?);
         }
-        let median = |key: fn(&Usage) -> u64| {
-            let mut values = Vec::from_iter(samples.iter().map(key));
-            *values.select_nth_unstable(samples.len() / 2).1
-        };
-        let (bytes, threads) = (median(|it| it.bytes), median(|it| it.threads as u64));
-        let trials = callers.trials();
+        samples.sort_unstable();
+        let bytes = callers.at_rest(usage::resident_bytes)?;
+        let (threads, trials) = (samples[samples.len() / 2], callers.trials());
         crate::tell(format_args!(
             "{weather:<13}  {trials:>9} trials so far, {} resident, {threads} threads",
             HumanBytes(bytes)
@@ -98,7 +79,7 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let (trials, interrupted) = (callers.trials(), interrupt::is_interrupted());
     if !interrupted {
         callers.finish()?;
-        wait_for_threads_to_exit(before.threads, stall_time)?;
+        wait_for_threads_to_exit(threads_before, stall_time)?;
     }
     let text = match (options.json, interrupted) {
         (true, _) => {
@@ -113,7 +94,7 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
 
 fn wait_for_threads_to_exit(before: usize, patience: Duration) -> anyhow::Result<()> {
     let mut waited = Duration::ZERO;
-    while let extra @ 1.. = Usage::now()?.threads.saturating_sub(before) {
+    while let extra @ 1.. = usage::threads()?.saturating_sub(before) {
         ensure!(
             waited < patience,
             "{extra} threads are left, {waited:?} after every pool was dropped"
