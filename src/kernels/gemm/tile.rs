@@ -2,7 +2,9 @@
 
 use super::strips::Strip;
 use super::upcoming::Upcoming;
-use crate::kernels::simd::{CACHE_LINE, Routine, Simd, opaque, prefetch_far, prefetch_near};
+use crate::kernels::simd::{
+    CACHE_LINE, Routine, Simd, opaque, opaque_pointer, prefetch_far, prefetch_near,
+};
 use crate::tensor::Real;
 
 /// `C = α · A · B + β · C` for one tile. Every size of tile does the same arithmetic for an
@@ -43,11 +45,6 @@ pub struct Run {
     pub a: isize,
     pub b: isize,
     pub len: usize,
-}
-
-#[inline(always)]
-fn opaque_pointer<T>(pointer: *const T) -> *const T {
-    pointer.map_addr(|address| opaque(address as isize) as usize)
 }
 
 struct Sized<'a, T, const ROWS: usize, const STRIPS: usize>(&'a Tile<'a, T>);

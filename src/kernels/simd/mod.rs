@@ -21,7 +21,7 @@ pub use cache::{
 #[cfg(target_arch = "aarch64")]
 pub use neon::Neon;
 pub use portable::Portable;
-pub use vector::{MAX_LANES, Routine, Simd, opaque, transpose};
+pub use vector::{MAX_LANES, Routine, Simd, opaque, opaque_pointer, transpose};
 #[cfg(target_arch = "x86_64")]
 pub use {avx2::Avx2, avx512::Avx512};
 

@@ -113,6 +113,11 @@ pub fn opaque(mut index: isize) -> isize {
     index
 }
 
+#[inline(always)]
+pub fn opaque_pointer<T>(pointer: *const T) -> *const T {
+    pointer.map_addr(|address| opaque(address as isize) as usize)
+}
+
 /// Transposes the square in the first `LANES` vectors.
 #[inline(always)]
 pub fn transpose<T: Real, S: Simd<T>>(simd: S, square: &mut [S::Vector; MAX_LANES]) {

@@ -209,6 +209,12 @@ proptest! {
     fn large_convolutions_match_the_reference(seed: u64, (channels, sides) in select(&LARGE), sought in 0..4usize) {
         [check::<f32>, check::<f64>][(seed % 2) as usize](&mut SmallRng::seed_from_u64(seed), channels, sides, sought.min(2));
     }
+
+    #[test]
+    fn depthwise_windows_of_any_width_match_the_reference(seed: u64, taps in [1..4usize, 2..9usize], stride in 1..3usize, groups in 4..400usize) {
+        let sides = [same(3, taps[0], 1, 1), same(19, taps[1], stride, 1)];
+        [check::<f32>, check::<f64>][(seed % 2) as usize](&mut SmallRng::seed_from_u64(seed), [1, groups, 1, 1], &sides, 2);
+    }
 }
 
 #[test]
