@@ -15,7 +15,7 @@ use crate::tensor::Real;
 const DEPTH_BYTES: usize = 4096;
 const DOTS_DEPTH_BYTES: usize = 8192;
 /// With few rows, B is read where it lies, this many of its rows side by side, or half as many if
-/// memory alone sets the pace.
+/// memory alone sets the pace. Where a tile is one cache line wide, it is four times as many.
 const STREAMED_DEPTH: usize = 128;
 /// An operand larger than this is taken to come from main memory.
 pub const UNCACHED_BYTES: usize = 16 << 20;
@@ -82,7 +82,7 @@ pub fn tile_size<T: Real>(routines: &Routines<T>, strips: usize) -> (usize, usiz
     }
     let widest = if routines.rows_by_strips[MAX_STRIPS - 1] > 0 { MAX_STRIPS } else { 2 };
     // A last tile one vector wide is slow, which shows when there are few.
-    let chosen = if widest == 4 && matches!(strips, 5 | 9) { 3 } else { strips.min(widest) };
+    let chosen = if matches!(strips, 3 | 5 | 9) { 3 } else { strips.min(widest) };
     (chosen, routines.rows_by_strips[chosen - 1])
 }
 
@@ -175,12 +175,20 @@ impl Plan {
             && product.complex.is_none()
             && k.step(B).is_some()
             && in_whole_runs(B, tile_width);
-        let few_rows =
-            m.len() <= if b_is_far { STREAMED_TILES } else { UNPACKED_TILES } * tile_rows;
-        let streams_b =
-            b_is_readable && few_rows && !portable && b_is_far && n.len() > 4 * tile_width;
         let spreads_over_sets =
             |step: isize| !(step.unsigned_abs().wrapping_mul(size)).is_multiple_of(4 * CACHE_LINE);
+        // A panel that is one cache line wide is slow to stream, the more so if its rows collide.
+        let is_narrow = lanes * size < CACHE_LINE;
+        let collides = is_narrow && !k.step(B).is_some_and(spreads_over_sets);
+        let (streamed_tiles, streamed_depth) = match () {
+            () if collides => (STREAMED_TILES / 4, 4 * STREAMED_DEPTH),
+            () if is_narrow => (STREAMED_TILES / 2, 4 * STREAMED_DEPTH),
+            () => (STREAMED_TILES, STREAMED_DEPTH),
+        };
+        let few_rows =
+            m.len() <= if b_is_far { streamed_tiles } else { UNPACKED_TILES } * tile_rows;
+        let streams_b =
+            b_is_readable && few_rows && !portable && b_is_far && n.len() > 4 * tile_width;
         let a_is_readable = match portable {
             true => m.step(A).is_some() && k.step(A).is_some(),
             false => {
@@ -194,8 +202,8 @@ impl Plan {
             }
         };
         let depth = match () {
-            () if streams_b && m.len() <= 2 * MAX_ROWS => STREAMED_DEPTH / 2,
-            () if streams_b => STREAMED_DEPTH,
+            () if streams_b && m.len() <= 2 * MAX_ROWS => streamed_depth / 2,
+            () if streams_b => streamed_depth,
             // Packed A is read once for each width of B, so that matters more than long runs.
             () if !a_is_readable => DEPTH_BYTES / 2 / size,
             // A narrow B leaves room for longer runs through A.
@@ -254,12 +262,13 @@ impl Plan {
         if !(streams_b && is_memory_bound && in_whole_runs(B, stream::STRIPS * lanes)) {
             return plan;
         }
+        let depth = if collides && m.len() <= MAX_ROWS / 2 { stream::WAYS } else { stream::DEPTH };
         Self {
             kernel: Kernel::Stream,
             tile_rows: MAX_ROWS,
             tile_strips: stream::STRIPS,
             tile_width: stream::STRIPS * lanes,
-            depth: even_piece(terms, stream::DEPTH, stream::DEPTH),
+            depth: even_piece(terms, depth, depth),
             ..plan
         }
     }

@@ -46,6 +46,7 @@ const fn rows_that_fit(registers: usize, strips: usize) -> usize {
     match (registers - strips - 1) / strips {
         MAX_ROWS.. => MAX_ROWS,
         6.. => 6,
+        4.. => 4,
         _ => 0,
     }
 }

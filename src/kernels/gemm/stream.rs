@@ -8,6 +8,8 @@ use crate::kernels::simd::{CACHE_LINE, Routine, Simd, prefetch_near};
 use crate::tensor::Real;
 
 pub const DEPTH: usize = 12;
+/// No more rows than a cache set has ways, for when they share one and a line takes several loads.
+pub const WAYS: usize = 8;
 pub const STRIPS: usize = 32;
 /// The hardware stops at the end of each page, and this carries it over.
 const BYTES_AHEAD: usize = 4 * CACHE_LINE;
@@ -66,10 +68,11 @@ impl<T: Real> Routine<T> for Stream<'_, T> {
                 *value = unsafe { first.wrapping_offset(row + step).read() };
             }
         }
-        // SAFETY: the tile is valid. The same call twice, so that the common case is unrolled.
+        // SAFETY: the tile is valid. The same call, so that the common cases are unrolled.
         unsafe {
             match a_steps.len() {
                 DEPTH => self.strips(simd, &a[..a_rows.len()], DEPTH),
+                WAYS => self.strips(simd, &a[..a_rows.len()], WAYS),
                 depth => self.strips(simd, &a[..a_rows.len()], depth),
             }
         }

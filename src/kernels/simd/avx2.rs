@@ -18,6 +18,29 @@ impl Avx2 {
         unsafe { _mm256_cmpgt_epi32(_mm256_set1_epi32(bytes as i32), starts) }
     }
 
+    /// Stores the first `bytes`, a multiple of 4 below 32. AMD's masked store is much slower.
+    ///
+    /// # Safety
+    /// They must be writable.
+    #[inline(always)]
+    unsafe fn store_bytes(self, mut to: *mut f32, bytes: usize, vector: __m256) {
+        // SAFETY: the caller's promise, and `self` proves that the CPU has the instructions.
+        unsafe {
+            let mut rest = _mm256_castps256_ps128(vector);
+            if bytes & 16 != 0 {
+                _mm_storeu_ps(to, rest);
+                (to, rest) = (to.add(4), _mm256_extractf128_ps(vector, 1));
+            }
+            if bytes & 8 != 0 {
+                _mm_storeu_si64(to.cast(), cast(rest));
+                (to, rest) = (to.add(2), _mm_movehl_ps(rest, rest));
+            }
+            if bytes & 4 != 0 {
+                _mm_store_ss(to, rest);
+            }
+        }
+    }
+
     #[inline(always)]
     fn exchange_bytes(self, a: __m256, b: __m256, bytes: usize) -> [__m256; 2] {
         // SAFETY: `self` proves that the CPU has the instructions.
@@ -38,7 +61,7 @@ macro_rules! vectors {
     (
         $real:ty, $vector:ty, $lanes:literal,
         $splat:ident $add:ident $mul:ident $fma:ident $max:ident
-        $load:ident $store:ident $stream:ident $load_masked:ident $store_masked:ident
+        $load:ident $store:ident $stream:ident $load_masked:ident
     ) => {
         impl Simd<$real> for Avx2 {
             type Vector = $vector;
@@ -84,8 +107,6 @@ macro_rules! vectors {
                 unsafe { $stream(to, vector) }
             }
 
-            // Masked moves are slow on AMD, so full vectors avoid them.
-
             #[inline(always)]
             unsafe fn load_first(self, from: *const $real, len: usize) -> $vector {
                 let mask = self.mask(len * size_of::<$real>());
@@ -95,10 +116,12 @@ macro_rules! vectors {
 
             #[inline(always)]
             unsafe fn store_first(self, to: *mut $real, len: usize, vector: $vector) {
-                let mask = self.mask(len * size_of::<$real>());
-                // SAFETY: the caller's promise; masked lanes are not touched.
+                // SAFETY: the caller's promise.
                 unsafe {
-                    if len == $lanes { $store(to, vector) } else { $store_masked(to, mask, vector) }
+                    match len {
+                        $lanes => $store(to, vector),
+                        _ => self.store_bytes(to.cast(), len * size_of::<$real>(), cast(vector)),
+                    }
                 }
             }
         }
@@ -108,10 +131,10 @@ macro_rules! vectors {
 vectors!(
     f32, __m256, 8,
     _mm256_set1_ps _mm256_add_ps _mm256_mul_ps _mm256_fmadd_ps _mm256_max_ps
-    _mm256_loadu_ps _mm256_storeu_ps _mm256_stream_ps _mm256_maskload_ps _mm256_maskstore_ps
+    _mm256_loadu_ps _mm256_storeu_ps _mm256_stream_ps _mm256_maskload_ps
 );
 vectors!(
     f64, __m256d, 4,
     _mm256_set1_pd _mm256_add_pd _mm256_mul_pd _mm256_fmadd_pd _mm256_max_pd
-    _mm256_loadu_pd _mm256_storeu_pd _mm256_stream_pd _mm256_maskload_pd _mm256_maskstore_pd
+    _mm256_loadu_pd _mm256_storeu_pd _mm256_stream_pd _mm256_maskload_pd
 );

@@ -132,13 +132,18 @@ proptest! {
 #[test]
 fn few_rows_times_a_huge_matrix_is_exact() {
     let small = |i: usize| (i * 7919 % 11) as f32 - 5.0;
-    let data: Vec<f32> = (0..20_000).map(small).collect();
-    for [m, n, k] in [[1, 2053, 2100], [3, 4096, 1031], [8, 1100, 4001]] {
-        let (a, b) =
-            (View::strided(&data, 9, &[m, k], &[5, 1]), View::strided(&data, 0, &[k, n], &[3, 1]));
+    let data: Vec<f32> = (0..140_000).map(small).collect();
+    for [m, n, k, step] in
+        [[1, 2053, 2100, 3], [2, 2053, 2100, 64], [3, 4096, 1031, 3], [8, 1100, 4001, 3]]
+    {
+        let (a, b) = (
+            View::strided(&data, 9, &[m, k], &[5, 1]),
+            View::strided(&data, 0, &[k, n], &[step as isize, 1]),
+        );
         let product = Matmul::new(a.unwrap(), b.unwrap()).alpha(2.0).beta(-1.0);
-        let sum =
-            |i: usize| (0..k).map(|p| data[9 + i / n * 5 + p] * data[3 * p + i % n]).sum::<f32>();
+        let sum = |i: usize| {
+            (0..k).map(|p| data[9 + i / n * 5 + p] * data[step * p + i % n]).sum::<f32>()
+        };
         let wanted = Tensor::from_fn(&[m, n], |i| 2.0 * sum(i) - small(i)).unwrap();
         for isa in instruction_sets() {
             let mut out = Tensor::from_fn(&[m, n], small).unwrap();
