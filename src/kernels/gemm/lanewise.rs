@@ -12,8 +12,8 @@ use crate::kernels::simd::{Routine, Simd, opaque_pointer};
 use crate::tensor::Real;
 
 pub const ROWS: usize = 4;
-/// Tiles go down a band with groups that have about this much of B. With the inputs that they share,
-/// it then stays in the nearest cache.
+/// Groups are taken in pieces with about this many bytes of B, so that those and the inputs that
+/// tiles share stay in the nearest cache.
 const WEIGHT_BYTES: usize = 6 << 10;
 
 /// It is valid if the regions are, the band is of them, and no other thread uses its rows of C.
@@ -34,7 +34,7 @@ struct Place<'a, T> {
 /// the last in A, and each row is `STRIDE` gaps from the last.
 ///
 /// Each kind is a routine of its own, since together they run out of registers. It is valid if the
-/// whole is, and has these rows and groups.
+/// whole is, has these rows and groups, and they lie in that way, with `STRIDE` at most `TAPS`.
 struct Rows<'a, T, const HEIGHT: usize, const TAPS: usize, const STRIDE: usize>(Place<'a, T>);
 
 impl<T: Real> Lanewise<'_, T> {

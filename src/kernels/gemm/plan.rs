@@ -15,7 +15,7 @@ use crate::tensor::Real;
 const DEPTH_BYTES: usize = 4096;
 const DOTS_DEPTH_BYTES: usize = 8192;
 /// With few rows, B is read where it lies, this many of its rows side by side, or half as many if
-/// memory alone sets the pace. Where a tile is one cache line wide, it is four times as many.
+/// memory alone sets the pace. Vectors shorter than a cache line take four times as many.
 const STREAMED_DEPTH: usize = 128;
 /// An operand larger than this is taken to come from main memory.
 pub const UNCACHED_BYTES: usize = 16 << 20;
@@ -177,18 +177,20 @@ impl Plan {
             && in_whole_runs(B, tile_width);
         let spreads_over_sets =
             |step: isize| !(step.unsigned_abs().wrapping_mul(size)).is_multiple_of(4 * CACHE_LINE);
-        // A panel that is one cache line wide is slow to stream, the more so if its rows collide.
-        let is_narrow = lanes * size < CACHE_LINE;
-        let collides = is_narrow && !k.step(B).is_some_and(spreads_over_sets);
+        // Tiles of short vectors read about a line of each row of B. That streams slowly, and more so
+        // if the rows share their cache sets.
+        let has_short_vectors = lanes * size < CACHE_LINE;
+        let collides = has_short_vectors && !k.step(B).is_some_and(spreads_over_sets);
         let (streamed_tiles, streamed_depth) = match () {
             () if collides => (STREAMED_TILES / 4, 4 * STREAMED_DEPTH),
-            () if is_narrow => (STREAMED_TILES / 2, 4 * STREAMED_DEPTH),
+            () if has_short_vectors => (STREAMED_TILES / 2, 4 * STREAMED_DEPTH),
             () => (STREAMED_TILES, STREAMED_DEPTH),
         };
         let few_rows =
             m.len() <= if b_is_far { streamed_tiles } else { UNPACKED_TILES } * tile_rows;
-        let streams_b =
-            b_is_readable && few_rows && !portable && b_is_far && n.len() > 4 * tile_width;
+        let is_wide = n.len() > 4 * tile_width;
+        let is_worth_streaming = is_wide || has_short_vectors && n.len() > tile_width;
+        let streams_b = b_is_readable && few_rows && !portable && b_is_far && is_worth_streaming;
         let a_is_readable = match portable {
             true => m.step(A).is_some() && k.step(A).is_some(),
             false => {
@@ -258,7 +260,7 @@ impl Plan {
             prefetches_b: bytes(depth, width.min(n.len())) > PREFETCHED_B_BYTES,
             prefetches_c: c_is_writable && bytes(product.outputs(), 1) > LARGE_BYTES,
         };
-        let is_memory_bound = m.len() <= MAX_ROWS && b_bytes > UNCACHED_BYTES;
+        let is_memory_bound = is_wide && m.len() <= MAX_ROWS && b_bytes > UNCACHED_BYTES;
         if !(streams_b && is_memory_bound && in_whole_runs(B, stream::STRIPS * lanes)) {
             return plan;
         }

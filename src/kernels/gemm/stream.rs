@@ -8,7 +8,7 @@ use crate::kernels::simd::{CACHE_LINE, Routine, Simd, prefetch_near};
 use crate::tensor::Real;
 
 pub const DEPTH: usize = 12;
-/// No more rows than a cache set has ways, for when they share one and a line takes several loads.
+/// The depth when B's rows share a cache set and a line takes several loads: no more than its ways.
 pub const WAYS: usize = 8;
 pub const STRIPS: usize = 32;
 /// The hardware stops at the end of each page, and this carries it over.

@@ -110,7 +110,7 @@ macro_rules! vectors {
             #[inline(always)]
             unsafe fn load_first(self, from: *const $real, len: usize) -> $vector {
                 let mask = self.mask(len * size_of::<$real>());
-                // SAFETY: the caller's promise; masked lanes are not touched.
+                // SAFETY: the caller's promise; masked lanes are not touched. A plain load is faster.
                 unsafe { if len == $lanes { $load(from) } else { $load_masked(from, mask) } }
             }
 

@@ -87,13 +87,14 @@ fn check_any_type(seed: u64, batch: &[usize], sizes: [usize; 3]) {
 
 /// One shape for each way through the engine: several passes, blocks and bands; streamed B; dot
 /// products; a split sum; outer products.
-const LARGE: [[usize; 3]; 15] = [
+const LARGE: [[usize; 3]; 16] = [
     [260, 600, 520],
     [200, 300, 530],
     [97, 1100, 300],
     [2100, 70, 40],
     [1, 1500, 700],
     [13, 900, 600],
+    [9, 68, 3000],
     [900, 1, 2500],
     [700, 3, 300],
     [300, 10, 500],

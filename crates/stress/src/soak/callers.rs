@@ -2,13 +2,14 @@
 //!
 //! They share nothing that sleeps on one of std's locks, which would hang when a wake-up is lost.
 
+use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use unsnag::Pool;
 
 use super::shared_model::{Model, Plans};
@@ -44,8 +45,9 @@ struct Common {
     pools: [Mutex<Arc<Pool>>; POOLS.len()],
 }
 
-/// The seed that a caller is at, and its pool, unless it rests.
-type Progress = Mutex<Option<(u64, Arc<Pool>)>>;
+/// The seed that a caller is at, and its pool, unless it rests. The pool is not kept alive here, so
+/// that its drop is watched as a part of the trial.
+type Progress = Mutex<Option<(u64, Weak<Pool>)>>;
 
 struct Caller {
     thread: JoinHandle<anyhow::Result<()>>,
@@ -79,7 +81,7 @@ impl Common {
     fn call(&self, progress: &Progress, mut plans: Plans) -> anyhow::Result<()> {
         while !self.should_stop.load(Relaxed) {
             if self.should_rest.load(Relaxed) {
-                let _last = lock(progress).take();
+                *lock(progress) = None;
                 std::thread::sleep(interrupt::POLL);
                 continue;
             }
@@ -87,13 +89,13 @@ impl Common {
             let (mut random, mut bytes) = (fastrand::Rng::with_seed(seed), [0; BYTES_PER_TRIAL]);
             random.fill(&mut bytes);
             let (slot, trial) = (random.usize(..POOLS.len()), TRIALS[random.usize(..TRIALS.len())]);
-            if random.u64(..TRIALS_PER_POOL) == 0 {
-                let pool = new_pool(POOLS[slot], [0, 5, 2000][random.usize(..3)])?;
-                // A pool's drop waits for its workers, so it comes after the lock's.
-                let _old = std::mem::replace(&mut *lock(&self.pools[slot]), pool);
-            }
             let pool = Arc::clone(&lock(&self.pools[slot]));
-            let _last = lock(progress).replace((seed, Arc::clone(&pool)));
+            *lock(progress) = Some((seed, Arc::downgrade(&pool)));
+            if random.u64(..TRIALS_PER_POOL) == 0 {
+                let next = new_pool(POOLS[slot], [0, 5, 2000][random.usize(..3)])?;
+                // A pool's drop waits for its workers, so it comes after the lock's.
+                let _old = std::mem::replace(&mut *lock(&self.pools[slot]), next);
+            }
 
             let dice = &mut Dice::new(&bytes);
             let run = || match trial {
@@ -143,16 +145,18 @@ impl Callers {
             let time =
                 if seen.0 == Some(*seed) { seen.1 + interrupt::POLL } else { Duration::ZERO };
             *seen = (Some(*seed), time);
-            ensure!(
-                time < self.stall_time,
-                "the trial of seed {seed} has stalled\n{}",
-                pool.report()
-            );
+            if time >= self.stall_time {
+                // Never dropped, since that would wait for the workers.
+                let pool = ManuallyDrop::new(pool.upgrade());
+                let report = pool.as_ref().map(|pool| pool.report().to_string());
+                let report = report.as_deref().unwrap_or("its pool is being dropped");
+                bail!("the trial of seed {seed} has stalled\n{report}");
+            }
         }
         Ok(())
     }
 
-    /// Calls `look` between trials, whose operands would hide a leak. It does not wait past a ^C.
+    /// Calls `look` while no trial runs, since operands would hide a leak. It does not wait past a ^C.
     pub fn at_rest<T>(&mut self, look: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
         self.common.should_rest.store(true, Relaxed);
         while self.callers.iter().any(|caller| lock(&caller.progress).is_some())
