@@ -27,6 +27,9 @@ pub const FAR_BYTES: usize = 4 * LARGE_BYTES;
 const UNPACKED_TILES: usize = 6;
 /// The same for a B that is far away: tiles fetch it while they compute, and packing would only wait.
 pub const STREAMED_TILES: usize = 16;
+/// With few rows, a far B whose own rows are at most this many tiles apart is fastest read as if it
+/// were packed. One that is beyond `FAR_BYTES` must be twice as dense.
+const COMPACT_TILES: usize = 8;
 /// Bounds the tables when the depth is small.
 const MAX_WIDTH: usize = 4096;
 /// How many rows of A are packed at a time: whole tiles and whole cache lines, for every tile.
@@ -98,6 +101,15 @@ fn tile_for<T: Real>(
     }
     let fitting = (3..=widest.0).rev().find(|strips| run.is_multiple_of(strips * routines.lanes));
     fitting.map_or(widest, |strips| tile_size(routines, strips))
+}
+
+/// The elements from one row of B to the next, if they are few enough to stand in for packing.
+#[inline]
+fn compact_pitch<T: Real>(Product { n, k, .. }: &Product<T>, tile_width: usize) -> Option<usize> {
+    let pitch = k.step(B)?.unsigned_abs().max(n.len());
+    let is_far = k.len().saturating_mul(pitch) > FAR_BYTES / size_of::<T>();
+    let tiles = if is_far { COMPACT_TILES / 2 } else { COMPACT_TILES };
+    (pitch <= tiles * tile_width).then_some(pitch)
 }
 
 impl Plan {
@@ -190,7 +202,9 @@ impl Plan {
             m.len() <= if b_is_far { streamed_tiles } else { UNPACKED_TILES } * tile_rows;
         let is_wide = n.len() > 4 * tile_width;
         let is_worth_streaming = is_wide || has_short_vectors && n.len() > tile_width;
-        let streams_b = b_is_readable && few_rows && !portable && b_is_far && is_worth_streaming;
+        let packing_would_wait = b_is_readable && few_rows && !portable && b_is_far;
+        let b_pitch = packing_would_wait.then(|| compact_pitch(product, tile_width)).flatten();
+        let streams_b = packing_would_wait && b_pitch.is_none() && is_worth_streaming;
         let a_is_readable = match portable {
             true => m.step(A).is_some() && k.step(A).is_some(),
             false => {
@@ -210,7 +224,8 @@ impl Plan {
             () if !a_is_readable => DEPTH_BYTES / 2 / size,
             // A narrow B leaves room for longer runs through A.
             () if n.len() <= tile_width => 2 * DEPTH_BYTES / size / tile_strips.min(MAX_STRIPS),
-            () => DEPTH_BYTES / size,
+            // Each row of tiles reads the whole pass of a compact B.
+            () => b_pitch.map_or(DEPTH_BYTES, |pitch| DEPTH_BYTES.min(LARGE_BYTES / pitch)) / size,
         };
         // Where B's adjacent terms are the second axis, a pass takes whole vectors of them.
         let square = k
@@ -251,8 +266,9 @@ impl Plan {
             a: access(a_is_readable),
             b: access(
                 !strided
-                    || b_is_readable
-                        && (streams_b || few_rows && !b_is_far || b_stays_near && b_is_aligned),
+                    || streams_b
+                    || b_pitch.is_some()
+                    || b_is_readable && (few_rows && !b_is_far || b_stays_near && b_is_aligned),
             ),
             c: access(c_is_writable),
             streams_b,

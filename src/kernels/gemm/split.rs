@@ -29,7 +29,8 @@ pub fn parts<T: Real>(product: &Product<T>) -> usize {
     }
     let room = MAX_BYTES / product.element_bytes() / outputs;
     let worthwhile = (terms / MIN_TERMS).min(terms.saturating_mul(outputs) / MIN_PRODUCTS);
-    if room < MIN_ROOM { 1 } else { worthwhile.min(room).clamp(1, MAX_PARTS) }
+    // A power of two, which the usual numbers of threads share evenly.
+    if room < MIN_ROOM { 1 } else { 1 << worthwhile.min(room).clamp(1, MAX_PARTS).ilog2() }
 }
 
 /// # Safety

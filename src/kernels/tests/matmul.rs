@@ -85,9 +85,9 @@ fn check_any_type(seed: u64, batch: &[usize], sizes: [usize; 3]) {
     checks[(seed % 5) as usize](seed, batch, sizes);
 }
 
-/// One shape for each way through the engine: several passes, blocks and bands; streamed B; dot
-/// products; a split sum; outer products.
-const LARGE: [[usize; 3]; 16] = [
+/// One shape for each way through the engine: several passes, blocks and bands; streamed and
+/// compact B; dot products; a split sum; outer products.
+const LARGE: [[usize; 3]; 18] = [
     [260, 600, 520],
     [200, 300, 530],
     [97, 1100, 300],
@@ -95,6 +95,8 @@ const LARGE: [[usize; 3]; 16] = [
     [1, 1500, 700],
     [13, 900, 600],
     [9, 68, 3000],
+    [20, 250, 1900],
+    [5, 130, 7000],
     [900, 1, 2500],
     [700, 3, 300],
     [300, 10, 500],
