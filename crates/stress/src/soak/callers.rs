@@ -80,8 +80,11 @@ fn new_pool(threads: usize, idle_millis: u64) -> anyhow::Result<Arc<Pool>> {
 impl Common {
     fn call(&self, progress: &Progress, mut plans: Plans) -> anyhow::Result<()> {
         while !self.should_stop.load(Relaxed) {
+            // Its lock orders the flag: `rest` sees this trial, or this sees the flag.
+            let mut current = lock(progress);
             if self.should_rest.load(Relaxed) {
-                *lock(progress) = None;
+                *current = None;
+                drop(current);
                 std::thread::sleep(interrupt::POLL);
                 continue;
             }
@@ -89,12 +92,15 @@ impl Common {
             let (mut random, mut bytes) = (fastrand::Rng::with_seed(seed), [0; BYTES_PER_TRIAL]);
             random.fill(&mut bytes);
             let (slot, trial) = (random.usize(..POOLS.len()), TRIALS[random.usize(..TRIALS.len())]);
-            let pool = Arc::clone(&lock(&self.pools[slot]));
-            *lock(progress) = Some((seed, Arc::downgrade(&pool)));
+            let mut pool = Arc::clone(&lock(&self.pools[slot]));
+            *current = Some((seed, Arc::downgrade(&pool)));
+            drop(current);
             if random.u64(..TRIALS_PER_POOL) == 0 {
                 let next = new_pool(POOLS[slot], [0, 5, 2000][random.usize(..3)])?;
-                // A pool's drop waits for its workers, so it comes after the lock's.
-                let _old = std::mem::replace(&mut *lock(&self.pools[slot]), next);
+                let replaced = std::mem::replace(&mut *lock(&self.pools[slot]), next);
+                // Another caller may have replaced ours meanwhile. Its drop must not hold the lock.
+                pool = replaced;
+                *lock(progress) = Some((seed, Arc::downgrade(&pool)));
             }
 
             let dice = &mut Dice::new(&bytes);
@@ -156,25 +162,32 @@ impl Callers {
         Ok(())
     }
 
-    /// Calls `look` while no trial runs, since operands would hide a leak. It does not wait past a ^C.
-    pub fn at_rest<T>(&mut self, look: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
+    /// Waits until no trial runs, or for ^C.
+    fn rest(&mut self) -> anyhow::Result<()> {
         self.common.should_rest.store(true, Relaxed);
         while self.callers.iter().any(|caller| lock(&caller.progress).is_some())
             && !interrupt::is_interrupted()
         {
             self.watch()?;
         }
+        Ok(())
+    }
+
+    /// Calls `look` while no trial runs, since operands would hide a leak.
+    pub fn at_rest<T>(&mut self, look: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
+        self.rest()?;
         let seen = look();
         self.common.should_rest.store(false, Relaxed);
         seen
     }
 
-    /// Waits for the trials that have begun, and drops the pools.
-    pub fn finish(mut self) -> anyhow::Result<()> {
+    /// Waits for the trials that have begun, and returns how many passed in all.
+    pub fn finish(mut self) -> anyhow::Result<u64> {
+        self.rest()?;
         self.common.should_stop.store(true, Relaxed);
-        while !self.callers.is_empty() {
-            self.watch()?;
-        }
-        Ok(())
+        let trials = self.trials();
+        // A pool's drop waits for its workers, and this thread must stay free to watch them exit.
+        std::thread::Builder::new().spawn(move || drop(self)).context("cannot start a thread")?;
+        Ok(trials)
     }
 }

@@ -76,11 +76,9 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
         }
     }
 
-    let (trials, interrupted) = (callers.trials(), interrupt::is_interrupted());
-    if !interrupted {
-        callers.finish()?;
-        wait_for_threads_to_exit(threads_before, stall_time)?;
-    }
+    let trials = callers.finish()?;
+    wait_for_threads_to_exit(threads_before, stall_time)?;
+    let interrupted = interrupt::is_interrupted();
     let text = match (options.json, interrupted) {
         (true, _) => {
             json!({"trials": trials, "spells": spells, "interrupted": interrupted}).to_string()
@@ -94,7 +92,9 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
 
 fn wait_for_threads_to_exit(before: usize, patience: Duration) -> anyhow::Result<()> {
     let mut waited = Duration::ZERO;
-    while let extra @ 1.. = usage::threads()?.saturating_sub(before) {
+    while let extra @ 1.. = usage::threads()?.saturating_sub(before)
+        && !interrupt::is_interrupted()
+    {
         ensure!(
             waited < patience,
             "{extra} threads are left, {waited:?} after every pool was dropped"
