@@ -14,11 +14,10 @@ def random():
 @pytest.fixture
 def outside_data():
     """Public data that this repository does not hold: docs/einsum.md says what it is."""
-    beside_checkout = Path(__file__).resolve().parents[4] / "shared" / "data"
-    directory = Path(os.environ.get("UNSNAG_TEST_DATA", beside_checkout))
-    if not directory.is_dir():
+    directory = os.environ.get("UNSNAG_TEST_DATA")
+    if not directory:
         pytest.skip("set UNSNAG_TEST_DATA to the directory of outside data")
-    return directory
+    return Path(directory)
 
 
 @pytest.fixture(autouse=True)
