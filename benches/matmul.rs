@@ -54,7 +54,7 @@ fn contestants(pool: &Pool, [m, n, k]: [usize; 3]) -> [(&'static str, Timed<'_>)
         });
     });
 
-    let calls_per_run = (2 * m * n * k) as f64 / probe::flops(Executor::threads(pool));
+    let calls_per_run = (2 * m * n * k) as f64 / probe::flops(pool.parallelism());
     let peak: Timed<'_> = Box::new(move |runs| {
         let wanted = calls_per_run * runs as f64;
         timed(|| probe::run(pool, wanted.ceil() as usize))(1).mul_f64(wanted / wanted.ceil())

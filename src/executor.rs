@@ -10,7 +10,7 @@
 /// struct Scoped(usize);
 ///
 /// impl unsnag::Executor for Scoped {
-///     fn threads(&self) -> usize {
+///     fn parallelism(&self) -> usize {
 ///         self.0
 ///     }
 ///
@@ -26,7 +26,7 @@
 /// ```
 pub trait Executor: Sync {
     /// How many threads can compute at once, the caller among them.
-    fn threads(&self) -> usize;
+    fn parallelism(&self) -> usize;
 
     /// Calls `work` on the caller and on up to `helpers` other threads, and returns when every
     /// call has.
@@ -44,7 +44,7 @@ pub trait Executor: Sync {
 pub struct Serial;
 
 impl Executor for Serial {
-    fn threads(&self) -> usize {
+    fn parallelism(&self) -> usize {
         1
     }
 
@@ -66,8 +66,8 @@ impl<'a> Limited<'a> {
 }
 
 impl Executor for Limited<'_> {
-    fn threads(&self) -> usize {
-        if self.most == 1 { 1 } else { self.executor.threads().min(self.most) }
+    fn parallelism(&self) -> usize {
+        if self.most == 1 { 1 } else { self.executor.parallelism().min(self.most) }
     }
 
     fn run(&self, helpers: usize, work: &(dyn Fn() + Sync)) {
@@ -82,8 +82,8 @@ impl Executor for Limited<'_> {
 macro_rules! forward_executor {
     ($($pointer:ty $(: $bound:path)?),*) => {$(
         impl<E: Executor + ?Sized $(+ $bound)?> Executor for $pointer {
-            fn threads(&self) -> usize {
-                (**self).threads()
+            fn parallelism(&self) -> usize {
+                (**self).parallelism()
             }
 
             #[track_caller]

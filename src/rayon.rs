@@ -30,22 +30,22 @@ fn share<'a>(scope: &Scope<'a>, helpers: usize, work: &'a (dyn Fn() + Sync)) {
 }
 
 impl Executor for CurrentRayonPool {
-    fn threads(&self) -> usize {
+    fn parallelism(&self) -> usize {
         rayon_core::current_num_threads()
     }
 
     fn run(&self, helpers: usize, work: &(dyn Fn() + Sync)) {
-        rayon_core::in_place_scope(|scope| share(scope, helpers.min(self.threads() - 1), work));
+        rayon_core::in_place_scope(|scope| share(scope, helpers.min(self.parallelism() - 1), work));
     }
 }
 
 /// As [`CurrentRayonPool`], on this pool.
 impl Executor for ThreadPool {
-    fn threads(&self) -> usize {
+    fn parallelism(&self) -> usize {
         self.current_num_threads()
     }
 
     fn run(&self, helpers: usize, work: &(dyn Fn() + Sync)) {
-        self.in_place_scope(|scope| share(scope, helpers.min(self.threads() - 1), work));
+        self.in_place_scope(|scope| share(scope, helpers.min(self.parallelism() - 1), work));
     }
 }

@@ -22,8 +22,8 @@ pub fn flops(threads: usize) -> f64 {
 /// Threads share the calls, so a slow core does not hold up a fast one.
 pub fn run(executor: &impl Executor, calls: usize) {
     let next = AtomicUsize::new(0);
-    executor.run(executor.threads() - 1, &|| {
-        while next.fetch_add(1, Relaxed) < calls * executor.threads() {
+    executor.run(executor.parallelism() - 1, &|| {
+        while next.fetch_add(1, Relaxed) < calls * executor.parallelism() {
             match Isa::current() {
                 // SAFETY: the instruction set in use is one that the CPU has.
                 #[cfg(target_arch = "x86_64")]

@@ -56,7 +56,7 @@ fn enter<R>(call: Call, body: impl FnOnce(&Context<'_>, Site) -> R) -> R {
 pub struct CurrentPool;
 
 impl Executor for CurrentPool {
-    fn threads(&self) -> usize {
+    fn parallelism(&self) -> usize {
         with_pool(|pool| pool.settings.kernel_threads)
     }
 

@@ -107,7 +107,8 @@ impl Pool {
         global::get()
     }
 
-    /// How many threads compute at once, a caller among them.
+    /// How many threads compute at once, a caller among them. A kernel takes no more of them than
+    /// there are CPUs, which is the pool's [`parallelism`](Executor::parallelism).
     pub fn threads(&self) -> usize {
         self.shared().settings.threads
     }
@@ -130,7 +131,7 @@ impl Pool {
     /// use unsnag::{CurrentPool, Executor, Pool};
     ///
     /// let alone = Pool::builder().threads(1).build()?;
-    /// assert_eq!(alone.install(|| CurrentPool.threads()), 1);
+    /// assert_eq!(alone.install(|| CurrentPool.parallelism()), 1);
     /// # Ok::<(), unsnag::BuildError>(())
     /// ```
     #[track_caller]
@@ -349,8 +350,7 @@ fn run_kernel(pool: &Arc<Shared>, site: Site, helpers: usize, work: &(dyn Fn() +
 impl Executor for Pool {
     /// No more than the CPUs that were available when the pool was built. Cutting a kernel up for
     /// threads that must share a core would only shrink its blocks and evict them from the cache.
-    #[expect(clippy::misnamed_getters)]
-    fn threads(&self) -> usize {
+    fn parallelism(&self) -> usize {
         self.shared().settings.kernel_threads
     }
 

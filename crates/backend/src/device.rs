@@ -112,9 +112,9 @@ impl Device {
         DeviceBuilder::default()
     }
 
-    /// How many threads the executor offers to kernels.
-    pub fn threads(&self) -> usize {
-        self.0.executor.threads()
+    /// How many threads the executor offers to kernels. A pool offers no more than there are CPUs.
+    pub fn parallelism(&self) -> usize {
+        self.0.executor.parallelism()
     }
 
     /// Takes over a tensor that graphs can read and train.
@@ -172,7 +172,7 @@ impl Device {
 
 impl fmt::Debug for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Device").field("threads", &self.threads()).finish_non_exhaustive()
+        f.debug_struct("Device").field("parallelism", &self.parallelism()).finish_non_exhaustive()
     }
 }
 

@@ -10,7 +10,7 @@ use crate::Memory;
 pub enum Error {
     /// Shapes do not fit, memory was refused, or the work was cancelled.
     #[error(transparent)]
-    Tensor(#[from] unsnag::Error),
+    Core(#[from] unsnag::Error),
     /// The device's pool could not be built.
     #[error(transparent)]
     Pool(#[from] unsnag::BuildError),

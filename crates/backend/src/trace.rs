@@ -48,8 +48,8 @@ struct Watching<'a> {
 }
 
 impl Executor for Watching<'_> {
-    fn threads(&self) -> usize {
-        self.executor.threads()
+    fn parallelism(&self) -> usize {
+        self.executor.parallelism()
     }
 
     fn run(&self, helpers: usize, work: &(dyn Fn() + Sync)) {

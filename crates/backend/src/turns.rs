@@ -41,8 +41,8 @@ struct Working {
 pub struct InTurn<'a>(pub &'a dyn Executor);
 
 impl Executor for InTurn<'_> {
-    fn threads(&self) -> usize {
-        self.0.threads()
+    fn parallelism(&self) -> usize {
+        self.0.parallelism()
     }
 
     fn run(&self, helpers: usize, work: &(dyn Fn() + Sync)) {

@@ -118,7 +118,7 @@ fn independent_ops_run_side_by_side_and_each_in_parallel() -> Outcome {
         deepest: AtomicUsize,
     }
     impl Executor for Nesting {
-        fn threads(&self) -> usize {
+        fn parallelism(&self) -> usize {
             4
         }
         fn run(&self, _: usize, work: &(dyn Fn() + Sync)) {
@@ -175,7 +175,7 @@ fn readers_never_see_half_of_a_step() -> Outcome {
 fn cancelled_step_leaves_parameters_whole_or_says_so() -> Outcome {
     struct CancelAfter(AtomicUsize);
     impl Executor for CancelAfter {
-        fn threads(&self) -> usize {
+        fn parallelism(&self) -> usize {
             1
         }
         fn run(&self, _: usize, work: &(dyn Fn() + Sync)) {
@@ -245,7 +245,7 @@ fn call_from_inside_a_step_is_refused_and_does_not_hang() -> Outcome {
         refusals: AtomicUsize,
     }
     impl Executor for Stealing {
-        fn threads(&self) -> usize {
+        fn parallelism(&self) -> usize {
             2
         }
         fn run(&self, _: usize, work: &(dyn Fn() + Sync)) {
@@ -284,7 +284,7 @@ fn only_inputs_of_the_graph_can_be_given() -> Outcome {
 fn input_that_a_panic_left_half_copied_is_not_taken_as_given() -> Outcome {
     struct Panics;
     impl Executor for Panics {
-        fn threads(&self) -> usize {
+        fn parallelism(&self) -> usize {
             2
         }
         fn run(&self, _: usize, _: &(dyn Fn() + Sync)) {

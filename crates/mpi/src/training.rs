@@ -24,7 +24,11 @@ const PIECE: usize = 1 << 18;
 pub fn train(options: &Options, world: &SimpleCommunicator) -> anyhow::Result<()> {
     let (rank, ranks) = (world.rank() as usize, world.size() as usize);
     let device = Device::builder().build()?;
-    log(format!("rank {rank} is process {}, on {} threads", std::process::id(), device.threads()));
+    log(format!(
+        "rank {rank} is process {}, on {} threads",
+        std::process::id(),
+        device.parallelism()
+    ));
     let mut weights = Weights::new(&device, options.seed);
     let mut workload = Workload::new(options, &mut weights, [rank, ranks])?;
 

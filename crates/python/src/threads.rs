@@ -50,8 +50,8 @@ struct Interruptible<'a> {
 }
 
 impl Executor for Interruptible<'_> {
-    fn threads(&self) -> usize {
-        Executor::threads(self.pool)
+    fn parallelism(&self) -> usize {
+        self.pool.parallelism()
     }
 
     fn run(&self, helpers: usize, work: &(dyn Fn() + Sync)) {

@@ -140,7 +140,7 @@ impl Classic {
 }
 
 impl Executor for Classic {
-    fn threads(&self) -> usize {
+    fn parallelism(&self) -> usize {
         self.0.threads
     }
 

@@ -13,7 +13,7 @@ use crate::classic::Classic;
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Options {
-    /// Threads to compute on [default: UNSNAG_NUM_THREADS, or the available CPUs]
+    /// Threads to compute on [default: what `info` shows, from the environment or the CPUs]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
     /// The pool to run on

@@ -188,7 +188,7 @@ impl<'a, T: Element> Patches<'a, T> {
     /// The windows must be valid.
     pub unsafe fn run(&self, isa: Isa, executor: &dyn Executor) -> Result<(), Error> {
         let (len, bytes) = (self.len(), self.bytes());
-        let threads = useful_threads(self.work, || executor.threads());
+        let threads = useful_threads(self.work, || executor.parallelism());
         Crew::new(executor).share_indices(threads, len, 1, &|indices| {
             Arena::with(Purpose::Patch, bytes, |mut arena| {
                 let (mut part, patch) =

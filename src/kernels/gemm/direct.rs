@@ -93,7 +93,7 @@ impl<'a, T: Real> Direct<'a, T> {
     pub unsafe fn run(&self, routines: &Routines<T>, crew: &Crew<'_>) -> Result<(), Error> {
         let len = self.near.len() * self.chunks * self.rest.len() * self.product.parts;
         let work = (2.0 * self.cycles) as usize;
-        let threads = useful_threads(work, || crew.executor.threads());
+        let threads = useful_threads(work, || crew.executor.parallelism());
         let most = 16 * MIN_WORK_PER_THREAD / (work / len).max(1) + 1;
         crew.share_indices(threads, len, most, &|chunks| {
             // SAFETY: the caller's promise, and each chunk is given to one thread.

@@ -283,7 +283,7 @@ unsafe fn run_blocks<T: Real>(
 ) -> Result<(), Error> {
     complex::spell_out(product);
     let job = Job { product, plan: &Plan::new(product, routines), routines };
-    let tiling = Tiling::new(job.product, job.plan, || crew.executor.threads());
+    let tiling = Tiling::new(job.product, job.plan, || crew.executor.parallelism());
     let claims = Claims::new(tiling.units);
     crew.share(tiling.threads, || claims.is_exhausted(), &|| {
         Workspace::with(job, &tiling, |workspace| {

@@ -51,7 +51,7 @@ pub unsafe fn run<T: Real>(
         });
     }
     let boxes = Boxes::new(product, BOX_BYTES / product.element_bytes());
-    let threads = useful_threads(bytes / 8, || crew.executor.threads());
+    let threads = useful_threads(bytes / 8, || crew.executor.parallelism());
     crew.share_indices(threads, boxes.len(), 8, &|indices| {
         for (origin, axes) in indices.map(|index| boxes.get(index)) {
             copy(origin, axes.into_iter().collect());

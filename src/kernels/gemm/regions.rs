@@ -141,7 +141,8 @@ impl<T: Real> Regions<'_, T> {
         // Nothing is reused, so a multiply-add costs as much as four of a tile.
         let per_tile = 4 * lanewise::ROWS * routines.strips(self.groups.len) * (self.depth + 4);
         let (tiles, least) = (self.tiles(lanewise::ROWS), MIN_WORK_PER_THREAD.div_ceil(per_tile));
-        let threads = useful_threads(tiles.saturating_mul(per_tile), || crew.executor.threads());
+        let threads =
+            useful_threads(tiles.saturating_mul(per_tile), || crew.executor.parallelism());
         crew.share_from_ends(threads, tiles.div_ceil(least), CLAIM[1], &|units| {
             self.for_each_band(lanewise::ROWS, units.start * least..units.end * least, 0, |band| {
                 // SAFETY: `self` is valid, and each tile is given to one thread.
@@ -173,7 +174,8 @@ impl<T: Real> Regions<'_, T> {
         let per_tile = [groups.len, routines.strips(columns.len), passes * depth + 8]
             .into_iter()
             .fold(plan.tile_rows, usize::saturating_mul);
-        let threads = useful_threads(tiles.saturating_mul(per_tile), || crew.executor.threads());
+        let threads =
+            useful_threads(tiles.saturating_mul(per_tile), || crew.executor.parallelism());
         let least = match blocks * passes {
             1 => (MIN_WORK_PER_THREAD / 2).div_ceil(per_tile),
             _ => even_piece(tiles, (tiles * blocks / threads).clamp(1, CLAIM[0]), 1),

@@ -65,7 +65,7 @@ impl<'a, T: Real> Small<'a, T> {
         let Product { batch, m, n, k, .. } = self.product;
         let row_work = (k.len() + 4) * self.routines.strips(n.len());
         let rows = batch.len() * m.len();
-        let threads = useful_threads(rows.saturating_mul(row_work), || crew.executor.threads());
+        let threads = useful_threads(rows.saturating_mul(row_work), || crew.executor.parallelism());
         if threads == 1 && rows.saturating_mul(row_work) <= MAX_CLAIM {
             if crew.is_cancelled() {
                 return Err(Error::Cancelled);

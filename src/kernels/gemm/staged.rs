@@ -110,7 +110,7 @@ impl<'a, T: Real> Staged<'a, T> {
         let work = (product.outputs() / routines.lanes).saturating_mul(product.k.len() + 16);
         let bypasses_cache = overwrites_memory(product) && !is_skylake_server();
         let alone = Limited::new(crew.executor, 1);
-        let threads = useful_threads(work, || crew.executor.threads());
+        let threads = useful_threads(work, || crew.executor.parallelism());
         crew.share_indices(threads, self.boxes.len(), BOXES_PER_CLAIM, &|indices| {
             Arena::with(Purpose::Stage, self.bytes, |mut arena| {
                 let stage = arena.take_elements::<T>(self.bytes / size_of::<T>());

@@ -11,7 +11,7 @@ pub struct Pretender {
 }
 
 impl Executor for Pretender {
-    fn threads(&self) -> usize {
+    fn parallelism(&self) -> usize {
         self.threads
     }
 
@@ -42,7 +42,7 @@ fn executor_cannot_drop_or_repeat_a_tile() {
 fn small_work_stays_on_the_caller() {
     struct Unused;
     impl Executor for Unused {
-        fn threads(&self) -> usize {
+        fn parallelism(&self) -> usize {
             64
         }
         fn run(&self, _: usize, _: &(dyn Fn() + Sync)) {
@@ -69,7 +69,7 @@ fn slow_thread_holds_up_only_what_it_has_claimed() {
         ended: AtomicUsize,
     }
     impl Executor for OneSlow {
-        fn threads(&self) -> usize {
+        fn parallelism(&self) -> usize {
             2
         }
         fn run(&self, _: usize, work: &(dyn Fn() + Sync)) {
@@ -95,7 +95,7 @@ fn slow_thread_holds_up_only_what_it_has_claimed() {
 fn swallowed_panic_does_not_pass_for_a_result() {
     struct Swallower(AtomicUsize);
     impl Executor for Swallower {
-        fn threads(&self) -> usize {
+        fn parallelism(&self) -> usize {
             2
         }
         fn run(&self, _: usize, work: &(dyn Fn() + Sync)) {

@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 use std::time::Instant;
 
-use unsnag::Pool;
+use unsnag::{Executor, Pool};
 
 use crate::probe;
 
@@ -14,7 +14,7 @@ pub extern "C" fn peak_flops() -> f64 {
     const CALLS: usize = 2000;
     let (pool, start) = (Pool::global(), Instant::now());
     probe::run(pool, CALLS);
-    CALLS as f64 * probe::flops(pool.threads()) / start.elapsed().as_secs_f64()
+    CALLS as f64 * probe::flops(pool.parallelism()) / start.elapsed().as_secs_f64()
 }
 
 /// The least traffic of a contraction, in the order of memory.

@@ -51,7 +51,7 @@ impl Draft {
             constants: program.constant_bytes()?,
             arena: placement.len * size_of::<f32>(),
             arena_live: placement.live * size_of::<f32>(),
-            scratch: scratch.bytes().saturating_mul(device.threads()),
+            scratch: scratch.bytes().saturating_mul(device.parallelism()),
         };
         Ok(Self { graph: graph.id, program, schedule, placement, memory })
     }

@@ -16,7 +16,8 @@ pub fn for_each(
     len: usize,
     body: impl Fn(usize) -> Result<(), Error> + Sync,
 ) -> Result<(), Error> {
-    let helpers = if helpers == 0 { 0 } else { helpers.min(executor.threads().saturating_sub(1)) };
+    let helpers =
+        if helpers == 0 { 0 } else { helpers.min(executor.parallelism().saturating_sub(1)) };
     if helpers == 0 {
         return (0..len).try_for_each(body);
     }

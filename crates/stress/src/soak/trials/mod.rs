@@ -27,7 +27,7 @@ impl Claiming {
 }
 
 impl Executor for Claiming {
-    fn threads(&self) -> usize {
+    fn parallelism(&self) -> usize {
         self.0
     }
 
