@@ -146,7 +146,12 @@ impl<'a> Monitor<'a> {
         let excused = stuck + self.crowding_callers();
         // Counted first, since the work may be over before we run again.
         if pool.places.census_excusing(excused).wants_worker(1) && pool.can_staff() {
-            pool.counters.count(if stuck > 0 { Recovery::Spare } else { Recovery::LateWorker });
+            if stuck > 0 {
+                pool.counters.count(Recovery::Spare);
+            } else if pool.free_cpus() > 0 {
+                // With no CPU free, a kernel leaves its invitations waiting on purpose.
+                pool.counters.count(Recovery::LateWorker);
+            }
         }
         pool.places.excuse(excused);
         pool.wake(1) > 0 || now > earlier

@@ -45,7 +45,8 @@ pub struct Recoveries {
     pub lost_wakes: u64,
     /// Threads brought in because others held a place while blocked.
     pub spares: u64,
-    /// Workers brought in by the monitor for work that no publisher could get one for.
+    /// Workers brought in by the monitor for work that no publisher could get one for. In a pool
+    /// with more threads than CPUs, they count only while a CPU is free.
     pub late_workers: u64,
     /// Threads that the system refused to start.
     pub refused_threads: u64,

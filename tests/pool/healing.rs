@@ -1,10 +1,10 @@
 //! Promises 4 and 6: undeclared blocking heals, and what cannot heal is reported.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Barrier, Mutex, OnceLock, mpsc};
 use std::time::Duration;
 
-use unsnag::{CancelToken, Latch, Pool, PoolBuilder, WaitError};
+use unsnag::{CancelToken, Executor, Latch, Pool, PoolBuilder, WaitError};
 
 use crate::{compute_for, eventually, on, on_pools};
 
@@ -57,6 +57,29 @@ fn computing_earns_no_spare_even_when_short_of_cores() {
             assert_eq!(pool.report().recoveries().spares, 0);
         });
     }
+}
+
+#[test]
+fn kernel_that_finds_no_free_cpu_earns_no_recovery() {
+    let cpus = std::thread::available_parallelism().unwrap().get();
+    on(Pool::builder().threads(cpus + 30), |pool| {
+        let (inside, is_done) = (AtomicUsize::new(0), AtomicBool::new(false));
+        let late_workers = || pool.report().recoveries().late_workers;
+        let counts = OnceLock::new();
+        pool.run(cpus - 1, &|| {
+            if inside.fetch_add(1, SeqCst) + 1 == cpus {
+                let before = late_workers();
+                pool.run(1, &|| compute_for(150_000));
+                counts.get_or_init(|| (before, late_workers()));
+                is_done.store(true, SeqCst);
+            }
+            while !is_done.load(SeqCst) {
+                std::hint::spin_loop();
+            }
+        });
+        let (before, after) = counts.get().unwrap();
+        assert_eq!(before, after);
+    });
 }
 
 #[test]
