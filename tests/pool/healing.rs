@@ -63,17 +63,15 @@ fn computing_earns_no_spare_even_when_short_of_cores() {
 fn kernel_that_finds_no_free_cpu_earns_no_recovery() {
     let cpus = std::thread::available_parallelism().unwrap().get();
     on(Pool::builder().threads(cpus + 30), |pool| {
-        let (inside, is_done) = (AtomicUsize::new(0), AtomicBool::new(false));
+        let (inside, counts) = (AtomicUsize::new(0), OnceLock::new());
         let late_workers = || pool.report().recoveries().late_workers;
-        let counts = OnceLock::new();
         pool.run(cpus - 1, &|| {
             if inside.fetch_add(1, SeqCst) + 1 == cpus {
                 let before = late_workers();
                 pool.run(1, &|| compute_for(150_000));
                 counts.get_or_init(|| (before, late_workers()));
-                is_done.store(true, SeqCst);
             }
-            while !is_done.load(SeqCst) {
+            while counts.get().is_none() {
                 std::hint::spin_loop();
             }
         });
