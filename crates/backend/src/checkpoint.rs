@@ -1,6 +1,6 @@
 //! Parameters in a safetensors file.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use atomic_write_file::AtomicWriteFile;
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
+use serde::de::{self, Deserializer as _, IgnoredAny, MapAccess, Visitor};
 use unsnag::{Serial, Tensor};
 
 use crate::parameter::adam_owner;
@@ -68,7 +69,7 @@ fn read(mut file: File) -> io::Result<(Metadata, Vec<u8>)> {
     if len > MAX_HEADER_BYTES {
         return Err(broken(&format_args!("its header would be {len} bytes long")));
     }
-    let index: Metadata = serde_json::from_slice(&take(len)?).map_err(|error| broken(&error))?;
+    let index = parse(&take(len)?).map_err(|error| broken(&error))?;
     let (claimed, bytes) = (index.data_len(), take((index.data_len() as u64).saturating_add(1))?);
     if bytes.len() != claimed {
         return Err(broken(&format_args!(
@@ -78,11 +79,37 @@ fn read(mut file: File) -> io::Result<(Metadata, Vec<u8>)> {
     Ok((index, bytes))
 }
 
+fn parse(header: &[u8]) -> serde_json::Result<Metadata> {
+    serde_json::Deserializer::from_slice(header).deserialize_map(DistinctNames)?;
+    serde_json::from_slice(header)
+}
+
+/// The format forbids a name to repeat, but the library's reader keeps the last.
+struct DistinctNames;
+
+impl<'de> Visitor<'de> for DistinctNames {
+    type Value = ();
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a map of tensors")
+    }
+
+    fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<(), M::Error> {
+        let mut names = HashSet::<String>::new();
+        while let Some((name, IgnoredAny)) = map.next_entry()? {
+            if let Some(name) = names.replace(name) {
+                return Err(de::Error::custom(format_args!("it names {name:?} twice")));
+            }
+        }
+        Ok(())
+    }
+}
+
 impl Checkpoint {
     /// Reads a file.
     ///
     /// # Errors
-    /// If it cannot be read, or is not whole.
+    /// If it cannot be read, is not whole, or names a tensor twice.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         let (index, bytes) =

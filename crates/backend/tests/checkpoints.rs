@@ -63,7 +63,10 @@ fn wrong_files_are_named_and_change_nothing() -> Outcome {
             &vec![0; len],
         )
     };
+    let twice = r#"{"w":{"dtype":"I32","shape":[1],"data_offsets":[0,4]},
+        "\u0077":{"dtype":"F32","shape":[1],"data_offsets":[0,4]}}"#;
     let cases = [
+        (file(twice, &[0; 4]), r#"it names "w" twice"#),
         (one("v", "F32", "[1]", 4), r#"it has tensor "v", but the device has no such parameter"#),
         (file("{}", &[]), r#"it has no tensor named "w""#),
         (one("w", "F32", "[2]", 8), r#"tensor "w" has shape [2], but the parameter has [1]"#),
