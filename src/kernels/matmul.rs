@@ -98,8 +98,8 @@ impl<'a, T: Element> Matmul<'a, T> {
             Ok(gemm::scratch(&mut product, Isa::current()))
         };
         let own = scratch(self.b.layout(), self.source)?;
-        let &[_, columns] = self.b.shape() else { return Ok(own) };
-        scratch(&Layout::row_major(self.b.shape())?, PackedMatrix::<T>::source(columns))
+        let &[rows, columns] = self.b.shape() else { return Ok(own) };
+        scratch(&Layout::row_major(self.b.shape())?, PackedMatrix::<T>::source(rows, columns))
             .map(|it| own.max(it))
     }
 

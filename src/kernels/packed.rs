@@ -50,8 +50,8 @@ impl<T: Element> PackedMatrix<T> {
     }
 
     /// Complex panels depend on the conjugations and on α, so those are packed on each call.
-    pub(super) fn source(columns: usize) -> Source {
-        if T::IS_COMPLEX || columns == 0 { Source::Strided } else { Source::Panels }
+    pub(super) fn source(rows: usize, columns: usize) -> Source {
+        if T::IS_COMPLEX || columns == 0 { Source::Strided } else { Source::Panels(rows) }
     }
 
     /// Panels, rows and columns.
@@ -60,9 +60,9 @@ impl<T: Element> PackedMatrix<T> {
             refuse!(Shape, "only a matrix can be packed, not shape {shape:?}");
         };
         Layout::row_major(shape)?;
-        let width = match Self::source(columns) {
+        let width = match Self::source(rows, columns) {
             Source::Strided => columns.max(1),
-            Source::Panels => gemm::panel_width::<T::RealPart>(isa, columns),
+            Source::Panels(_) => gemm::panel_width::<T::RealPart>(isa, columns),
         };
         Ok([columns.div_ceil(width), rows, width])
     }
@@ -76,7 +76,11 @@ impl<T: Element> PackedMatrix<T> {
             let mut panel = data.view_mut().index_axis(0, index)?.slice(1, 0..len)?;
             copy_on(isa, &Serial, &matrix.slice(1, start..start + len)?, &mut panel)?;
         }
-        Ok(Self { data, layout: Layout::row_major(matrix.shape())?, source: Self::source(columns) })
+        Ok(Self {
+            data,
+            layout: Layout::row_major(matrix.shape())?,
+            source: Self::source(rows, columns),
+        })
     }
 
     /// The shape of the matrix.

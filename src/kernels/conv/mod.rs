@@ -1,8 +1,10 @@
 //! A convolution as the engine's operands. `docs/convolution.md` explains the design.
 
+mod fill;
 mod geometry;
 mod gradient;
 mod packed;
+mod passes;
 mod patch;
 mod regions;
 mod transposed;
@@ -212,7 +214,7 @@ impl<'a, T: Element> Conv<'a, T> {
             most = most.max(match part {
                 Part::Whole(product) => gemm::scratch(product, isa),
                 Part::InPlace(windows) => windows.scratch(),
-                Part::Padded(windows) => patch::Patches::new(windows).scratch(isa),
+                Part::Patched(windows) => patch::Patches::new(windows, isa).scratch(),
             });
             Ok(())
         };
@@ -255,7 +257,7 @@ impl<'a, T: Element> Conv<'a, T> {
             match part {
                 Part::Whole(product) => gemm::run(product, isa, executor),
                 Part::InPlace(windows) => windows.run(memo, isa, executor),
-                Part::Padded(windows) => patch::Patches::new(windows).run(isa, executor),
+                Part::Patched(windows) => patch::Patches::new(windows, isa).run(executor),
             }
         })
     }

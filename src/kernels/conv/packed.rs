@@ -73,8 +73,11 @@ impl<T: Element> PackedFilter<T> {
         let layout =
             Layout::row_major(&[&shape[2..], &[shape[1], shape[0]]].concat())?.permute(&order)?;
         let is_plain = shape[..2] == [groups, 1] || storage.is_empty();
-        let source =
-            if is_plain { (1, Source::Strided) } else { (storage.strides()[0], Source::Panels) };
+        let source = if is_plain {
+            (1, Source::Strided)
+        } else {
+            (storage.strides()[0], Source::Panels(storage.shape()[2]))
+        };
         Ok(Self { data: Tensor::zeros(&[0])?, layout, groups, source, memo: Memo::new() })
     }
 

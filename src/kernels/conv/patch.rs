@@ -1,21 +1,26 @@
-//! Windows that meet padding. The input of some positions at a time is copied into scratch, once
-//! and with its zeros around it, where strides alone describe the windows again.
+//! Windows that cannot be read where they lie. The input of some positions and groups at a time is
+//! copied into scratch with its zeros around it, where strides alone describe the windows again.
 
 use smallvec::SmallVec;
 
+use super::fill::{Runs, Side, fill};
 use super::geometry::Span;
-use super::geometry::inside;
+use super::passes::Passes;
+use super::regions::{InPlace, MAX_TAPS};
 use super::windows::Windows;
 use crate::executor::{Executor, Limited};
 use crate::kernels::Isa;
 use crate::kernels::gemm::{
-    self, A, Arena, Axis, Crew, Purpose, Scratch, Source, even_piece, useful_threads,
+    self, A, Arena, Axis, C, Crew, Purpose, Scratch, Source, even_piece, useful_threads,
 };
 use crate::kernels::simd::CACHE_LINE;
 use crate::tensor::{Element, Error};
 
-/// A patch is larger only if one window is.
 const MAX_BYTES: usize = 512 << 10;
+/// Of one pass, so that a patch has room for many.
+const MAX_WINDOW_BYTES: usize = MAX_BYTES / 8;
+/// A patch has as many groups as make the channels of a position this long.
+const CHANNEL_BYTES: usize = 4 * CACHE_LINE;
 /// Each patch reads the whole filter, so it needs more positions the larger that is, and many more
 /// if it must pack the filter too.
 const FILTER_BYTES_PER_POSITION: usize = 256;
@@ -25,75 +30,75 @@ const POSITIONS_TO_PACK_FOR: usize = 1024;
 const AMPLE_WORK: usize = 1 << 18;
 const FEWEST_PATCHES: usize = 4;
 
-type Extents = SmallVec<[usize; 4]>;
+type Extents = SmallVec<[usize; 5]>;
 
 pub struct Patches<'a, T> {
     whole: &'a Windows<T>,
-    /// The positions along each axis of space and the batch: in all, and in one patch.
+    isa: Isa,
+    passes: Passes,
+    /// The first pass over the groups of one patch. No other is larger.
+    largest: Windows<T>,
+    /// The outputs along each axis of space, the batch and the groups: in all, and in one patch.
     lens: Extents,
     extents: Extents,
     is_channels_last: bool,
+    /// Whether the outputs are summed beside the patch, since their groups are not adjacent.
+    is_staged: bool,
     work: usize,
 }
 
-/// How one axis of a patch is filled: runs of `len` positions of the input, `step` apart. The run
-/// of index `i` starts at `start + i · gap`.
-#[derive(Clone, Copy)]
-struct Runs {
-    count: usize,
-    len: usize,
-    step: usize,
-    gap: usize,
-}
-
-impl Runs {
-    /// One run that covers all the windows, or one for each tap if that is shorter.
-    fn new(span: &Span, outputs: usize) -> Self {
-        let covering = (outputs - 1) * span.stride + (span.taps - 1) * span.dilation + 1;
-        match covering <= span.taps.saturating_mul(outputs) {
-            true => Self { count: 1, len: covering, step: 1, gap: 0 },
-            false => Self { count: span.taps, len: outputs, step: span.stride, gap: span.dilation },
-        }
-    }
-}
-
-/// An axis of space as a patch holds it.
-struct Side {
-    runs: Runs,
-    span: Span,
-    from: isize,
-    to: isize,
-}
-
 impl<'a, T: Element> Patches<'a, T> {
-    pub fn new(whole: &'a Windows<T>) -> Self {
+    /// The windows must have some terms.
+    pub fn new(whole: &'a Windows<T>, isa: Isa) -> Self {
         let Windows { batch, groups, ins, outs, slides, source, .. } = whole;
-        let is_depthwise = ins.len == 1 && outs.len == 1;
+        let (is_lanewise, channels) = (whole.suits_lanes(), CHANNEL_BYTES / size_of::<T>());
+        let multiple = if is_lanewise { CACHE_LINE / size_of::<T>() } else { 1 };
+        let together = even_piece(groups.len, (channels / ins.len).max(1), multiple);
+        let room = MAX_WINDOW_BYTES / size_of::<T>() / together;
+        let passes = Passes::new(whole, if is_lanewise { room.min(MAX_TAPS) } else { room }, isa);
+        let mut largest = passes.get(whole, 0);
+        largest.groups.len = together;
+
         // Vectors can follow a row of the input only if the windows do.
         let follows_rows = slides[0].outputs().strides[A] == 1 && *source == Source::Strided;
         let bytes_of = |terms: usize| {
-            (groups.len * outs.len).saturating_mul(terms).saturating_mul(size_of::<T>())
+            (together * outs.len).saturating_mul(terms).saturating_mul(size_of::<T>())
         };
         let (filter_bytes, per_position) =
-            (bytes_of(whole.terms()), bytes_of(whole.terms() + 8) / CACHE_LINE + 1);
-        let for_filter = match *source == Source::Panels || is_depthwise {
+            (bytes_of(largest.terms()), bytes_of(whole.terms() + 8) / CACHE_LINE + 1);
+        let for_filter = match *source != Source::Strided || whole.is_depthwise() {
             true => (filter_bytes / FILTER_BYTES_PER_POSITION).clamp(POSITIONS[0], POSITIONS[1]),
             false => POSITIONS_TO_PACK_FOR,
         };
-        let positions = for_filter
-            .max((AMPLE_WORK / per_position).min(whole.positions().div_ceil(FEWEST_PATCHES)));
+        let all = whole.positions() * groups.len.div_ceil(together);
+        let positions =
+            for_filter.max((AMPLE_WORK / per_position).min(all.div_ceil(FEWEST_PATCHES)));
 
         let lens: Extents =
-            slides.iter().map(|slide| slide.span.outputs).chain([batch.len]).collect();
-        let (extents, work) =
-            (Extents::from_elem(1, lens.len()), whole.positions().saturating_mul(per_position));
-        let mut patches = Self { whole, lens, extents, is_channels_last: !follows_rows, work };
-        for axis in 0..patches.lens.len() {
-            let len = patches.lens[axis];
-            let mut extent = (positions / patches.extents.iter().product::<usize>()).clamp(1, len);
+            slides.iter().map(|slide| slide.span.outputs).chain([batch.len, groups.len]).collect();
+        let mut patches = Self {
+            whole,
+            isa,
+            passes,
+            largest,
+            extents: lens[1..].iter().map(|_| 1).chain([together]).collect(),
+            lens,
+            is_channels_last: is_lanewise || !follows_rows,
+            is_staged: is_lanewise && groups.strides[C] != 1,
+            work: all.saturating_mul(per_position),
+        };
+        patches.grow_to(positions);
+        patches
+    }
+
+    /// Gives a patch about so many positions, or as many as fit.
+    fn grow_to(&mut self, positions: usize) {
+        for axis in 0..=self.whole.slides.len() {
+            let len = self.lens[axis];
+            let mut extent = (positions / self.positions()).clamp(1, len);
             loop {
-                patches.extents[axis] = even_piece(len, extent, 1);
-                if extent == 1 || patches.bytes() <= MAX_BYTES {
+                self.extents[axis] = even_piece(len, extent, 1);
+                if extent == 1 || self.bytes() <= MAX_BYTES {
                     break;
                 }
                 extent = extent * 3 / 4;
@@ -102,12 +107,16 @@ impl<'a, T: Element> Patches<'a, T> {
                 break;
             }
         }
-        patches
+    }
+
+    /// Of one patch.
+    fn positions(&self) -> usize {
+        self.extents[..=self.whole.slides.len()].iter().product()
     }
 
     /// How many elements the channels of one position take.
     fn channels(&self) -> usize {
-        let (Windows { groups, ins, .. }, line) = (self.whole, CACHE_LINE / size_of::<T>());
+        let (Windows { groups, ins, .. }, line) = (&self.largest, CACHE_LINE / size_of::<T>());
         match groups.len * ins.len {
             // Vectors run along these. An odd number of lines spreads a window over the cache's sets.
             all if self.is_channels_last && ins.len == 1 && all >= line => {
@@ -117,15 +126,20 @@ impl<'a, T: Element> Patches<'a, T> {
         }
     }
 
+    /// The most elements in a patch, and in its stage.
+    fn room(&self) -> [usize; 2] {
+        let slides = &self.largest.slides;
+        let runs = slides.iter().zip(&self.extents).map(|(it, &len)| Runs::new(&it.span, len));
+        let inputs = runs.map(|runs| runs.count * runs.len);
+        let inputs = inputs.fold(self.extents[slides.len()], usize::saturating_mul);
+        let outputs = usize::from(self.is_staged) * self.positions();
+        [inputs, outputs].map(|positions| positions.saturating_mul(self.channels()))
+    }
+
     fn bytes(&self) -> usize {
-        let runs = self
-            .whole
-            .slides
-            .iter()
-            .zip(&self.extents)
-            .map(|(slide, &outputs)| Runs::new(&slide.span, outputs));
-        let others = [self.channels(), self.extents[self.extents.len() - 1], size_of::<T>()];
-        runs.map(|runs| runs.count * runs.len).chain(others).fold(1, usize::saturating_mul)
+        let mut arena = Arena::counting();
+        self.room().into_iter().for_each(|len| _ = arena.take::<T>(len));
+        arena.used()
     }
 
     fn len(&self) -> usize {
@@ -174,79 +188,105 @@ impl<'a, T: Element> Patches<'a, T> {
         )
     }
 
-    pub fn scratch(&self, isa: Isa) -> Scratch {
-        // Only one axis is cut unevenly.
-        let inner = [0, self.len() - 1].map(|index| {
+    /// Makes `part` write to `stage`, if it must. Returns the axes of the copy from there.
+    fn redirect_outputs(&self, part: &mut Windows<T>, stage: *mut T) -> SmallVec<[Axis; 5]> {
+        let mut axes = SmallVec::new();
+        if self.is_staged {
+            part.c = stage;
+            let mut add = |len: usize, stride: &mut isize, step: usize| {
+                let former = std::mem::replace(stride, step as isize);
+                axes.push(Axis { len, strides: [step as isize, 0, former, 0] });
+            };
+            add(part.groups.len, &mut part.groups.strides[C], 1);
+            let mut step = self.channels();
+            for slide in &mut part.slides {
+                add(slide.span.outputs, &mut slide.strides[C], step);
+                step *= slide.span.outputs;
+            }
+            add(part.batch.len, &mut part.batch.strides[C], step);
+        }
+        axes
+    }
+
+    fn lanewise<'b>(&self, pass: &'b Windows<T>) -> Option<InPlace<'b, T>> {
+        self.whole.suits_lanes().then(|| InPlace::new(pass, self.isa))?
+    }
+
+    pub fn scratch(&self) -> Scratch {
+        // One axis of positions is cut unevenly, one of terms, and the groups.
+        let (len, last_pass) = (self.len(), self.passes.len() - 1);
+        let axis = self.lens.len() - 1;
+        let per_groups = len / self.lens[axis].div_ceil(self.extents[axis]);
+        let mut most = Scratch::of(Purpose::Patch, self.bytes());
+        for index in [0, per_groups - 1, len - per_groups, len - 1] {
             let mut part = self.get(index);
-            self.redirect(&mut part, std::ptr::dangling());
-            gemm::scratch(&mut part.product(), isa)
-        });
-        inner.into_iter().fold(Scratch::of(Purpose::Patch, self.bytes()), Scratch::max)
+            self.redirect_outputs(&mut part, std::ptr::dangling_mut());
+            for mut pass in
+                [0, last_pass.min(1), last_pass].map(|pass| self.passes.get(&part, pass))
+            {
+                self.redirect(&mut pass, std::ptr::dangling());
+                most = most.max(match self.lanewise(&pass) {
+                    Some(windows) => windows.scratch(),
+                    None => gemm::scratch(&mut pass.product(), self.isa),
+                });
+            }
+        }
+        most
     }
 
     /// # Safety
     /// The windows must be valid.
-    pub unsafe fn run(&self, isa: Isa, executor: &dyn Executor) -> Result<(), Error> {
-        let (len, bytes) = (self.len(), self.bytes());
+    pub unsafe fn run(&self, executor: &dyn Executor) -> Result<(), Error> {
+        let (len, bytes, room) = (self.len(), self.bytes(), self.room());
         let threads = useful_threads(self.work, || executor.parallelism());
         Crew::new(executor).share_indices(threads, len, 1, &|indices| {
+            // Threads that run out of patches help with the last ones.
+            let helpers = if indices.start + threads < len { 1 } else { threads };
             Arena::with(Purpose::Patch, bytes, |mut arena| {
-                let (mut part, patch) =
-                    (self.get(indices.start), arena.take_elements::<T>(bytes / size_of::<T>()));
-                let input = part.a;
-                let (sides, rest) = self.redirect(&mut part, patch);
-                // Threads that run out of patches help with the last ones.
-                let helpers = if indices.start + threads < len { 1 } else { threads };
-                // SAFETY: the caller's promise, the patch fits its room, and its outputs are this thread's.
-                unsafe {
-                    fill(isa, &sides, Some(input), patch, &mut rest.into_iter().collect());
-                    gemm::run(&mut part.product(), isa, &Limited::new(executor, helpers))
-                }
+                let room = room.map(|len| arena.take_elements::<T>(len));
+                // SAFETY: the caller's promise, and each patch is given to one thread.
+                unsafe { self.compute(indices.start, room, &Limited::new(executor, helpers)) }
             })?
         })
     }
-}
 
-/// Fills a part of a patch: these sides whole, for each index of `axes`. There is no `from` if it is
-/// all padding.
-///
-/// # Safety
-/// The part must be writable, and the input readable where it is not padding.
-unsafe fn fill<T: Element>(
-    isa: Isa,
-    sides: &[Side],
-    from: Option<*const T>,
-    to: *mut T,
-    axes: &mut SmallVec<[Axis; 6]>,
-) {
-    let Some((side @ &Side { runs, span, .. }, inner)) = sides.split_last() else {
-        let axes = axes.iter().map(|&Axis { len, strides: [a, _, c, _] }| Axis {
-            len,
-            strides: [from.map_or(0, |_| a), 0, c, 0],
-        });
-        // SAFETY: the caller's promise, and every stride of the zero is 0.
-        return unsafe {
-            gemm::permute(from.unwrap_or(&T::ZERO).cast::<T::RealPart>(), to.cast(), axes, isa)
-        };
-    };
-    for run in 0..runs.count {
-        let first = span.start + (run * runs.gap) as isize;
-        let real = from.map_or(0..0, |_| inside(first, runs.step, runs.len, span.len));
-        for (range, from) in
-            [(0..real.start, None), (real.clone(), from), (real.end..runs.len, None)]
-        {
-            if !range.is_empty() {
-                let position = first + (range.start * runs.step) as isize;
-                let from = from.map(|from| from.wrapping_offset(position.wrapping_mul(side.from)));
-                let to = to.wrapping_offset((run * runs.len + range.start) as isize * side.to);
-                axes.push(Axis {
-                    len: range.len(),
-                    strides: [side.from.wrapping_mul(runs.step as isize), 0, side.to, 0],
-                });
-                // SAFETY: the caller's promise, for a part of it.
-                unsafe { fill(isa, inner, from, to, axes) };
-                axes.pop();
+    /// # Safety
+    /// As for `run`, with the room that a patch needs. No other thread may use its outputs.
+    unsafe fn compute(
+        &self,
+        index: usize,
+        [patch, stage]: [*mut T; 2],
+        executor: &dyn Executor,
+    ) -> Result<(), Error> {
+        let (mut part, isa) = (self.get(index), self.isa);
+        let c = part.c.cast::<T::RealPart>();
+        let outputs = self.redirect_outputs(&mut part, stage);
+        if self.is_staged && part.scales[1] != T::ZERO {
+            let back =
+                |axis: &Axis| Axis { strides: [axis.strides[C], 0, axis.strides[A], 0], ..*axis };
+            // SAFETY: the caller's promise; C is initialised unless β is 0.
+            unsafe { gemm::permute(c, stage.cast(), outputs.iter().map(back), isa) };
+        }
+        for pass in 0..self.passes.len() {
+            if executor.is_cancelled() {
+                return Err(Error::Cancelled);
+            }
+            let mut pass = self.passes.get(&part, pass);
+            let input = pass.a;
+            let (sides, rest) = self.redirect(&mut pass, patch);
+            // SAFETY: the caller's promise, and the pass reads only what was just filled.
+            unsafe {
+                fill(isa, &sides, Some(input), patch, &mut rest.into_iter().collect());
+                match self.lanewise(&pass) {
+                    Some(windows) => windows.run(None, isa, executor)?,
+                    None => gemm::run(&mut pass.product(), isa, executor)?,
+                }
             }
         }
+        if self.is_staged {
+            // SAFETY: the caller's promise, and the first pass wrote all of the stage.
+            unsafe { gemm::permute(stage.cast(), c, outputs.into_iter(), isa) };
+        }
+        Ok(())
     }
 }

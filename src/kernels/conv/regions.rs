@@ -15,7 +15,7 @@ use crate::kernels::gemm::{
 use crate::tensor::{Element, Error};
 
 /// Each region lists its taps, and with many regions most are too thin for whole tiles.
-const MAX_TAPS: usize = 256;
+pub const MAX_TAPS: usize = 256;
 const MAX_REGIONS: usize = 256;
 /// The lists are made anew for each call, and past 9 regions of 9 runs, on the heap.
 const MAX_LISTED: usize = 8192;
@@ -24,6 +24,8 @@ const DEPTH_BYTES: usize = 6 << 10;
 const _: () = assert!(MAX_TAPS <= DEPTH_BYTES / size_of::<f64>(), "depthwise takes one pass");
 /// A filter that is not packed is read in place if it is this small, or is one panel anyway.
 const SMALL_FILTER_BYTES: usize = 32 << 10;
+/// A depthwise filter that needs a larger copy goes through patches, some groups at a time.
+const MAX_COPIED_BYTES: usize = 512 << 10;
 
 type List = SmallVec<[Region; 9]>;
 
@@ -61,7 +63,7 @@ impl<'a, T: Element> InPlace<'a, T> {
     pub fn new(whole: &'a Windows<T>, isa: Isa) -> Option<Self> {
         let Windows { groups, ins, outs, slides, .. } = whole;
         let (terms, width) = (whole.terms(), gemm::panel_width::<T::RealPart>(isa, outs.len));
-        let is_depthwise = ins.len == 1 && outs.len == 1;
+        let is_depthwise = whole.is_depthwise();
         let across = if is_depthwise { groups } else { outs };
         let [a, b, c, bias] = across.strides;
         if whole.taps() > MAX_TAPS || across.len < 2 || c != 1 || !matches!(bias, 0 | 1) {
@@ -83,7 +85,7 @@ impl<'a, T: Element> InPlace<'a, T> {
             _ if is_depthwise || isa == Isa::Portable || ins.len > 1 && ins.strides[A] != 1 => {
                 return None;
             }
-            Source::Panels => {
+            Source::Panels(terms) => {
                 term_step = width as isize;
                 tap_steps = dense_steps(slides, ins.len * width);
                 Columns::Panels(terms)
@@ -102,7 +104,8 @@ impl<'a, T: Element> InPlace<'a, T> {
             even_piece(whole.taps(), (DEPTH_BYTES / size_of::<T>() / ins.len).max(1), 1);
         let regions: usize = stretches.iter().map(SmallVec::len).product();
         let are_few = regions <= MAX_REGIONS && regions * whole.taps() <= MAX_LISTED;
-        are_few.then_some(Self { whole, storage, term_step, tap_steps, stretches, taps_per_pass })
+        let windows = Self { whole, storage, term_step, tap_steps, stretches, taps_per_pass };
+        (are_few && windows.copied_bytes() <= MAX_COPIED_BYTES).then_some(windows)
     }
 
     fn list(&self, regions: &mut List) {
@@ -201,7 +204,7 @@ impl<'a, T: Element> InPlace<'a, T> {
     }
 
     pub fn scratch(&self) -> Scratch {
-        Scratch::of(Purpose::Patch, self.copied_bytes())
+        Scratch::of(Purpose::Stage, self.copied_bytes())
     }
 
     /// # Safety
@@ -217,7 +220,7 @@ impl<'a, T: Element> InPlace<'a, T> {
             // SAFETY: the caller's promise.
             return unsafe { self.run_with(*b, memo, isa, executor) };
         }
-        Arena::with(Purpose::Patch, bytes, |mut arena| {
+        Arena::with(Purpose::Stage, bytes, |mut arena| {
             let copy = arena.take_elements::<T>(bytes / size_of::<T>());
             let axes = slides
                 .iter()

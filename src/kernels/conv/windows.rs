@@ -13,6 +13,9 @@ use crate::tensor::{Element, Error};
 /// With fewer positions than this, or more than one in so many at the border, all go through patches.
 const MIN_INTERIOR: usize = 4096;
 const BORDER_SHARE: usize = 16;
+/// With fewer groups, most lanes would be idle.
+const MIN_GROUPS: usize = 4;
+const MIN_ROW_GROUPS: usize = 16;
 
 /// An axis of space, with its strides in the input, the filter, the output and the bias.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -93,7 +96,7 @@ unsafe impl<T: Send + Sync> Sync for Windows<T> {}
 pub enum Part<'a, T: Element> {
     Whole(&'a mut Product<T::RealPart>),
     InPlace(&'a InPlace<'a, T>),
-    Padded(&'a Windows<T>),
+    Patched(&'a Windows<T>),
 }
 
 pub type Take<'a, T> = &'a mut dyn FnMut(Part<'_, T>) -> Result<(), Error>;
@@ -111,6 +114,28 @@ impl<T: Element> Windows<T> {
         self.taps() * self.ins.len
     }
 
+    pub fn is_depthwise(&self) -> bool {
+        self.ins.len == 1 && self.outs.len == 1
+    }
+
+    /// Whether it pays to copy the operands so that each lane of a vector is one group.
+    pub fn suits_lanes(&self) -> bool {
+        let Self { groups, slides, .. } = self;
+        let beats_positions = match &slides[..] {
+            // Vectors can run along a dense row too, and need no copy if it has no padding.
+            [row] if row.outputs().strides[A] == 1 => {
+                groups.len >= MIN_ROW_GROUPS && row.interior().len() < row.span.outputs
+            }
+            _ => groups.len >= MIN_GROUPS,
+        };
+        self.is_depthwise()
+            && beats_positions
+            && matches!(groups.strides[BIAS], 0 | 1)
+            // Otherwise no input is used twice.
+            && self.taps() > 1
+            && self.positions() > self.batch.len
+    }
+
     /// Moves the operands on by `count` times these strides.
     pub fn advance(&mut self, count: usize, strides: Offsets) {
         let [a, b, c, bias] = strides.map(|stride| stride.wrapping_mul(count as isize));
@@ -119,11 +144,13 @@ impl<T: Element> Windows<T> {
         self.bias = self.bias.map(|first| first.wrapping_offset(bias));
     }
 
-    /// Keeps only these outputs along an axis of space, or along the batch, which comes after them.
+    /// Keeps only these outputs along an axis: those of space, then the batch, then the groups.
     pub fn narrow(&mut self, axis: usize, range: Range<usize>) {
         let Some(Slide { span, strides }) = self.slides.get_mut(axis) else {
-            self.batch.len = range.len();
-            return self.advance(range.start, self.batch.strides);
+            let axis = if axis == self.slides.len() { &mut self.batch } else { &mut self.groups };
+            axis.len = range.len();
+            let strides = axis.strides;
+            return self.advance(range.start, strides);
         };
         (span.start, span.outputs) =
             (span.start + (range.start * span.stride) as isize, range.len());
@@ -170,11 +197,14 @@ impl<T: Element> Windows<T> {
         {
             return take(Part::InPlace(&in_place));
         }
+        if !reads_nothing && self.suits_lanes() {
+            return take(Part::Patched(self));
+        }
         if interior == all || reads_nothing {
             return take(Part::Whole(&mut self.product()));
         }
         if interior < MIN_INTERIOR || all - interior > all / BORDER_SHARE {
-            return take(Part::Padded(self));
+            return take(Part::Patched(self));
         }
         let mut rest = self.clone();
         for (axis, slide) in self.slides.iter().enumerate().rev() {
@@ -183,7 +213,7 @@ impl<T: Element> Windows<T> {
                 if !border.is_empty() {
                     let mut part = rest.clone();
                     part.narrow(axis, border);
-                    take(Part::Padded(&part))?;
+                    take(Part::Patched(&part))?;
                 }
             }
             rest.narrow(axis, interior);

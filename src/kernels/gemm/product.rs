@@ -70,10 +70,10 @@ pub struct Conjugate {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Strided,
-    /// A real matrix as row-major panels of [`panel_width`](super::panel_width) columns, the last
-    /// padded. Its strides only say which axes it has, the order of its terms, and where each item of the
-    /// batch starts.
-    Panels,
+    /// Some rows of a real matrix that has so many, as row-major panels of
+    /// [`panel_width`](super::panel_width) columns, the last padded. Its strides only say which axes it
+    /// has, the order of its terms, and where each item of the batch starts.
+    Panels(usize),
 }
 
 impl<T: Real> Product<T> {
@@ -128,7 +128,7 @@ impl<T: Real> Product<T> {
     pub fn keep_as_batch(&mut self, axis: Axis) {
         match self.source {
             Source::Strided => self.keep(axis),
-            Source::Panels => self.batch.push(self.in_reals(axis)),
+            Source::Panels(_) => self.batch.push(self.in_reals(axis)),
         }
     }
 

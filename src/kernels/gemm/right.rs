@@ -57,10 +57,9 @@ impl<'a, T: Real> Right<'a, T> {
         let (width, lanes) = (plan.tile_width, routines.lanes);
         let panels = pieces(columns.clone(), width);
         let packed = |first| Panel { first, step: width as isize, is_ragged: false };
-        if product.source == Source::Panels {
-            let first = |panel: Range<usize>| {
-                pass.b.wrapping_add(panel.start * k.len() + terms.start * width)
-            };
+        if let Source::Panels(rows) = product.source {
+            let first =
+                |panel: Range<usize>| pass.b.wrapping_add(panel.start * rows + terms.start * width);
             return fill(self.panels, panels.map(first).map(packed));
         }
         if let (Access::InPlace, Some(step)) = (plan.b, k.step(B)) {

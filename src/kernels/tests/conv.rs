@@ -188,6 +188,16 @@ const LARGE: [([usize; 4], &[Side]); 8] = [
     ([1, 1, 300, 130], &[same(5, 3, 1, 1), same(6, 3, 1, 1)]),
 ];
 
+/// Windows that take several passes: cut between taps or channels, with several panels; within the
+/// channels; along one row; and depthwise, with a last patch of one group.
+const WIDE: [([usize; 4], &[Side]); 5] = [
+    ([1, 1, 1900, 66], &[same(1, 3, 1, 1), same(2, 3, 1, 1)]),
+    ([1, 2, 17_001, 2], &[same(2, 3, 1, 1)]),
+    ([2, 2, 1, 2], &[same(9, 20_001, 2, 3)]),
+    ([2, 97, 1, 1], &[same(5, 17, 1, 1), same(10, 19, 2, 1)]),
+    ([1, 19, 1, 1], &[same(300, 601, 1, 1)]),
+];
+
 proptest! {
     #![proptest_config(seeded(2000))]
 
@@ -208,6 +218,11 @@ proptest! {
     #[test]
     fn large_convolutions_match_the_reference(seed: u64, (channels, sides) in select(&LARGE), sought in 0..4usize) {
         [check::<f32>, check::<f64>][(seed % 2) as usize](&mut SmallRng::seed_from_u64(seed), channels, sides, sought.min(2));
+    }
+
+    #[test]
+    fn wide_windows_match_the_reference(seed: u64, (channels, sides) in select(&WIDE), sought in select(&[0, 2, 2, 2])) {
+        [check::<f32>, check::<f64>][(seed % 2) as usize](&mut SmallRng::seed_from_u64(seed), channels, sides, sought);
     }
 
     #[test]
@@ -236,6 +251,27 @@ fn packed_filter_serves_images_of_any_size_in_any_order() {
             assert_eq!(run(Conv::with_packed(&image, &packed)), run(Conv::new(&planar, &filter)));
         }
     }
+}
+
+#[test]
+fn scratch_is_bounded_however_large_a_window_is() {
+    const MANY: usize = 1 << 20;
+    let ones = |shape: &[usize]| View::new(&[1.0f64], &[]).unwrap().broadcast(shape).unwrap();
+    for [groups, ins, taps] in
+        [[MANY, 1, 3], [MANY, 2, 3], [1, MANY, 3], [1, 1, MANY], [64, 1, MANY]]
+    {
+        let conv = Conv::new(ones(&[1, groups * ins, 5]), ones(&[groups, ins, taps]));
+        let conv = conv.groups(groups).padding(Padding::Causal);
+        let bytes = conv.scratch(&Layout::row_major(&[1, groups, 5]).unwrap()).unwrap().bytes();
+        assert!(bytes < 8 << 20, "{bytes} bytes for {groups} groups of {ins} and {taps} taps");
+    }
+
+    // Its channels are last, but those of its filter are not adjacent.
+    let [image, filter] = [[1, 1, 200_000], [200_000, 1, 9]].map(|it| Tensor::<f64>::zeros(&it));
+    let (image, filter) = (image.unwrap(), filter.unwrap());
+    let image = image.view().permute(&[0, 2, 1]).unwrap();
+    let conv = Conv::new(&image, &filter).groups(200_000).padding(Padding::Causal);
+    assert!(conv.scratch(image.layout()).unwrap().bytes() < 8 << 20);
 }
 
 #[test]

@@ -65,7 +65,8 @@ fn convolution_of<T: Number>(dice: &mut Dice<'_>) {
     let (sought, axes) = (dice.pick(&[OUTPUT, OUTPUT, INPUT, FILTER]), dice.pick(&[2, 2, 1, 3]));
     let rules = [Padding::Valid, Padding::SameUpper, Padding::SameLower, Padding::Causal];
     let mut padding = if dice.one_in(2) { Padding::Explicit(&[]) } else { dice.pick(&rules) };
-    let most_taps: &[usize] = [&[3, 2, 1, 5, 16][..], &[3, 3, 1, 2, 5], &[1, 2, 3]][axes - 1];
+    let most_taps: &[usize] =
+        [&[3, 2, 1, 5, 16, 300][..], &[3, 3, 1, 2, 5, 17], &[1, 2, 3]][axes - 1];
     let taps = Vec::from_iter((0..axes).map(|_| dice.pick(most_taps)));
     let batch = dice.pick(&[1, 1, 1, 2, 3, 1, 1, 0]);
     dice.spend(batch * taps.iter().product::<usize>() * 4usize.pow(axes as u32 - 1));
