@@ -7,7 +7,7 @@ use crossbeam_utils::CachePadded;
 
 use super::context::Post;
 use super::list::{List, Node};
-use crate::sync::{AtomicUsize, Steal, Stealer, UnsafeCell, Worker, abort_on_panic};
+use crate::sync::{AtomicUsize, Steal, Stealer, UnsafeCell, Worker, abort_on_panic, untracked};
 
 /// How many enclosing calls a label names. A waiter further up does not help, which is only slower.
 pub const GENERATIONS: usize = 16;
@@ -139,7 +139,11 @@ impl Drop for Lease {
     }
 }
 
-pub struct Lanes(List<Lane>);
+pub struct Lanes {
+    all: List<Lane>,
+    /// The index that `next_in_turn` gave last. It is only a hint, so it needs no ordering.
+    turn: untracked::AtomicUsize,
+}
 
 /// Where a search through the lanes begins. Nested calls lease the lanes that follow their
 /// parent's, so starting from there keeps deep nesting from costing a full search at each level.
@@ -147,7 +151,7 @@ pub type Near<'a> = Option<&'a Node<Lane>>;
 
 impl Lanes {
     pub fn new() -> Self {
-        Self(List::new())
+        Self { all: List::new(), turn: 0.into() }
     }
 
     /// # Safety
@@ -155,8 +159,8 @@ impl Lanes {
     pub unsafe fn lease(&self, label: Label, near: Near<'_>) -> Lease {
         let lane = match near {
             Some(near) => near.claim_after(Lane::try_lease, Lane::new_leased),
-            None => (self.0.iter().find(|lane| lane.try_lease()))
-                .unwrap_or_else(|| self.0.push(Lane::new_leased())),
+            None => (self.all.iter().find(|lane| lane.try_lease()))
+                .unwrap_or_else(|| self.all.push(Lane::new_leased())),
         };
         // SAFETY: the lane is ours and empty, so nobody reads the label; see `Lane::pinned`.
         lane.label.with_mut(|old| unsafe { *old = label });
@@ -166,7 +170,7 @@ impl Lanes {
     /// How many jobs can be claimed, counting no further than `enough`.
     pub fn jobs(&self, enough: usize) -> usize {
         let mut jobs = 0;
-        for lane in self.0.iter() {
+        for lane in self.all.iter() {
             jobs += lane.len();
             if jobs >= enough {
                 break;
@@ -179,16 +183,28 @@ impl Lanes {
         self.jobs(1) > 0
     }
 
+    /// Each lane with jobs in turn. It goes backwards, since a job that blocks leaves its own
+    /// jobs in later lanes, and those could follow each other for ever.
+    pub fn next_in_turn(&self) -> Near<'_> {
+        let last = self.turn.load(Relaxed);
+        let busy = self.all.iter().filter(|lane| lane.len() > 0);
+        let lane = busy.min_by_key(|lane| last.wrapping_sub(lane.index + 1))?;
+        self.turn.store(lane.index, Relaxed);
+        Some(lane)
+    }
+
     pub fn steal_any<'a>(&'a self, near: Near<'a>) -> Option<(Job, Near<'a>)> {
-        steal_from(self.0.cycle(near))
+        steal_from(self.all.cycle(near))
     }
 
     pub fn has_part_of(&self, call: usize, near: Near<'_>) -> bool {
-        self.0.cycle(near).any(|lane| lane.pinned(call, || Some(())).is_some())
+        self.all.cycle(near).any(|lane| lane.pinned(call, || Some(())).is_some())
     }
 
     pub fn steal_part_of<'a>(&'a self, call: usize, near: Near<'a>) -> Option<(Job, Near<'a>)> {
-        self.0.cycle(near).find_map(|lane| Some((lane.pinned(call, || lane.steal())?, Some(lane))))
+        self.all
+            .cycle(near)
+            .find_map(|lane| Some((lane.pinned(call, || lane.steal())?, Some(lane))))
     }
 }
 

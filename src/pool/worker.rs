@@ -36,12 +36,17 @@ pub fn main(pool: &Arc<Shared>, seat: &Node<Seat>) {
     let post = Post { pool, seat, visits: Some(&visit), near: None };
 
     run_hook(post, &pool.settings.on_start, seat.index);
+    let is_spare = seat.index >= pool.settings.threads;
     let mut near = None;
     loop {
         while search(pool) {
             pool.places.change(Use::Searching, Use::Running);
             // Pass the token on before claiming, so that we hold no job if we freeze while waking.
             pool.offer(1);
+            // Or one lane of jobs that block would take every spare from the job that frees them.
+            if is_spare {
+                near = pool.lanes.next_in_turn();
+            }
             run_jobs(post, &mut near);
             pool.places.change(Use::Running, Use::Searching);
         }

@@ -81,6 +81,20 @@ fn blocking_hands_over_to_a_spare_which_then_retires() {
 }
 
 #[test]
+fn last_spare_goes_to_a_lane_that_has_had_no_worker() {
+    model(|| {
+        let open = Arc::new(Latch::new(1));
+        pool(1, 1).scope(|scope| {
+            for open in [(); 2].map(|()| Arc::clone(&open)) {
+                pool::spawn(move || open.wait().unwrap());
+            }
+            scope.spawn(|_| open.count_down());
+            open.wait().unwrap();
+        });
+    });
+}
+
+#[test]
 fn barrier_orders_what_came_before_it() {
     model(|| {
         let shared = Arc::new((Barrier::new(2), Data::default()));

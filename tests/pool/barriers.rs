@@ -94,6 +94,63 @@ fn parallel_calls_work_inside_blocking() {
     });
 }
 
+const CROWD: usize = 100;
+
+/// Runs `test` with a shut latch on pools that are too small for a crowd: one with no workers yet,
+/// and one whose workers are all idle. Its caller holds the only place until it waits.
+fn with_few_spares(test: impl Fn(&Arc<Latch>)) {
+    const SPARES: usize = 10;
+    for workers in [0, 1 + SPARES] {
+        on(Pool::builder().threads(1).max_spares(SPARES), |pool| {
+            let started = Arc::new(Barrier::new(1 + workers));
+            for started in std::iter::repeat_n(Arc::clone(&started), workers) {
+                pool.spawn(move || started.wait().unwrap());
+            }
+            started.wait().unwrap();
+            eventually(|| pool.report().idle_workers() == pool.report().workers());
+            pool.install(|| test(&Arc::new(Latch::new(1))));
+        });
+    }
+}
+
+#[test]
+fn crowds_of_waiters_leave_a_spare_for_the_task_that_frees_them() {
+    with_few_spares(|open| {
+        let wait = || open.wait().unwrap();
+        unsnag::scope(|first| {
+            let shared = Arc::clone(open);
+            unsnag::spawn(move || unsnag::for_each(0..CROWD, |_| shared.wait().unwrap()));
+            (0..CROWD).for_each(|_| first.spawn(|_| wait()));
+            unsnag::scope(|second| {
+                second.spawn(|_| open.count_down());
+                unsnag::scope(|third| {
+                    (0..CROWD).for_each(|_| third.spawn(|_| wait()));
+                    wait();
+                });
+            });
+        });
+    });
+}
+
+#[test]
+fn chain_of_waiters_leaves_a_spare_for_the_task_that_frees_it() {
+    fn chain(links: usize, open: &Latch) {
+        unsnag::scope(|scope| {
+            if links > 0 {
+                scope.spawn(|_| chain(links - 1, open));
+            }
+            open.wait().unwrap();
+        });
+    }
+    with_few_spares(|open| {
+        unsnag::scope(|scope| {
+            scope.spawn(|_| open.wait().unwrap());
+            scope.spawn(|_| open.count_down());
+            chain(CROWD, open);
+        });
+    });
+}
+
 #[test]
 fn blocking_still_runs_at_the_cap() {
     on(Pool::builder().threads(2).max_spares(0), |pool| {

@@ -224,10 +224,10 @@ fn cancel(part: &Arc<Part>) {
         }
         _ => assert_eq!(poll(|| square().err()), Error::Cancelled),
     };
-    // A waiter that computes gives no place away. So the token is cancelled from a thread of its
-    // own, which must not first wait for children that may need a place.
+    // The pool's promises need tasks that end, and these two would go on holding places or taking
+    // spares. So they are cancelled before the children run, which may need one.
     let cancel = || {
-        if part.knob == 3 {
+        if part.knob >= 2 {
             std::thread::sleep(Duration::from_millis(1));
             token.cancel();
         }
