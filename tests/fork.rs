@@ -40,7 +40,8 @@ fn compute_in_parallel(pool: &Pool) {
 fn children_compute_in_parallel_with_their_parents_settings() {
     Pool::builder().threads(5).build_global().unwrap();
     let mut own = Some(Pool::builder().threads(2).build().unwrap());
-    let mut fork = || {
+    // The thread that forks must own the pool, since a child reuses or frees the others' stacks.
+    let mut fork = move || {
         in_child(|| {
             assert_eq!(Pool::global().threads(), 5);
             assert_eq!(Pool::global().report().workers(), 0);
@@ -74,7 +75,7 @@ fn children_compute_in_parallel_with_their_parents_settings() {
                 scope.spawn(|| {
                     until_over(|| compute_in_parallel(&Pool::builder().build().unwrap()))
                 });
-                let forks = scope.spawn(|| (0..200).for_each(|_| fork())).join();
+                let forks = scope.spawn(move || (0..200).for_each(|_| fork())).join();
                 is_over.store(true, Relaxed);
                 forks.unwrap();
             });
