@@ -3,7 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout as Request, System};
 use std::cell::Cell;
 
-use unsnag::{Einsum, Isa, Matmul, Serial, Tensor};
+use unsnag::{Conv, Einsum, Isa, Matmul, PackedFilter, Padding, Serial, Tensor};
 
 #[derive(Clone, Copy, Default)]
 struct Usage {
@@ -95,6 +95,50 @@ fn pairwise_contraction_takes_only_block_scratch_at_ten_times_the_size() {
     peaks("adb,cd->cba", &|scale| [vec![192, 64, 256 * scale], vec![24, 64]]);
     peaks("dac,bcd->ba", &|scale| [vec![128 * scale, 160, 160], vec![160, 160, 128 * scale]]);
     peaks("aged,cbfg->fedcba", &|scale| [vec![24, 24, 10, 24], vec![4 * scale, 10, 10, 24]]);
+}
+
+#[test]
+fn convolution_keeps_to_its_scratch_and_a_packed_filter_to_its_bytes() {
+    const CHANNELS: usize = 16;
+    let windows: [&[usize]; 7] = [&[3], &[63], &[255], &[3, 3], &[7, 7], &[16, 16], &[3, 3, 3]];
+    let settings = [1, CHANNELS].map(|n| [(n, Padding::SameUpper), (n, Padding::Valid)]);
+    for taps in windows.into_iter().filter(|_| !is_portable()) {
+        let channels_last = Vec::from_iter([0, taps.len() + 1].into_iter().chain(1..=taps.len()));
+        let zeros = |shape: &[usize]| {
+            Tensor::<f32>::zeros(&[&shape[..1], &shape[2..], &shape[1..2]].concat()).unwrap()
+        };
+        let shape = [2, CHANNELS].into_iter().chain(taps.iter().map(|taps| taps + 2));
+        let image = zeros(&Vec::from_iter(shape));
+        let image = image.view().permute(&channels_last).unwrap();
+        for &(groups, padding) in settings.as_flattened() {
+            let filter = Tensor::zeros(&[&[CHANNELS, CHANNELS / groups], taps].concat()).unwrap();
+            let case = format!("{taps:?}, {groups} groups, {padding:?}");
+            let beyond_scratch = |conv: Conv<'_, f32>| {
+                let conv = conv.groups(groups).padding(padding);
+                let mut out = zeros(&conv.output_shape().unwrap());
+                let out = out.view_mut().permute(&channels_last).unwrap();
+                let scratch = conv.scratch(out.layout()).unwrap().bytes();
+                let run = || usage(|| conv.run(&Serial, out).unwrap());
+                let used = std::thread::scope(|scope| scope.spawn(run).join().unwrap());
+                (used.peak as usize).saturating_sub(scratch)
+            };
+            let forward = Conv::new(&image, &filter).groups(groups).padding(padding);
+            let slopes = Tensor::zeros(&forward.output_shape().unwrap()).unwrap();
+            let gradient = Conv::filter_gradient(&image, &slopes, taps);
+            for conv in [forward, Conv::transposed(&image, &filter), gradient] {
+                let extra = beyond_scratch(conv);
+                assert!(extra <= BOOKKEEPING, "{case}: {extra}");
+            }
+
+            let packed = PackedFilter::new(&filter, groups).unwrap();
+            let extra = beyond_scratch(Conv::with_packed(&image, &packed));
+            let planned = PackedFilter::<f32>::bytes_for(filter.shape(), groups).unwrap();
+            let unused = planned - size_of_val(filter.as_slice());
+            assert!(extra <= unused + BOOKKEEPING, "{case}: {extra}");
+            let held = usage(|| drop(packed)).held.unsigned_abs();
+            assert!(held <= planned, "{case}: {held} for {planned}");
+        }
+    }
 }
 
 #[test]

@@ -28,11 +28,15 @@ fn keeps_to_its_plan(dice: &mut Dice<'_>) {
     let held = measure(|| plan = device.compile(&built.graph, &built.outputs).ok()).bytes_current;
     let mut plan = plan.unwrap();
     assert_eq!(plan.memory(), memory);
-    assert!(held <= (memory.arena + memory.constants + lists) as i64, "{held} for {memory:?}");
+    let unspent = (memory.arena + memory.constants + lists) as i64 - held;
+    assert!(unspent >= 0, "{held} for {memory:?}");
 
-    let peak = measure(|| _ = plan.run(&inputs).unwrap()).bytes_max;
-    // matrixmultiply allocates for itself.
-    if Isa::current() != Isa::Portable {
-        assert!(peak <= (memory.scratch + BYTES_PER_OP) as u64, "{peak} for {memory:?}");
+    // Packed filters take the rest of their planned bytes in the first run.
+    for rest in [memory.constants.min(unspent as usize), 0] {
+        let peak = measure(|| _ = plan.run(&inputs).unwrap()).bytes_max as usize;
+        // matrixmultiply allocates for itself.
+        if Isa::current() != Isa::Portable {
+            assert!(peak <= memory.scratch + rest + BYTES_PER_OP, "{peak} for {memory:?}");
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::regions::Memo;
+use super::regions::{Memo, memo_bytes};
 use crate::executor::Serial;
 use crate::kernels::Isa;
 use crate::kernels::contract::copy_on;
@@ -42,13 +42,15 @@ impl<T: Element> PackedFilter<T> {
         Self::for_isa(filter.into(), groups, Isa::current())
     }
 
-    /// The memory that [`new`](Self::new) would keep.
+    /// The most memory that a filter of this shape keeps. Some kilobytes of that are taken when it
+    /// is first used.
     ///
     /// # Errors
     /// If no such convolution has a filter of this shape.
     pub fn bytes_for(shape: &[usize], groups: usize) -> Result<usize, Error> {
         let storage = Self::storage(shape, groups, Isa::current())?;
-        Ok(Layout::row_major(&storage)?.len().saturating_mul(size_of::<T>()))
+        let elements = Layout::row_major(&storage)?.len().saturating_mul(size_of::<T>());
+        Ok(elements.saturating_add(memo_bytes(Layout::row_major(&shape[2..])?.len())))
     }
 
     /// Groups, panels, terms and columns. Vectors run across the groups of a depthwise filter, so

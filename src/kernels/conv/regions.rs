@@ -27,7 +27,8 @@ const SMALL_FILTER_BYTES: usize = 32 << 10;
 /// A depthwise filter that needs a larger copy goes through patches, some groups at a time.
 const MAX_COPIED_BYTES: usize = 512 << 10;
 
-type List = SmallVec<[Region; 9]>;
+const INLINE_REGIONS: usize = 9;
+type List = SmallVec<[Region; INLINE_REGIONS]>;
 
 /// The regions of the first convolution with a packed filter. Most later ones are the same, and
 /// listing regions and passing them to other cores is a tenth of a small layer's time.
@@ -38,6 +39,17 @@ pub struct Listed {
     /// With the filter, these decide the regions.
     axes: (PerAxis<Slide>, [Axis; 2]),
     regions: Vec<Region>,
+}
+
+/// The most that a [`Memo`] comes to hold, for a filter of so many taps.
+pub fn memo_bytes(taps: usize) -> usize {
+    size_of::<Listed>() + INLINE_REGIONS * region_bytes(taps.min(MAX_TAPS))
+}
+
+/// The most that a region takes, with its axes and its runs on the heap.
+fn region_bytes(taps: usize) -> usize {
+    let run = size_of::<Run>() + size_of::<usize>();
+    size_of::<Region>() + size_of::<[Axis; 4]>() + taps.next_power_of_two() * run
 }
 
 /// What a stretch of one axis adds to a region.
@@ -54,7 +66,7 @@ pub struct InPlace<'a, T> {
     /// Between the terms of one tap in the filter, and between the taps along each axis.
     term_step: isize,
     tap_steps: PerAxis<isize>,
-    stretches: PerAxis<SmallVec<[Stretch; 3]>>,
+    regions: usize,
     taps_per_pass: usize,
 }
 
@@ -98,17 +110,16 @@ impl<'a, T: Element> InPlace<'a, T> {
                     .then_some(Columns::Adjacent(term_step))?
             }
         };
-        let stretches: PerAxis<SmallVec<_>> =
-            slides.iter().map(|slide| slide.stretches().collect()).collect();
         let taps_per_pass =
             even_piece(whole.taps(), (DEPTH_BYTES / size_of::<T>() / ins.len).max(1), 1);
-        let regions: usize = stretches.iter().map(SmallVec::len).product();
+        let regions: usize = slides.iter().map(|slide| slide.stretches().count()).product();
         let are_few = regions <= MAX_REGIONS && regions * whole.taps() <= MAX_LISTED;
-        let windows = Self { whole, storage, term_step, tap_steps, stretches, taps_per_pass };
+        let windows = Self { whole, storage, term_step, tap_steps, regions, taps_per_pass };
         (are_few && windows.copied_bytes() <= MAX_COPIED_BYTES).then_some(windows)
     }
 
     fn list(&self, regions: &mut List) {
+        regions.reserve_exact(self.regions);
         let sides = [self.sides(0), self.sides(1), self.sides(2)];
         for z in &sides[2] {
             for y in &sides[1] {
@@ -153,7 +164,7 @@ impl<'a, T: Element> InPlace<'a, T> {
             }];
         };
         let below: usize = self.whole.slides[..axis].iter().map(|slide| slide.span.taps).product();
-        let side = |[outputs, taps]: &Stretch| {
+        let side = |[outputs, taps]: Stretch| {
             let mut along = Axis { len: outputs.len(), ..slide.outputs() };
             // Windows that miss the input may be any distance from it, and from each other.
             let reads = isize::from(!taps.is_empty());
@@ -175,7 +186,7 @@ impl<'a, T: Element> InPlace<'a, T> {
                 taps: taps.clone().map(tap).collect(),
             }
         };
-        self.stretches[axis].iter().map(side).collect()
+        slide.stretches().map(side).collect()
     }
 
     /// Lengthens the last run, if this one follows it in both operands.
@@ -204,7 +215,9 @@ impl<'a, T: Element> InPlace<'a, T> {
     }
 
     pub fn scratch(&self) -> Scratch {
-        Scratch::of(Purpose::Stage, self.copied_bytes())
+        // There are at most two more sides than regions, and they are smaller.
+        let lists = 2 * (self.regions + 2) * region_bytes(self.whole.taps());
+        Scratch::of(Purpose::Stage, self.copied_bytes()).max(Scratch::of_lists(lists))
     }
 
     /// # Safety

@@ -2,7 +2,7 @@
 
 use super::arena::{Purpose, kept_bytes};
 
-/// The memory that a thread keeps once it has worked on some kernels.
+/// The memory that a thread needs to work on some kernels. It keeps most of that for the next.
 ///
 /// Kernels share it, so join theirs with [`max`](Self::max) and not by adding bytes.
 ///
@@ -15,7 +15,7 @@ use super::arena::{Purpose, kept_bytes};
 /// # Ok::<(), unsnag::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Scratch([usize; 3]);
+pub struct Scratch([usize; 4]);
 
 impl Scratch {
     pub(crate) fn of(purpose: Purpose, bytes: usize) -> Self {
@@ -24,10 +24,15 @@ impl Scratch {
         scratch
     }
 
+    /// What a call holds on the heap, beside an arena for each purpose.
+    pub(crate) fn of_lists(bytes: usize) -> Self {
+        Self([0, 0, 0, bytes])
+    }
+
     /// For the kernels of both.
     #[must_use]
     pub fn max(self, other: Self) -> Self {
-        Self(std::array::from_fn(|purpose| self.0[purpose].max(other.0[purpose])))
+        Self(std::array::from_fn(|part| self.0[part].max(other.0[part])))
     }
 
     /// Its size.
