@@ -15,12 +15,13 @@ use rayon::prelude::*;
 use unsnag::Pool;
 
 const TREE_DEPTH: u32 = 16;
+const ITEMS: usize = 1_000_000;
 const SPAWNS: usize = 10_000;
 const ITEM: Duration = Duration::from_micros(50);
 
 struct Case<'a> {
     name: &'static str,
-    /// How many joins or spawns one run makes.
+    /// How many joins, items or spawns one run makes.
     units: usize,
     runs_per_turn: u64,
     contestants: [(&'static str, Timed<'a>); 2],
@@ -89,6 +90,24 @@ fn cases<'a>(ours: &'a Pool, theirs: &'a rayon::ThreadPool) -> Vec<Case<'a>> {
         case("empty loop", 1, 400, timed(our_loop(nothing)), timed(their_loop(nothing))),
         case("two 50 µs items, hot", 1, 40, timed(our_loop(item)), timed(their_loop(item))),
         case("two 50 µs items, cold", 1, 1, cold(our_loop(item)), cold(their_loop(item))),
+        case(
+            "an item of a long loop",
+            ITEMS,
+            2,
+            timed(|| ours.for_each(0..ITEMS, nothing)),
+            timed(|| theirs.install(|| (0..ITEMS).into_par_iter().for_each(nothing))),
+        ),
+        case(
+            "an item of a sum",
+            ITEMS,
+            2,
+            timed(|| _ = black_box(ours.map_reduce(0..ITEMS, black_box, usize::wrapping_add))),
+            timed(|| {
+                _ = black_box(
+                    theirs.install(|| (0..ITEMS).into_par_iter().map(black_box).sum::<usize>()),
+                )
+            }),
+        ),
         case(
             "spawn",
             SPAWNS,

@@ -32,8 +32,9 @@ pub trait Executor: Sync {
     /// call has.
     fn run(&self, helpers: usize, work: &(dyn Fn() + Sync));
 
-    /// Whether work should stop early. Kernels ask between passes over a block of tiles, from
-    /// inside `work`.
+    /// Whether work should stop early, for a reason of the executor's own. Kernels ask between
+    /// passes over a block of tiles, from inside `work`. They obey their caller's
+    /// [`with_cancel`](crate::with_cancel) whatever this says.
     fn is_cancelled(&self) -> bool {
         false
     }

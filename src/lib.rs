@@ -46,7 +46,7 @@ pub use einsum::{Einsum, EinsumBuilder, EinsumSpec, Label};
 pub use executor::{Executor, Serial};
 pub use kernels::{
     Activation, Contract, Conv, Isa, Matmul, PackedFilter, PackedMatrix, Padding, Scratch,
-    copy_into,
+    ScratchSpace, copy_into,
 };
 pub use num_complex::Complex;
 pub use ops::{contract, conv, einsum, matmul};
@@ -54,7 +54,7 @@ pub use pool::{
     Barrier, BuildError, CancelToken, CurrentPool, Latch, LoopError, Member, Pool, PoolBuilder,
     Recoveries, Report, Scope, Task, TeamError, ThreadBudget, WaitError, blocking, for_each,
     for_each_chunk_mut, is_cancelled, join, map_reduce, scope, spawn, team, try_for_each,
-    with_cancel,
+    with_cancel, without_cancel,
 };
 #[cfg(feature = "rayon")]
 pub use rayon::CurrentRayonPool;

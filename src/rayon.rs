@@ -7,8 +7,7 @@ use crate::executor::Executor;
 /// The rayon pool that the calling code runs in, or else rayon's global one, as an [`Executor`].
 ///
 /// Kernels give the same bits on it, and start no thread of ours. A call waits as `rayon::scope`
-/// does, so it is rayon's promises that hold, and not those of [`Pool`](crate::Pool). It obeys no
-/// [`CancelToken`](crate::CancelToken), since rayon runs unrelated jobs beneath a waiting one.
+/// does, so it is rayon's promises that hold, and not those of [`Pool`](crate::Pool).
 ///
 /// ```
 /// use unsnag::{CurrentRayonPool, Matmul, Tensor};

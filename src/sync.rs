@@ -15,11 +15,13 @@ mod park;
 #[cfg(all(target_family = "wasm", target_os = "unknown"))]
 #[path = "sync/stopped_clock.rs"]
 mod stopped_clock;
+#[path = "sync/thread.rs"]
+mod thread;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-pub use affinity::pin_this_thread;
+pub use affinity::{cpus, pin_this_thread, spread_this_thread};
 pub use crossbeam_deque::{Steal, Stealer, Worker};
 pub use fork::{count_forks, forks};
 pub use os_thread::OsThread;
@@ -30,6 +32,7 @@ pub use std::thread_local;
 pub use std::time::Instant;
 #[cfg(all(target_family = "wasm", target_os = "unknown"))]
 pub use stopped_clock::Instant;
+pub use thread::{Thread, spawn};
 
 /// Atomics that only feed the report and the monitor, which the models leave out.
 pub use std::sync::atomic as untracked;
@@ -37,26 +40,8 @@ pub use std::sync::atomic as untracked;
 /// Whether sleeps time out and the monitor runs. The protocol must be live without either.
 pub const SAFETY_NETS: bool = true;
 
-/// How many threads the system can run at once for us, if it says.
-pub fn cpus() -> Option<usize> {
-    std::thread::available_parallelism().ok().map(usize::from)
-}
-
-/// Starts a detached thread.
-pub fn spawn(
-    name: String,
-    stack_size: usize,
-    main: impl FnOnce() + Send + 'static,
-) -> std::io::Result<()> {
-    #[cfg(unix)]
-    if forks() > 0 {
-        return fork::spawn_in_child(name, stack_size, Box::new(main));
-    }
-    let builder = std::thread::Builder::new().name(name);
-    let start = AssertUnwindSafe(|| builder.stack_size(stack_size).spawn(main).map(drop));
-    // std can panic on a size that the system rejects, and a publisher must not unwind.
-    catch_unwind(start).unwrap_or_else(|_| Err(std::io::ErrorKind::InvalidInput.into()))
-}
+/// About as long as a sleep and a wake-up take.
+pub const SPIN: Duration = Duration::from_micros(100);
 
 /// Ends the process if `body` panics. crossbeam runs other crates' deferred destructors inside a
 /// deque's operations, and unwinding from there would free what published jobs still borrow.
@@ -65,10 +50,9 @@ pub fn abort_on_panic<R>(body: impl FnOnce() -> R) -> R {
     catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|_payload| std::process::abort())
 }
 
-/// Polls `ready` for about as long as a sleep and a wake-up would take, and says if it came true.
-pub fn spin_until(mut ready: impl FnMut() -> bool) -> bool {
+/// Polls `ready` for up to `limit`, and says if it came true.
+pub fn spin_until(limit: Duration, mut ready: impl FnMut() -> bool) -> bool {
     const BEFORE_YIELDING: Duration = Duration::from_micros(10);
-    const IN_ALL: Duration = Duration::from_micros(100);
     const POLLS_PER_CLOCK_READ: usize = 8;
 
     let start = Instant::now();
@@ -80,7 +64,7 @@ pub fn spin_until(mut ready: impl FnMut() -> bool) -> bool {
             std::hint::spin_loop();
         }
         let spent = start.elapsed();
-        if spent >= IN_ALL {
+        if spent >= limit {
             return false;
         }
         if spent >= BEFORE_YIELDING {

@@ -151,3 +151,16 @@ fn plan_prints_its_steps() {
   out[i] = x0[ij] * t0[j]  (shape [4], 40 flops)";
     assert_eq!(plan.to_string(), wanted);
 }
+
+#[test]
+fn scaled_run_accumulates_after_any_number_of_steps() {
+    let square = unsnag::Tensor::from_fn(&[3, 3], |i| i as f64).unwrap();
+    for (spec, count) in [("ij->ji", 1), ("ij->j", 1), ("ij,jk", 2), ("ij,jk,kl", 3)] {
+        let operands = vec![square.view(); count];
+        let (plan, plain) =
+            (Einsum::plan(spec, &operands).unwrap(), unsnag::einsum(spec, &operands).unwrap());
+        let mut out = unsnag::Tensor::from_fn(plain.shape(), |_| 10.0).unwrap();
+        plan.run_scaled(&unsnag::Serial, &operands, [2.0, -1.0], &mut out).unwrap();
+        assert!(out.view().iter().eq(plain.view().iter().map(|sum| 2.0 * sum - 10.0)), "{spec}");
+    }
+}

@@ -14,13 +14,17 @@ struct Usage {
 
 thread_local! {
     static USAGE: Cell<Usage> = const { Cell::new(Usage { held: 0, peak: 0, largest: 0 }) };
+    static LARGEST_GRANTED: Cell<usize> = const { Cell::new(usize::MAX) };
 }
 
 struct Counting;
 
-// SAFETY: it passes each call on.
+// SAFETY: it passes each call on, or refuses it.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, request: Request) -> *mut u8 {
+        if request.size() > LARGEST_GRANTED.get() {
+            return std::ptr::null_mut();
+        }
         let Usage { held, peak, largest } = USAGE.get();
         let held = held + request.size() as isize;
         USAGE.set(Usage { held, peak: peak.max(held), largest: largest.max(request.size()) });
@@ -151,4 +155,35 @@ fn small_product_allocates_nothing() {
             0
         );
     }
+}
+
+#[test]
+fn einsum_with_a_limit_leaves_no_scratch_with_the_threads_that_run_it() {
+    let square = Tensor::<f32>::zeros(&[500, 500]).unwrap();
+    let operands = [square.view(), square.view()];
+    let builder = Einsum::builder("ij,jk".parse().unwrap()).memory_limit(64 << 20);
+    let (plan, mut out) = (builder.plan(&operands).unwrap(), square.clone());
+    plan.run(&Serial, &operands, &mut out).unwrap();
+    let run = || usage(|| plan.run(&Serial, &operands, &mut out).unwrap());
+    let used = std::thread::scope(|scope| scope.spawn(run).join().unwrap());
+    assert!(used.held < 1000, "{} bytes are kept", used.held);
+}
+
+#[test]
+fn helper_that_gets_no_scratch_leaves_no_sum_half_added() {
+    struct Starved;
+    impl unsnag::Executor for Starved {
+        fn parallelism(&self) -> usize {
+            2
+        }
+        fn run(&self, _: usize, work: &(dyn Fn() + Sync)) {
+            std::thread::scope(|scope| _ = scope.spawn(|| (LARGEST_GRANTED.set(16 << 10), work())));
+        }
+    }
+    // With the batch as its fastest axis, the output goes through a stage.
+    let ones = Tensor::from_fn(&[64, 64, 48], |_| 1.0f32).unwrap();
+    let (batch, mut out) = (ones.view().permute(&[2, 0, 1]).unwrap(), ones.clone());
+    let target = out.view_mut().permute(&[2, 0, 1]).unwrap();
+    Matmul::new(&batch, &batch).beta(1.0).run(&Starved, target).unwrap();
+    assert!(out.as_slice().iter().all(|&sum| sum == 65.0));
 }

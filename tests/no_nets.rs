@@ -19,7 +19,7 @@ mod sync {
     pub const SAFETY_NETS: bool = false;
 
     /// Hardly any spinning, so that threads sleep and wake far more often than in real use.
-    pub fn spin_until(mut ready: impl FnMut() -> bool) -> bool {
+    pub fn spin_until(_: std::time::Duration, mut ready: impl FnMut() -> bool) -> bool {
         ready()
     }
 }

@@ -6,6 +6,7 @@ use super::network::Network;
 use super::order::{Tree, search};
 use super::plan::Einsum;
 use super::spec::{EinsumSpec, MAX_OPERANDS};
+use crate::kernels::float_modes;
 use crate::tensor::{Element, Error, Layout};
 
 /// Plans an [`Einsum`] with a memory limit, a seed or your own order.
@@ -56,15 +57,21 @@ impl<T: Element> EinsumBuilder<T> {
     ///
     /// # Errors
     /// If the spec, the shapes and the order do not fit each other, a size or a cost is past a
-    /// limit, or no order was found that keeps to the memory limit.
+    /// limit, no order was found that keeps to the memory limit, or the search is
+    /// [cancelled](crate::with_cancel).
     pub fn plan(&self, layouts: &[impl AsRef<Layout>]) -> Result<Einsum<T>, Error> {
         let layouts = layouts.iter().map(|layout| layout.as_ref().clone()).collect();
+        // Costs are floats, and the order that they choose decides the bits.
+        float_modes::with_default(|| self.plan_for(layouts))
+    }
+
+    fn plan_for(&self, layouts: Vec<Layout>) -> Result<Einsum<T>, Error> {
         let network = Network::new(&self.spec, layouts)?;
         let plan_within = |bytes: f64| {
             let mut tree = Tree::new(&network);
             match &self.order {
                 Some(order) => tree.follow(order)?,
-                None => tree = search(&tree, bytes / size_of::<T>() as f64, self.seed),
+                None => tree = search(&tree, bytes / size_of::<T>() as f64, self.seed)?,
             }
             Einsum::new(network.clone(), tree)
         };

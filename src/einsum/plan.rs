@@ -9,8 +9,8 @@ use super::network::Network;
 use super::order::Tree;
 use super::spec::EinsumSpec;
 use super::steps::{Place, Step, Steps};
-use crate::executor::{Executor, Limited};
-use crate::kernels::{Contract, reduce};
+use crate::executor::Executor;
+use crate::kernels::{Contract, Scratch, ScratchSpace, reduce};
 use crate::tensor::{Element, Error, Layout, Tensor, View, ViewMut, refuse};
 
 /// An einsum with its order chosen and its memory laid out, to run any number of times.
@@ -37,9 +37,11 @@ pub struct Einsum<T> {
     order: Vec<(usize, usize)>,
     steps: Steps,
     output: Layout,
-    /// As many as the memory limit has scratch for.
-    most_threads: usize,
+    /// As many as the memory limit has scratch for, if there is a limit.
+    most_threads: Option<usize>,
     spare: AtomicCell<Option<Box<Tensor<T>>>>,
+    /// Under a limit the plan owns its scratch, and this says for how many threads.
+    spare_scratch: AtomicCell<Option<Box<(ScratchSpace, usize)>>>,
 }
 
 impl<T: Element> Einsum<T> {
@@ -60,13 +62,14 @@ impl<T: Element> Einsum<T> {
         let output = Layout::row_major(&network.shape(&network.output))?;
         tree.minimise_peak();
         let (order, steps) = (tree.order(), Steps::new::<T>(&network, &tree)?);
-        Ok(Self { network, order, steps, output, most_threads: usize::MAX, spare: None.into() })
+        let (spare, spare_scratch) = (None.into(), None.into());
+        Ok(Self { network, order, steps, output, most_threads: None, spare, spare_scratch })
     }
 
     /// One thread must fit.
     pub(super) fn within(self, limit: usize) -> Self {
         let (room, scratch) = (limit - self.peak_bytes(0), self.steps.scratch::<T>(&self.network));
-        Self { most_threads: room.checked_div(scratch).unwrap_or(usize::MAX), ..self }
+        Self { most_threads: room.checked_div(scratch), ..self }
     }
 
     /// The products in the order that they are made, as `opt_einsum` writes them: each pair is two
@@ -95,8 +98,8 @@ impl<T: Element> Einsum<T> {
     /// the intermediates, and each thread's scratch. It is for the planned strides and a row-major
     /// output.
     pub fn peak_bytes(&self, threads: usize) -> usize {
-        let scratch =
-            self.steps.scratch::<T>(&self.network).saturating_mul(threads.min(self.most_threads));
+        let threads = self.most_threads.map_or(threads, |most| most.min(threads));
+        let scratch = self.steps.scratch::<T>(&self.network).saturating_mul(threads);
         scratch.saturating_add(self.steps.workspace * size_of::<T>())
     }
 
@@ -117,6 +120,21 @@ impl<T: Element> Einsum<T> {
         operands: &[View<'_, T>],
         out: impl Into<ViewMut<'o, T>>,
     ) -> Result<(), Error> {
+        self.run_scaled(executor, operands, [T::ONE, T::ZERO], out)
+    }
+
+    /// Writes `alpha` times the einsum, plus `beta` times what the output held. With a `beta` of 0,
+    /// the output is not read.
+    ///
+    /// # Errors
+    /// As for [`run`](Self::run).
+    pub fn run_scaled<'o>(
+        &self,
+        executor: &(impl Executor + ?Sized),
+        operands: &[View<'_, T>],
+        [alpha, beta]: [T; 2],
+        out: impl Into<ViewMut<'o, T>>,
+    ) -> Result<(), Error> {
         let out = out.into();
         self.check(operands, out.shape())?;
         let mut workspace = match self.steps.workspace {
@@ -124,10 +142,31 @@ impl<T: Element> Einsum<T> {
             len => Some(self.spare.take().map_or_else(|| Tensor::zeros(&[len]).map(Box::new), Ok)?),
         };
         let room = workspace.as_mut().map_or(&mut [][..], |workspace| workspace.as_mut_slice());
-        let outcome = self.run_in(&Limited::new(&executor, self.most_threads), operands, room, out);
+        let run =
+            |executor: &dyn Executor| self.run_in(executor, operands, room, [alpha, beta], out);
+        let outcome = match self.most_threads {
+            Some(most) => self.with_own_scratch(&executor, most, run),
+            None => run(&executor),
+        };
         if workspace.is_some() {
             self.spare.store(workspace);
         }
+        outcome
+    }
+
+    fn with_own_scratch(
+        &self,
+        executor: &dyn Executor,
+        most_threads: usize,
+        run: impl FnOnce(&dyn Executor) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let threads = executor.parallelism().min(most_threads);
+        let mut space = match self.spare_scratch.take().filter(|space| space.1 == threads) {
+            Some(space) => space,
+            None => Box::new((ScratchSpace::new(Scratch::default(), threads)?, threads)),
+        };
+        let outcome = space.0.lend(executor, run);
+        self.spare_scratch.store(Some(space));
         outcome
     }
 
@@ -165,47 +204,55 @@ impl<T: Element> Einsum<T> {
         executor: &dyn Executor,
         operands: &[View<'_, T>],
         workspace: &mut [T],
+        scales: [T; 2],
         out: ViewMut<'_, T>,
     ) -> Result<(), Error> {
         let (last, earlier) = self.steps.steps.split_last().expect("the root is a step");
+        let plain = [T::ONE, T::ZERO];
         // What a step reads lies before or after what it writes.
-        let run =
-            |step: &Step, out: &mut ViewMut<'_, T>, before: &[T], (start, after): (usize, &[T])| {
-                let read = |place| {
-                    let (layout, labels) = self.steps.describe(&self.network, place);
-                    let view = match place {
-                        Place::Operand(operand) => operands[operand].clone(),
-                        Place::Step(source) => {
-                            let offset = earlier[source].offset;
-                            let data = offset.checked_sub(start).map_or_else(
-                                || &before[offset.min(before.len())..],
-                                |at| &after[at..],
-                            );
-                            View::new(&data[..layout.len()], layout.shape())?
-                        }
-                    };
-                    Ok::<_, Error>((view, labels))
-                };
-                let (a, a_labels) = read(step.a)?;
-                match step.b.map(read).transpose()? {
-                    Some((b, b_labels)) => {
-                        Contract::new(a, a_labels, b, b_labels, &step.labels)?.run(executor, out)
+        let run = |step: &Step,
+                   scales: [T; 2],
+                   out: &mut ViewMut<'_, T>,
+                   before: &[T],
+                   (start, after): (usize, &[T])| {
+            let read = |place| {
+                let (layout, labels) = self.steps.describe(&self.network, place);
+                let view = match place {
+                    Place::Operand(operand) => operands[operand].clone(),
+                    Place::Step(source) => {
+                        let offset = earlier[source].offset;
+                        let data = offset
+                            .checked_sub(start)
+                            .map_or_else(|| &before[offset.min(before.len())..], |at| &after[at..]);
+                        View::new(&data[..layout.len()], layout.shape())?
                     }
-                    None => reduce(executor, (&a, a_labels), (out, &step.labels)),
-                }
+                };
+                Ok::<_, Error>((view, labels))
             };
+            let (a, a_labels) = read(step.a)?;
+            let one = [T::ONE];
+            let (b, b_labels) = match step.b.map(read).transpose()? {
+                Some(b) => b,
+                None if scales == plain => {
+                    return reduce(executor, (&a, a_labels), (out, &step.labels));
+                }
+                None => (View::new(&one, &[])?, &[][..]),
+            };
+            let product = Contract::new(a, a_labels, b, b_labels, &step.labels)?;
+            product.alpha(scales[0]).beta(scales[1]).run(executor, out)
+        };
         for step in earlier {
             let (before, rest) = workspace.split_at_mut(step.offset);
             let (own, after) = rest.split_at_mut(step.layout.len());
             let after = (step.offset + own.len(), &*after);
-            run(step, &mut ViewMut::new(own, step.layout.shape())?, before, after)?;
+            run(step, plain, &mut ViewMut::new(own, step.layout.shape())?, before, after)?;
         }
         let mut out = if out.shape().len() == last.labels.len() {
             out
         } else {
             out.reshape(last.layout.shape())?
         };
-        run(last, &mut out, &[], (0, workspace))
+        run(last, scales, &mut out, &[], (0, workspace))
     }
 }
 

@@ -63,7 +63,8 @@ impl<'a, T: Element> Matmul<'a, T> {
     ///
     /// # Errors
     /// If the shapes do not fit, or a complex product has an activation; the output is then
-    /// untouched. Also if the executor cancels, or there is no memory for scratch.
+    /// untouched. Also if the executor cancels, or there is no memory for scratch. In that last case
+    /// the call can be made again, since an output that β reads is untouched too.
     #[inline]
     pub fn run<'o>(
         &self,

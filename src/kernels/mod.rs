@@ -1,13 +1,16 @@
 //! The kernels. They know threads only as an [`Executor`](crate::Executor).
 
 mod activation;
+mod ambient;
 mod contract;
 mod conv;
+pub(crate) mod float_modes;
 mod gemm;
 mod matmul;
 mod options;
 mod packed;
 mod simd;
+mod space;
 #[cfg(test)]
 pub(crate) mod tests;
 
@@ -20,3 +23,4 @@ pub use gemm::Scratch;
 pub use matmul::Matmul;
 pub use packed::PackedMatrix;
 pub use simd::Isa;
+pub use space::ScratchSpace;

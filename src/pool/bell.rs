@@ -1,48 +1,35 @@
 //! Sleeping and waking, with no lock on either side.
 
-use std::ptr;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::task::Waker;
 use std::time::Duration;
 
 use super::list::List;
-use crate::sync::{self, AtomicBool, AtomicPtr, Instant, Parked, SAFETY_NETS, fence};
+use super::slot::Slot;
+use crate::sync::{self, AtomicBool, Instant, Parked, SAFETY_NETS, fence};
 
 /// Wakes one sleeper. The sleeper arms it and then checks its condition; the other side makes the
 /// condition true and then rings.
-pub struct Bell(AtomicPtr<Waker>);
+pub struct Bell(Slot<Waker>);
 
+// Arming and ringing are both exchanges. Whichever is second acquires what the first did: the
+// ringer finds the waker, or the sleeper finds its condition true.
 impl Bell {
     pub fn new() -> Self {
-        Self(AtomicPtr::new(ptr::null_mut()))
-    }
-
-    fn exchange(&self, waker: Option<Waker>) -> Option<Waker> {
-        let new = waker.map_or(ptr::null_mut(), |waker| Box::into_raw(Box::new(waker)));
-        // Arming and ringing both come here. Whichever is second acquires what the first did:
-        // the ringer finds the waker, or the sleeper finds its condition true.
-        let old = self.0.swap(new, AcqRel);
-        // SAFETY: the pointer came from `Box::into_raw`, and the swap gave it to us alone.
-        (!old.is_null()).then(|| *unsafe { Box::from_raw(old) })
+        Self(Slot::new())
     }
 
     pub fn arm(&self, waker: Waker) {
-        self.exchange(Some(waker));
+        self.0.exchange(Some(waker));
     }
 
     pub fn disarm(&self) {
-        self.exchange(None);
+        self.0.exchange(None);
     }
 
     /// Says whether there was a sleeper.
     pub fn ring(&self) -> bool {
-        self.exchange(None).map(Waker::wake).is_some()
-    }
-}
-
-impl Drop for Bell {
-    fn drop(&mut self) {
-        self.disarm();
+        self.0.exchange(None).map(Waker::wake).is_some()
     }
 }
 
@@ -106,7 +93,7 @@ pub struct Patience {
 impl Patience {
     /// A thread that has work to go on with.
     pub const WAITER: Self =
-        Self { first: Duration::from_millis(2), longest: Duration::from_millis(100) };
+        Self { first: Duration::from_millis(2), longest: Duration::from_secs(2) };
     /// A worker with nothing to do. No call waits for it, and the monitor covers for it.
     pub const IDLE: Self =
         Self { first: Duration::from_millis(50), longest: Duration::from_secs(60) };

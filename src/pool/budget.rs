@@ -24,24 +24,28 @@ pub struct ThreadBudget {
 
 impl ThreadBudget {
     /// Reads `UNSNAG_NUM_THREADS`, `RAYON_NUM_THREADS` and `OMP_NUM_THREADS` (the first of a list),
-    /// in that order, skipping any that is empty or zero. With none set, it is
-    /// [`std::thread::available_parallelism`], which knows affinity masks and cgroup quotas.
+    /// in that order, skipping any that is empty or zero. With none set, it is the number of CPUs that
+    /// the process's affinity mask and cgroup quota allow, even if the calling thread is pinned.
     ///
     /// # Errors
     /// If the deciding variable is not a number, or is above the limit of 4,096.
     pub fn from_env() -> Result<Self, BuildError> {
+        Ok(Self::from_variables()?.unwrap_or_else(Self::from_cpus))
+    }
+
+    pub(super) fn from_variables() -> Result<Option<Self>, BuildError> {
         for variable in VARIABLES {
             let value = std::env::var_os(variable).unwrap_or_default();
             let threads = parse(variable, &value.to_string_lossy())?;
             if threads > 0 {
-                return Ok(Self { threads, variable: Some(variable) });
+                return Ok(Some(Self { threads, variable: Some(variable) }));
             }
         }
-        Ok(Self::from_cpus())
+        Ok(None)
     }
 
     pub(super) fn from_cpus() -> Self {
-        let cpus = crate::sync::cpus().unwrap_or(1);
+        let cpus = crate::sync::cpus(None).unwrap_or(1);
         Self { threads: cpus.min(MAX_THREADS), variable: None }
     }
 }

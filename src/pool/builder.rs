@@ -28,6 +28,8 @@ pub struct Settings {
     pub stack_size: usize,
     /// Sorted, with no repeats.
     pub cpus: Option<Vec<usize>>,
+    /// Whether the program or a variable gave the count of threads, and not the CPUs.
+    pub is_count_given: bool,
     pub idle_time: Duration,
     pub stall_time: Duration,
     pub on_start: Option<Hook>,
@@ -63,6 +65,7 @@ impl PoolBuilder {
             name: "unsnag".to_owned(),
             stack_size: 8 << 20,
             cpus: None,
+            is_count_given: false,
             idle_time: Duration::from_secs(2),
             stall_time: Duration::from_secs(10),
             on_start: None,
@@ -148,18 +151,23 @@ impl PoolBuilder {
     /// If a setting is out of range, the thread count is left to a variable that holds nonsense, or
     /// threads cannot be pinned as asked.
     pub fn build(self) -> Result<Pool, BuildError> {
-        let pinned = self.settings.cpus.as_deref().map(try_pinning).transpose()?;
-        let threads = match self.threads {
-            Some(threads) => threads,
-            None => match ThreadBudget::from_env()? {
-                ThreadBudget { variable: None, threads } => pinned.unwrap_or(threads),
-                budget => budget.threads,
-            },
+        let given = match self.threads {
+            Some(threads) => Some(threads),
+            None => ThreadBudget::from_variables()?.map(|budget| budget.threads),
         };
+        self.build_with(given)
+    }
+
+    /// With no count given, there is a thread for each CPU.
+    pub(super) fn build_with(self, given: Option<usize>) -> Result<Pool, BuildError> {
+        let pinned = self.settings.cpus.as_deref().map(try_pinning).transpose()?;
+        let threads = given.or(pinned).unwrap_or_else(|| ThreadBudget::from_cpus().threads);
         // Pinning or a hook may move workers to CPUs that this thread cannot use.
-        let cpus = sync::cpus().filter(|_| pinned.is_none() && self.settings.on_start.is_none());
+        let is_moved = pinned.is_some() || self.settings.on_start.is_some();
+        let cpus = given.filter(|_| !is_moved).and_then(|given| sync::cpus(Some(given)));
         let kernel_threads = cpus.map_or(threads, |cpus| cpus.min(threads));
-        let settings = Settings { threads, kernel_threads, ..self.settings };
+        let is_count_given = given.is_some();
+        let settings = Settings { threads, kernel_threads, is_count_given, ..self.settings };
         check("threads", threads, 1, MAX_THREADS)?;
         check("max_spares", settings.max_spares, 0, MAX_SPARES)?;
         if settings.name.contains('\0') {
@@ -187,17 +195,19 @@ impl PoolBuilder {
 fn try_pinning(cpus: &[usize]) -> Result<usize, BuildError> {
     check("the number of CPUs to pin to", cpus.len(), 1, MAX_THREADS)?;
     let ((sender, trial), wanted) = (mpsc::channel(), cpus.to_vec());
-    let pin = move || _ = sender.send(sync::pin_this_thread(&wanted));
+    let pin = move |_| _ = sender.send(sync::pin_this_thread(&wanted));
     let outcome = sync::spawn("unsnag-pinning".into(), 2 << 20, pin)
         .and_then(|()| trial.recv().expect("pinning does not panic"));
     outcome.map(|()| cpus.len()).map_err(|error| BuildError::Pinning { cause: error.to_string() })
 }
 
 impl Settings {
-    /// If CPUs have been taken from the process since the pool was built, the thread uses the rest.
-    pub fn pin_this_thread(&self) {
-        if let Some(cpus) = &self.cpus {
-            _ = sync::pin_this_thread(cpus);
+    /// Moves a thread of the pool to its CPUs. It starts on those of whichever thread started it.
+    pub fn place_this_thread(&self) {
+        match &self.cpus {
+            // If CPUs have been taken from the process since the pool was built, it uses the rest.
+            Some(cpus) => _ = sync::pin_this_thread(cpus),
+            None => sync::spread_this_thread(self.kernel_threads, self.is_count_given),
         }
     }
 }

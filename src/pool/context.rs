@@ -4,6 +4,7 @@ use std::cell::{Cell, OnceCell};
 use std::iter::successors;
 use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::bell::Bells;
 use super::errand::{Errand, Site};
@@ -11,8 +12,9 @@ use super::frame::{Frame, Heritage};
 use super::lane::{Lease, Near};
 use super::panic::FirstPanic;
 use super::places::Use;
-use super::seat::Seat;
+use super::seat::{Root, Seat};
 use super::shared::Shared;
+use super::{cancel, worker};
 use crate::sync::{self, OsThread};
 
 sync::thread_local! {
@@ -85,14 +87,15 @@ impl<'a> Context<'a> {
 
     /// Runs `body` as part of no other call.
     pub fn detached<R>(post: Post<'_>, body: impl FnOnce() -> R) -> R {
-        let alarm = &Bells::new();
-        let heritage = Heritage { seat: post.seat, origin: None, cancel: None, alarm };
+        let (alarm, root) = (&Bells::new(), post.seat.status.root());
+        let heritage = Heritage { seat: post.seat, origin: None, root, cancel: None, alarm };
         Context::install(post, heritage, None, |_| body())
     }
 
     /// Runs `part` of `frame`, which was published at `site`, on the thread at `post`.
     pub fn adopt(post: Post<'_>, frame: &Frame<'_>, site: Site, part: impl FnOnce(&Context<'_>)) {
         let heritage = Heritage { seat: post.seat, origin: Some(frame), ..*frame.heritage };
+        post.seat.status.set_root(heritage.root);
         let _shown = show(post.seat, Errand { site, id: frame.id() });
         Context::install(post, heritage, Some(frame), |context| frame.run(|| part(context)));
     }
@@ -116,11 +119,20 @@ impl<'a> Context<'a> {
         outer: Option<&Context<'_>>,
         body: impl FnOnce(&Context<'_>) -> R,
     ) -> R {
+        cancel::with_watched(|cancel| Context::take_place(pool, site, outer, cancel, body))
+    }
+
+    fn take_place<R>(
+        pool: &Arc<Shared>,
+        site: Site,
+        outer: Option<&Context<'_>>,
+        cancel: Option<&cancel::Watched<'_>>,
+        body: impl FnOnce(&Context<'_>) -> R,
+    ) -> R {
         let own_alarm = Bells::new();
-        let (cancel, alarm) =
-            outer.map_or((None, &own_alarm), |outer| (outer.heritage.cancel, outer.heritage.alarm));
-        let start = |seat, visits| {
-            let heritage = Heritage { seat, origin: None, cancel, alarm };
+        let alarm = outer.map_or(&own_alarm, |outer| outer.heritage.alarm);
+        let start = |seat: &Seat, visits| {
+            let heritage = Heritage { seat, origin: None, root: seat.status.root(), cancel, alarm };
             let post = Post { pool, seat, visits, near: None };
             Context::install(post, heritage, outer.and_then(Context::top), body)
         };
@@ -188,12 +200,17 @@ pub fn show(seat: &Seat, errand: Errand) -> impl Drop {
     let before = status.runs.get();
     status.runs.set(Some(errand));
     status.advance();
-    Finally(move || status.runs.set(before))
+    Finally(move || {
+        status.runs.set(before);
+        status.finish();
+    })
 }
 
 fn check_in(pool: &Shared, site: Site) -> &Seat {
     let seat = pool.callers.take();
     seat.status.set_thread(OsThread::current());
+    seat.status.set_root(Root::of_caller(seat));
+    seat.status.exiting.store(worker::is_exiting(pool), Relaxed);
     seat.status.runs.set(Some(Errand { site, id: 0 }));
     seat.status.advance();
     pool.places.change(Use::None, Use::Running);
@@ -201,6 +218,7 @@ fn check_in(pool: &Shared, site: Site) -> &Seat {
 }
 
 fn check_out(pool: &Arc<Shared>, seat: &Seat) {
+    seat.status.finish();
     seat.free();
     pool.places.change(Use::Running, Use::None);
     pool.offer(0);

@@ -7,10 +7,11 @@ use super::bell::Bell;
 use super::list::Node;
 use super::report::Recovery;
 use super::retry::Retry;
-use super::seat::{Seat, Seats};
+use super::seat::{Root, Seat, Seats};
 use super::shared::Shared;
+use super::slot::Slot;
 use super::worker;
-use crate::sync::{self, AtomicBool, AtomicUsize};
+use crate::sync::{self, AtomicBool, AtomicUsize, Thread};
 
 pub struct Crew {
     pub seats: Seats,
@@ -20,6 +21,8 @@ pub struct Crew {
     /// Rung when the last worker exits.
     pub gone: Bell,
     refused: Retry,
+    /// The worker that exited last. It joins the one before it, and so on.
+    last_leaver: Slot<Thread>,
 }
 
 impl Crew {
@@ -30,6 +33,7 @@ impl Crew {
             closed: AtomicBool::new(false),
             gone: Bell::new(),
             refused: Retry::new(),
+            last_leaver: Slot::new(),
         }
     }
 
@@ -46,6 +50,16 @@ impl Crew {
     /// may be another attempt that is about to fail.
     pub fn is_denied(&self) -> bool {
         self.refused.is_postponed() && self.alive.load(Relaxed) <= 1
+    }
+
+    /// Takes `thread` into the line of leavers, and gives the one that it must join.
+    pub fn line_up(&self, thread: Thread) -> Option<Thread> {
+        self.last_leaver.exchange(Some(thread))
+    }
+
+    /// Waits until the workers that have been dismissed are wholly gone. Says if there were any.
+    pub fn join_leavers(&self) -> bool {
+        self.last_leaver.exchange(None).map(Thread::join).is_some()
     }
 
     /// Frees a worker's seat, and its share of the cap.
@@ -101,11 +115,12 @@ impl Shared {
         }
         let seat = self.crew.seats.take();
         seat.status.advance();
+        seat.status.set_root(Root::of_task(seat));
         let (pool, index) = (Arc::clone(self), seat.index);
         let name = format!("{}-{index}", self.settings.name);
-        let started = sync::spawn(name, self.settings.stack_size, move || {
+        let started = sync::spawn(name, self.settings.stack_size, move |thread| {
             let seat: &Node<Seat> = pool.crew.seats.iter().nth(index).expect("seats are permanent");
-            worker::main(&pool, seat);
+            worker::main(&pool, seat, thread);
         });
         if started.is_err() {
             self.counters.count(Recovery::RefusedThread);

@@ -8,7 +8,7 @@ use super::cancel::Watched;
 use super::errand::{Errand, Site};
 use super::lane::{GENERATIONS, Label};
 use super::panic::{self, FirstPanic, Payload};
-use super::seat::Seat;
+use super::seat::{Root, Seat};
 
 /// What the calls made by one job have in common, and their parts on other threads may read.
 #[derive(Clone, Copy)]
@@ -17,6 +17,7 @@ pub struct Heritage<'a> {
     pub seat: &'a Seat,
     /// The call in this pool that the job is a part of.
     pub origin: Option<&'a Frame<'a>>,
+    pub root: Root,
     pub cancel: Option<&'a Watched<'a>>,
     /// Rung when any call under the same outermost one panics.
     pub alarm: &'a Bells,

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::context::{Context, Post};
+use super::context::{Context, Finally, Post};
 use super::errand::Site;
 use super::frame::Frame;
 use super::lane::{Job, Lease};
@@ -20,15 +20,34 @@ const HELPER: usize = 2;
 #[derive(Clone, Copy)]
 pub enum Helpers {
     AtMost(usize),
-    /// This many, and each leaves an invitation for a spare in case someone blocks.
-    Renewed(usize),
     /// At most this many, and none is woken to share a CPU with another of the pool's threads.
     OnFreeCpus(usize),
 }
 
+type Work<'a> = dyn Fn(Shift<'_>) + Sync + 'a;
+
 struct Gang<'a> {
     frame: Frame<'a>,
-    work: &'a (dyn Fn() + Sync),
+    work: &'a Work<'a>,
+}
+
+/// One thread's turn at the work.
+#[derive(Clone, Copy)]
+pub struct Shift<'a> {
+    gate: &'a Arc<Gate>,
+    pub post: Post<'a>,
+    pub is_callers: bool,
+}
+
+impl<'a> Shift<'a> {
+    /// Publishes one more invitation, unannounced, until the result is dropped.
+    pub fn invite_stand_in(&self) -> impl Drop + use<'a> {
+        // SAFETY: the result borrows the pool, and empties the lane as it drops the lease.
+        let lease = unsafe { self.post.pool.lanes.lease(Frame::label(None), self.post.near) };
+        self.gate.invite(&lease, 1);
+        // SAFETY: nothing else pushes to this lease.
+        Finally(move || unsafe { Gate::withdraw(&lease, 1) })
+    }
 }
 
 struct Gate {
@@ -36,7 +55,6 @@ struct Gate {
     state: AtomicUsize,
     /// A `Gang`, which stays alive while the gate is open or a helper is inside.
     gang: *const (),
-    helpers: Helpers,
 }
 
 // SAFETY: a `Gang` is `Sync`, and the pointer is only followed from inside the gate.
@@ -64,64 +82,41 @@ impl Gate {
         }
     }
 
+    /// Helps with the work, unless the gate is shut.
+    ///
     /// # Safety
     /// It must be run as the job that `invite` made.
     unsafe fn accept(gate: *const (), post: Post<'_>) {
         // SAFETY: `invite` gave the job a reference.
-        let gate = unsafe { Arc::from_raw(gate.cast::<Self>()) };
-        if !matches!(gate.helpers, Helpers::Renewed(_)) || gate.state.load(Relaxed) & SHUT != 0 {
-            // SAFETY: we stole an invitation.
-            return unsafe { gate.pass(post) };
-        }
-        // Outside the gate, so that we hold up nobody if we freeze here. Unannounced, since a thread
-        // that blocks looks for work to hand over.
-        // SAFETY: the lease ends here, while `post` borrows the pool.
-        let lease = unsafe { post.pool.lanes.lease(Frame::label(None), post.near) };
-        gate.invite(&lease, 1);
-        // SAFETY: we stole an invitation, and nothing else pushes to this lease.
-        unsafe {
-            gate.pass(post);
-            Self::withdraw(&lease, 1);
-        }
-    }
-
-    /// Helps with the work, unless the gate is shut.
-    ///
-    /// # Safety
-    /// The caller must have stolen an invitation.
-    unsafe fn pass(&self, post: Post<'_>) {
+        let gate = &unsafe { Arc::from_raw(gate.cast::<Self>()) };
         // The steal has already acquired the gang; this only counts us in.
         let enter = |state| (state & SHUT == 0).then_some(state + HELPER);
-        if self.state.fetch_update(Relaxed, Relaxed, enter).is_err() {
+        if gate.state.fetch_update(Relaxed, Relaxed, enter).is_err() {
             return;
         }
         // SAFETY: we are inside the gate.
-        let Gang { frame, work } = unsafe { &*self.gang.cast::<Gang<'_>>() };
-        Context::adopt(post, frame, frame.site, |_| work());
+        let Gang { frame, work } = unsafe { &*gate.gang.cast::<Gang<'_>>() };
+        Context::adopt(post, frame, frame.site, |_| work(Shift { gate, post, is_callers: false }));
         // The seat belongs to the pool; the gang may be gone as soon as we are out.
         let owner = frame.seat();
         // Pairs with the loads in `run`.
-        if self.state.fetch_sub(HELPER, Release) == SHUT + HELPER {
+        if gate.state.fetch_sub(HELPER, Release) == SHUT + HELPER {
             owner.bell.ring();
         }
     }
 }
 
-pub fn run(context: &Context<'_>, site: Site, helpers: Helpers, work: &(dyn Fn() + Sync)) {
-    let (Helpers::AtMost(count) | Helpers::Renewed(count) | Helpers::OnFreeCpus(count)) = helpers;
-    if count == 0 {
-        return work();
-    }
+pub fn run(context: &Context<'_>, site: Site, helpers: Helpers, work: &Work<'_>) {
+    let (Helpers::AtMost(count) | Helpers::OnFreeCpus(count)) = helpers;
     let gang = Gang { frame: context.frame(site), work };
-    let gate =
-        Arc::new(Gate { state: AtomicUsize::new(0), gang: (&raw const gang).cast(), helpers });
+    let gate = &Arc::new(Gate { state: AtomicUsize::new(0), gang: (&raw const gang).cast() });
     gate.invite(context.lease(), count);
     let pool = context.post.pool;
     let free = if matches!(helpers, Helpers::OnFreeCpus(_)) { pool.free_cpus() } else { count };
     pool.announce(count.min(free), context.heritage.origin);
 
-    context.within(&gang.frame, work);
-    // Both pair with the subtraction in `pass`.
+    context.within(&gang.frame, || work(Shift { gate, post: context.post, is_callers: true }));
+    // Both pair with the subtraction in `accept`.
     let alone = gate.state.fetch_add(SHUT, Acquire) == 0;
     // SAFETY: calls inside `work` have taken their own jobs back.
     unsafe { Gate::withdraw(context.lease(), count) };

@@ -11,7 +11,7 @@ use super::context::Context;
 use super::errand::{Call, Site};
 use super::error::{LoopError, TeamError};
 use super::shared::Shared;
-use super::{CancelToken, Member, Pool, Scope, Task, loops};
+use super::{Member, Pool, Scope, Task, loops};
 use crate::executor::Executor;
 
 // Not a `OnceLock`: losers of the race would sleep on it with no time-out.
@@ -29,10 +29,11 @@ pub fn get() -> &'static Pool {
 
 #[cold]
 fn build_default() -> &'static Pool {
-    let budget = ThreadBudget::from_env();
-    let threads = budget.clone().unwrap_or_else(|_| ThreadBudget::from_cpus()).threads;
-    let is_first = install(Pool::builder().threads(threads).build().expect("a budget is in range"));
-    if let (Err(error), true) = (budget, is_first) {
+    let budget = ThreadBudget::from_variables();
+    let given = budget.clone().unwrap_or(None).map(|budget| budget.threads);
+    let pool = Pool::builder().build_with(given).expect("a budget is in range");
+    let threads = pool.threads();
+    if let (true, Err(error)) = (install(pool), budget) {
         // A free function has no error to return, and with stderr closed there is nobody to tell.
         let _ = writeln!(std::io::stderr(), "unsnag: {error}; using {threads} threads");
     }
@@ -147,7 +148,7 @@ pub fn map_reduce<T: Send>(
     map: impl Fn(usize) -> T + Sync,
     reduce: impl Fn(T, T) -> T + Sync,
 ) -> Option<T> {
-    enter(Call::Loop, |_, site| loops::map_reduce(site, range, map, reduce))
+    enter(Call::Loop, |context, site| super::reduce::map_reduce(context, site, range, map, reduce))
 }
 
 /// [`Pool::team`] on the [current pool](CurrentPool).
@@ -160,10 +161,4 @@ pub fn team<R: Send>(
     body: impl Fn(&Member<'_>) -> R + Sync,
 ) -> Result<Vec<R>, TeamError> {
     enter(Call::Team, |context, site| super::team::team(context, site, size, body))
-}
-
-/// [`Pool::with_cancel`] on the [current pool](CurrentPool).
-#[track_caller]
-pub fn with_cancel<R>(token: &CancelToken, body: impl FnOnce() -> R) -> R {
-    enter(Call::Cancellable, |context, _| context.with_cancel(token, body))
 }

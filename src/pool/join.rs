@@ -66,6 +66,7 @@ where
     context.post.pool.announce(1, context.heritage.origin);
 
     let first = context.within(&half.frame, a);
+    context.post.seat.status.finish();
     // Calls inside `a` have taken their jobs back, and thieves take the oldest first. So the lane
     // gives our half or nothing.
     let second = if lease.pop().is_some() {

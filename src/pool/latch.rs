@@ -64,7 +64,7 @@ impl Latch {
 
     /// Waits until the latch is open, through panics and cancellation.
     pub(super) fn wait_regardless(&self, site: Site) {
-        wait::block_until(self.errand(site), &[self.bells.enlist().bell()], None, || {
+        wait::block_until(self.errand(site), None, &[self.bells.enlist().bell()], None, || {
             self.is_open()
         });
     }

@@ -8,6 +8,7 @@ mod bell;
 mod budget;
 mod builder;
 mod cancel;
+mod claims;
 mod context;
 mod crew;
 mod errand;
@@ -26,11 +27,16 @@ mod outbox;
 mod panic;
 mod places;
 mod pulse;
+mod reduce;
 mod report;
 mod retry;
 mod scope;
 mod seat;
 mod shared;
+mod slot;
+mod spares;
+mod stack;
+mod stalls;
 mod task;
 mod team;
 mod wait;
@@ -43,11 +49,11 @@ use std::sync::Arc;
 pub use barrier::Barrier;
 pub use budget::ThreadBudget;
 pub use builder::PoolBuilder;
-pub use cancel::{CancelToken, is_cancelled};
+pub use cancel::{CancelToken, is_cancelled, with_cancel, without_cancel};
+pub(crate) use cancel::{watch, with_watched};
 pub use error::{BuildError, LoopError, TeamError, WaitError};
 pub use global::{
     CurrentPool, for_each, for_each_chunk_mut, join, map_reduce, scope, spawn, team, try_for_each,
-    with_cancel,
 };
 pub use latch::Latch;
 pub use report::{Recoveries, Report};
@@ -81,9 +87,9 @@ use shared::Shared;
 /// # Ok::<(), unsnag::BuildError>(())
 /// ```
 ///
-/// Dropping a pool waits for its workers, and for its spawned tasks unless their joiners are running
-/// them. From inside a task of any pool, or while panicking, it returns at once and they finish on
-/// their own.
+/// Dropping a pool waits for its workers and their thread-local destructors, and for its spawned tasks
+/// unless their joiners are running them. From inside a task of any pool, or while panicking, it
+/// returns at once and they finish on their own.
 ///
 /// In a forked child, a pool starts threads of its own. Work that was under way stays with the parent.
 /// Do not fork inside any call of a pool, `install` and `with_cancel` included.
@@ -205,8 +211,9 @@ impl Pool {
 
     /// Calls `body` once for each index, in parallel.
     ///
-    /// One thread may run several items in a row, so items must not wait for each other; use
-    /// [`team`](Self::team) for that. After a panic, items that have not started may never run.
+    /// At most [`threads`](Self::threads) items are in flight, besides those that wait in
+    /// [`blocking`], at a [`Barrier`] or [`Latch`], or for a [`Task`]. Items must not wait for each
+    /// other; use [`team`](Self::team) for that. After a panic, items that have not started may never run.
     ///
     /// # Panics
     /// If a part does, with the first payload, once the others have ended.
@@ -286,7 +293,9 @@ impl Pool {
         map: impl Fn(usize) -> T + Sync,
         reduce: impl Fn(T, T) -> T + Sync,
     ) -> Option<T> {
-        self.enter(Call::Loop, |_, site| loops::map_reduce(site, range, map, reduce))
+        self.enter(Call::Loop, |context, site| {
+            reduce::map_reduce(context, site, range, map, reduce)
+        })
     }
 
     /// Runs `size` copies of `body` at the same time, each on its own thread, so that they can wait
@@ -315,7 +324,7 @@ impl Pool {
     }
 
     /// Runs `body` on the caller. Once `token` is cancelled, the kernels, `try_for_each` loops and
-    /// barrier and latch waits inside it end early with an error, at any depth and in any pool.
+    /// barrier and latch waits inside it end early with an error, at any depth and on any executor.
     ///
     /// `join`, `scope` and `for_each` still run all their work; it can poll [`is_cancelled`].
     ///
@@ -328,7 +337,7 @@ impl Pool {
     /// ```
     #[track_caller]
     pub fn with_cancel<R>(&self, token: &CancelToken, body: impl FnOnce() -> R) -> R {
-        self.enter(Call::Cancellable, |context, _| context.with_cancel(token, body))
+        self.enter(Call::Cancellable, |_, _| with_cancel(token, body))
     }
 
     /// Who runs what, and who waits for what. It takes no lock, so it works on a stalled pool.
@@ -343,8 +352,11 @@ impl Pool {
 }
 
 fn run_kernel(pool: &Arc<Shared>, site: Site, helpers: usize, work: &(dyn Fn() + Sync)) {
-    let helpers = Helpers::OnFreeCpus(helpers.min(pool.settings.threads - 1));
-    Context::enter(pool, site, |context| gang::run(context, site, helpers, work));
+    let helpers = helpers.min(pool.settings.threads - 1);
+    Context::enter(pool, site, |context| match helpers {
+        0 => work(),
+        _ => gang::run(context, site, Helpers::OnFreeCpus(helpers), &|_| work()),
+    });
 }
 
 impl Executor for Pool {
@@ -369,17 +381,20 @@ impl Drop for Pool {
         let pool = self.shared();
         pool.close();
         // The pool's tasks may be waiting for this one, or for the unwinding to release something.
-        if Context::with_current(|context| context.is_some()) || std::thread::panicking() {
+        let is_inside = Context::with_current(|context| context.is_some());
+        if is_inside || worker::is_exiting(pool) || std::thread::panicking() {
             return;
         }
         let site = Site::here(Call::Drop);
         loop {
             let gone = || pool.crew.is_gone();
-            wait::block_until(Errand { site, id: 0 }, &[&pool.crew.gone], None, gone);
-            // Tasks are left only if the system refused a thread, or a worker is about to start.
+            wait::block_until(Errand { site, id: 0 }, None, &[&pool.crew.gone], None, gone);
+            let has_joined = pool.crew.join_leavers();
+            // Tasks are left only if the system refused a thread, a worker is about to start, or a
+            // worker spawned them as it exited.
             match pool.detached.steal() {
                 Some((job, _)) => Context::enter(pool, site, |context| job.run(context.post)),
-                None if gone() => return,
+                None if !has_joined && gone() => return,
                 None => {}
             }
         }

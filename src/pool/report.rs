@@ -23,7 +23,11 @@ pub struct Counters([untracked::AtomicU64; 5]);
 
 impl Counters {
     pub fn count(&self, recovery: Recovery) {
-        self.0[recovery as usize].fetch_add(1, Relaxed);
+        self.add(recovery, 1);
+    }
+
+    pub fn add(&self, recovery: Recovery, times: usize) {
+        self.0[recovery as usize].fetch_add(times as u64, Relaxed);
     }
 
     pub fn note(&self, parked: Parked) {

@@ -1,5 +1,6 @@
 //! One record for each thread in the pool: how to wake it, and what it is doing.
 
+use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::bell::Bell;
@@ -22,14 +23,46 @@ pub struct Seat {
     pub status: Status,
 }
 
+/// The outermost call or the detached task that a job belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Root(usize);
+
+impl Root {
+    /// Whichever call is made from this caller's seat.
+    pub fn of_caller(seat: &Seat) -> Self {
+        Self(ptr::from_ref(seat).addr())
+    }
+
+    /// A task that the worker at this seat is about to start. It differs from the one before.
+    pub fn of_task(seat: &Seat) -> Self {
+        Self(ptr::from_ref(seat).addr() ^ seat.status.counts().0 << 1 | 1)
+    }
+
+    pub fn is_task(self) -> bool {
+        self.0 & 1 == 1
+    }
+
+    /// Detached tasks share one queue, and so count as one call.
+    pub fn family(self) -> Self {
+        if self.is_task() { Self(1) } else { self }
+    }
+}
+
 /// What the report and the monitor see. The seat's thread or its starter writes it, but for `stuck`.
 #[derive(Default)]
 #[repr(align(128))]
 pub struct Status {
     thread: untracked::AtomicU32,
-    progress: untracked::AtomicUsize,
+    advanced: untracked::AtomicUsize,
+    finished: untracked::AtomicUsize,
+    /// That of the latest job, also once it has ended.
+    root: untracked::AtomicUsize,
     pub runs: Notice,
     pub waits: Notice,
+    /// Whether what it waits for lies outside this pool.
+    pub away: untracked::AtomicBool,
+    /// Whether it is a worker on its way out, in a hook or a destructor that calls the pool.
+    pub exiting: untracked::AtomicBool,
     /// The monitor's verdict that the thread is blocked in something undeclared.
     pub stuck: untracked::AtomicBool,
 }
@@ -43,13 +76,28 @@ impl Status {
         self.thread.store(thread.0, Relaxed);
     }
 
-    /// Changes whenever the thread starts a job or ends a wait.
-    pub fn progress(&self) -> usize {
-        self.progress.load(Relaxed)
+    pub fn root(&self) -> Root {
+        Root(self.root.load(Relaxed))
     }
 
+    pub fn set_root(&self, root: Root) {
+        self.root.store(root.0, Relaxed);
+    }
+
+    /// How often `advance` and `finish` have been called.
+    pub fn counts(&self) -> (usize, usize) {
+        (self.advanced.load(Relaxed), self.finished.load(Relaxed))
+    }
+
+    /// The thread starts a job or ends a wait.
     pub fn advance(&self) {
-        self.progress.store(self.progress().wrapping_add(1), Relaxed);
+        self.advanced.store(self.advanced.load(Relaxed).wrapping_add(1), Relaxed);
+    }
+
+    /// The thread has finished a job, half a join, an item of a loop, or its call.
+    #[inline]
+    pub fn finish(&self) {
+        self.finished.store(self.finished.load(Relaxed).wrapping_add(1), Relaxed);
     }
 }
 

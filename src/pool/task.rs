@@ -13,9 +13,10 @@ use super::errand::{Call, Errand, Site};
 use super::frame::Frame;
 use super::lane::Job;
 use super::panic::{self, Payload};
+use super::seat::Root;
 use super::shared::Shared;
-use super::wait;
-use crate::sync::{AtomicUsize, UnsafeCell};
+use super::{stack, wait};
+use crate::sync::{self, AtomicUsize, UnsafeCell};
 
 const QUEUED: usize = 0;
 const RUNNING: usize = 1;
@@ -54,6 +55,8 @@ const SWEEP_ABOVE: usize = 1024;
 pub struct Task<T> {
     cell: Arc<Cell<dyn Body<T>>>,
     pool: Arc<Shared>,
+    /// Chosen by `spawn`, which knows that `T` can be sent.
+    run_on_new_stack: fn(&Self, Site) -> bool,
 }
 
 // The header comes first, so that a job can be asked about without knowing its type.
@@ -67,6 +70,8 @@ struct Header {
     state: AtomicUsize,
     finished: Bell,
     site: Site,
+    /// The address of the context that spawned it, or 0.
+    spawner: usize,
 }
 
 enum Stage<F, T> {
@@ -156,6 +161,7 @@ unsafe fn run_job<F: FnOnce() -> T + Send + 'static, T: Send + 'static>(
 ) {
     // SAFETY: `spawn` gave the job a reference.
     let cell = unsafe { Arc::from_raw(cell.cast::<Cell<Staged<F, T>>>()) };
+    post.seat.status.set_root(Root::of_task(post.seat));
     // Without a handle, this drops the result, whose destructor may panic.
     Context::detached(post, || panic::contain(move || run_if_queued(&*cell, post)));
 }
@@ -165,12 +171,30 @@ where
     F: FnOnce() -> T + Send + 'static,
     T: Send + 'static,
 {
-    let header = Header { state: AtomicUsize::new(QUEUED), finished: Bell::new(), site };
+    let (state, spawner) = (AtomicUsize::new(QUEUED), current_context());
+    let header = Header { state, finished: Bell::new(), site, spawner };
     let cell = Arc::new(Cell { header, body: Staged(UnsafeCell::new(Stage::Queued(body))) });
     // SAFETY: the job owns a reference to the cell, which is `Send`, `Sync` and `'static`, and
     // `run_job` contains panics.
     queue(pool, unsafe { Job::new(Arc::into_raw(Arc::clone(&cell)), run_job::<F, T>) });
-    Task { cell, pool: Arc::clone(pool) }
+    Task { cell, pool: Arc::clone(pool), run_on_new_stack }
+}
+
+/// Starts a thread that goes on in a joiner's place, and says whether it could. It is no worker, so
+/// the join needs none to be free.
+fn run_on_new_stack<T: Send + 'static>(task: &Task<T>, site: Site) -> bool {
+    let twin = Task { cell: Arc::clone(&task.cell), pool: Arc::clone(&task.pool), ..*task };
+    let (name, size) =
+        (format!("{}-joiner", task.pool.settings.name), task.pool.settings.stack_size);
+    let main = move |_| {
+        stack::set_size(size);
+        twin.run_here(site);
+    };
+    sync::spawn(name, size, main).is_ok()
+}
+
+fn current_context() -> usize {
+    Context::with_current(|context| context.map_or(0, |context| ptr::from_ref(context).addr()))
 }
 
 fn queue(pool: &Arc<Shared>, job: Job) {
@@ -193,7 +217,7 @@ fn sweep(post: Post<'_>) {
 
 impl<T> Task<T> {
     /// Waits for the result. If no thread has started the task, this one runs it; otherwise it
-    /// gives its place to a spare while it waits.
+    /// gives its place to a spare while it waits. Tasks may join each other in a chain of any length.
     ///
     /// # Panics
     /// If the task panicked, with the same payload; if `.await` has already given the result; or in a
@@ -203,9 +227,15 @@ impl<T> Task<T> {
         let site = Site::here(Call::Task);
         let header = &self.cell.header;
         self.check_process();
-        self.run_here(site);
+        // Joining one's own task is nesting, which the program asked for. Any other may be a link of
+        // a chain that is longer than any one stack.
+        let may_nest = || header.spawner == current_context() || stack::has_room_to_nest();
+        if header.is_queued() && (may_nest() || !(self.run_on_new_stack)(&self, site)) {
+            self.run_here(site);
+        }
         if !header.is_done() {
-            wait::block_until(header.errand(site), &[&header.finished], None, || header.is_done());
+            let (errand, done) = (header.errand(site), || header.is_done());
+            wait::block_until(errand, Some(&self.pool), &[&header.finished], None, done);
         }
         self.result().expect("the task is done")
     }
@@ -226,7 +256,7 @@ impl<T> Task<T> {
         if self.cell.header.is_queued() {
             Context::enter(&self.pool, site, |context| {
                 let post = Post { near: context.near(), ..context.post };
-                Context::detached(post, || run_if_queued(&self.cell, post));
+                stack::nest(|| Context::detached(post, || run_if_queued(&self.cell, post)));
                 sweep(post);
             });
         }

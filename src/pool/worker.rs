@@ -3,43 +3,49 @@
 use std::cell::Cell;
 use std::ptr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::bell::{self, Patience};
 use super::builder::Hook;
 use super::context::{Context, Post, Visit};
 use super::lane::Near;
 use super::list::Node;
-use super::panic;
 use super::places::Use;
 use super::seat::Seat;
 use super::shared::Shared;
-use crate::sync::{self, OsThread, Parked};
+use super::{panic, stack};
+use crate::sync::{self, Instant, OsThread, Parked, Thread};
 
 /// After this many jobs a worker moves on to the next lane, so that a busy one starves no other.
 const JOBS_PER_TURN: usize = 32;
+
+/// A worker that slept this long was right to, and next time spins only briefly.
+const SPARSE_CALLS: Duration = Duration::from_micros(300);
+const BRIEF_SPIN: Duration = Duration::from_micros(5);
 
 sync::thread_local! {
     static EXITING: Cell<*const Shared> = const { Cell::new(ptr::null()) };
 }
 
-/// Whether this thread is in the pool's exit hook. A worker that the hook started would run the
-/// hook in its turn, and so on for ever. The offer after the hook makes up for any that is not.
+/// Whether this thread is one of the pool's workers, in its exit hook or its thread-local destructors.
+/// A worker that those started would run them in its turn, and so on for ever.
 pub fn is_exiting(pool: &Shared) -> bool {
     EXITING.with(|exiting| ptr::eq(exiting.get(), pool))
 }
 
 /// Starts as a searcher, in the place that its starter reserved.
-pub fn main(pool: &Arc<Shared>, seat: &Node<Seat>) {
-    pool.settings.pin_this_thread();
+pub fn main(pool: &Arc<Shared>, seat: &Node<Seat>, thread: Thread) {
+    pool.settings.place_this_thread();
+    stack::set_size(pool.settings.stack_size);
     seat.status.set_thread(OsThread::current());
     let visit = Visit { pool, seat, outer: None };
     let post = Post { pool, seat, visits: Some(&visit), near: None };
 
     run_hook(post, &pool.settings.on_start, seat.index);
     let is_spare = seat.index >= pool.settings.threads;
-    let mut near = None;
+    let (mut near, mut spin) = (None, sync::SPIN);
     loop {
-        while search(pool) {
+        while search(pool, spin) {
             pool.places.change(Use::Searching, Use::Running);
             // Pass the token on before claiming, so that we hold no job if we freeze while waking.
             pool.offer(1);
@@ -50,16 +56,25 @@ pub fn main(pool: &Arc<Shared>, seat: &Node<Seat>) {
             run_jobs(post, &mut near);
             pool.places.change(Use::Running, Use::Searching);
         }
+        let rested = Instant::now();
         if !rest(pool, seat) {
             break;
         }
+        spin = if rested.elapsed() < SPARSE_CALLS { sync::SPIN } else { BRIEF_SPIN };
     }
     EXITING.with(|exiting| exiting.set(Arc::as_ptr(pool)));
     run_hook(post, &pool.settings.on_exit, seat.index);
-    EXITING.with(|exiting| exiting.set(ptr::null()));
+    // Before the dismissal, so that a drop which sees us gone also finds us in the line.
+    let earlier = pool.crew.line_up(thread);
     pool.crew.dismiss(seat);
+    // With the flag, the offer would start no worker for a job that waits for our share of the cap.
+    EXITING.with(|exiting| exiting.set(ptr::null()));
     // A publisher may have found the pool at its cap, and us not idle.
     pool.offer(0);
+    EXITING.with(|exiting| exiting.set(Arc::as_ptr(pool)));
+    if let Some(earlier) = earlier {
+        earlier.join_at_exit();
+    }
 }
 
 fn run_hook(post: Post<'_>, hook: &Option<Hook>, index: usize) {
@@ -69,10 +84,11 @@ fn run_hook(post: Post<'_>, hook: &Option<Hook>, index: usize) {
 }
 
 /// Says whether there is a job that this worker should go for.
-fn search(pool: &Shared) -> bool {
+fn search(pool: &Shared, spin: Duration) -> bool {
     let may_work = || !pool.places.census().is_crowded();
     let has_work = || pool.lanes.has_work();
-    may_work() && (has_work() || !pool.crew.is_closed() && sync::spin_until(has_work) && may_work())
+    may_work()
+        && (has_work() || !pool.crew.is_closed() && sync::spin_until(spin, has_work) && may_work())
 }
 
 fn run_jobs<'a>(post: Post<'a>, near: &mut Near<'a>) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::deadline::{deadline, eventually};
 use crate::fault::LOSES_WAKES;
-use crate::pool::{CancelToken, Latch, Pool, WaitError};
+use crate::pool::{CancelToken, Latch, Pool, WaitError, blocking};
 
 fn with_wakes_lost(test: impl Fn(&Pool)) {
     LOSES_WAKES.set(true);
@@ -38,7 +38,7 @@ fn waiter_whose_work_is_done_recovers() {
         let slow = || (taken.store(true, SeqCst), linger()).1;
         pool.join(until_taken, slow);
         pool.scope(|scope| (scope.spawn(|_| slow()), until_taken()));
-        pool.for_each(0..2, |i| if i == 0 { until_taken() } else { slow() });
+        pool.for_each(0..2, |i| if i == 0 { blocking(until_taken) } else { slow() });
 
         let (started, has_started) = std::sync::mpsc::channel();
         let task = pool.spawn(move || (started.send(()).unwrap(), linger()));

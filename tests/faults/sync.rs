@@ -48,20 +48,20 @@ impl<T> Worker<T> {
 }
 
 /// One poll, so that a worker reaches its sleep in a few steps.
-pub fn spin_until(mut ready: impl FnMut() -> bool) -> bool {
+pub fn spin_until(_: std::time::Duration, mut ready: impl FnMut() -> bool) -> bool {
     ready()
 }
 
 pub fn spawn(
     name: String,
     stack: usize,
-    main: impl FnOnce() + Send + 'static,
+    main: impl FnOnce(Thread) + Send + 'static,
 ) -> std::io::Result<()> {
     step(Step::Wake);
     let loses_wakes = LOSES_WAKES.get();
-    real_sync::spawn(name, stack, move || {
+    real_sync::spawn(name, stack, move |thread| {
         LOSES_WAKES.set(loses_wakes);
-        main();
+        main(thread);
     })
 }
 

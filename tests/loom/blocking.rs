@@ -118,3 +118,23 @@ fn team_meets_on_a_pool_of_one() {
         assert_eq!(met, Ok(vec![Ok(()); 2]));
     });
 }
+
+#[test]
+fn loop_item_that_waits_is_stood_in_for() {
+    model(|| {
+        let opened = Latch::new(1);
+        pool(1, 0).for_each(0..2, |item| match item {
+            0 => opened.wait().unwrap(),
+            _ => opened.count_down(),
+        });
+    });
+}
+
+#[test]
+fn stand_in_that_comes_late_loses_no_item() {
+    model(|| {
+        let items: [Data; 3] = Default::default();
+        pool(1, 0).for_each(0..3, |item| pool::blocking(|| items[item].add(1)));
+        assert!(items.iter().all(|item| item.get() == 1));
+    });
+}

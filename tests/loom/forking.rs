@@ -100,3 +100,11 @@ fn task_runs_once_on_its_joiner_or_a_worker() {
         assert_eq!(data.get(), 1);
     });
 }
+
+#[test]
+fn siblings_of_a_reduction_meet_once() {
+    model(|| {
+        let digits = pool(2, 0).map_reduce(1..4, |digit| digit, |left, right| 10 * left + right);
+        assert_eq!(digits, Some(123));
+    });
+}

@@ -129,3 +129,19 @@ fn exit_hook_that_joins_starts_no_endless_line_of_workers() {
         drop(pool);
     });
 }
+
+#[test]
+fn drop_waits_until_an_exiting_worker_is_wholly_gone() {
+    model(|| {
+        let pool = pool(1, 0);
+        let (data, ran) = (std::sync::Arc::new(crate::harness::Data::default()), Countdown::new(1));
+        let (theirs, done) = (std::sync::Arc::clone(&data), ran.clone());
+        pool.spawn(move || {
+            crate::sync::at_exit(move || theirs.add(1));
+            done.notify();
+        });
+        ran.wait();
+        drop(pool);
+        assert_eq!(data.get(), 1);
+    });
+}

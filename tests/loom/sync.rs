@@ -3,6 +3,7 @@
 #[path = "../../src/sync/stopped_clock.rs"]
 mod stopped_clock;
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use std::sync::{Arc, Mutex};
@@ -17,25 +18,62 @@ pub use stopped_clock::Instant;
 pub const SAFETY_NETS: bool = false;
 
 macro_rules! loom_thread_local {
-    (static $name:ident: $type:ty = const { $value:expr };) => {
-        loom::thread_local!(static $name: $type = $value);
+    ($($(#[$doc:meta])* static $name:ident: $type:ty = const { $value:expr };)*) => {
+        $(loom::thread_local!(static $name: $type = $value);)*
     };
 }
 pub(crate) use loom_thread_local as thread_local;
 
-pub fn cpus() -> Option<usize> {
+pub const SPIN: Duration = Duration::ZERO;
+
+pub fn cpus(_wanted: Option<usize>) -> Option<usize> {
     Some(2)
 }
+
+pub fn spread_this_thread(_wanted: usize, _is_given: bool) {}
 
 /// Room for a panic's unwinding. Loom counts in words.
 pub const STACK_WORDS: usize = 1 << 13;
 
-pub fn spawn(_: String, _: usize, main: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
-    loom::thread::Builder::new().stack_size(STACK_WORDS).spawn(main).map(drop)
+/// The lock is std's, and no other thread runs between the spawn and the store.
+#[derive(Clone, Default)]
+pub struct Thread(Arc<Mutex<Option<loom::thread::JoinHandle<()>>>>);
+
+impl Thread {
+    pub fn join(self) {
+        let handle = self.0.lock().unwrap().take();
+        handle.unwrap().join().unwrap();
+    }
+
+    pub fn join_at_exit(self) {
+        self.join();
+    }
+}
+
+loom::thread_local!(static AT_EXIT: Cell<Option<Box<dyn FnOnce()>>> = Cell::new(None));
+
+/// Stands in for a thread-local's destructor, which loom would run only after the thread is joined.
+pub fn at_exit(destructor: impl FnOnce() + 'static) {
+    AT_EXIT.with(|at_exit| at_exit.set(Some(Box::new(destructor))));
+}
+
+pub fn spawn(
+    _name: String,
+    _stack_size: usize,
+    main: impl FnOnce(Thread) + Send + 'static,
+) -> std::io::Result<()> {
+    let thread = Thread::default();
+    let own = thread.clone();
+    let handle = loom::thread::Builder::new().stack_size(STACK_WORDS).spawn(|| {
+        main(own);
+        AT_EXIT.with(Cell::take).into_iter().for_each(|destructor| destructor());
+    })?;
+    *thread.0.lock().unwrap() = Some(handle);
+    Ok(())
 }
 
 /// Spinning only repeats a check that the sleep makes again.
-pub fn spin_until(_ready: impl FnMut() -> bool) -> bool {
+pub fn spin_until(_limit: Duration, _ready: impl FnMut() -> bool) -> bool {
     false
 }
 
@@ -85,8 +123,8 @@ impl OsThread {
         None
     }
 
-    pub fn is_runnable(self) -> bool {
-        false
+    pub fn sleeps(self) -> Option<bool> {
+        None
     }
 }
 

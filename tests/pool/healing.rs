@@ -1,10 +1,10 @@
-//! Promises 4 and 6: undeclared blocking heals, and what cannot heal is reported.
+//! Promise 4: undeclared blocking heals.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Barrier, Mutex, OnceLock, mpsc};
+use std::sync::{Arc, Barrier, OnceLock, mpsc};
 use std::time::Duration;
 
-use unsnag::{CancelToken, Executor, Latch, Pool, PoolBuilder, WaitError};
+use unsnag::{Executor, Latch, Pool};
 
 use crate::{compute_for, eventually, on, on_pools};
 
@@ -23,6 +23,86 @@ fn default_cap_allows_hundreds_of_blocked_tasks() {
     on(Pool::builder().threads(4), |pool| {
         let barrier = Barrier::new(260);
         pool.scope(|scope| (0..260).for_each(|_| scope.spawn(|_| _ = barrier.wait())));
+    });
+}
+
+#[test]
+fn starving_call_heals_while_other_calls_keep_finishing() {
+    let other_work: [fn(); 2] =
+        [|| compute_for(100), || std::thread::sleep(Duration::from_millis(50))];
+    for work in other_work {
+        on(Pool::builder().threads(2), |pool| {
+            let (barrier, is_over) = (Barrier::new(6), AtomicBool::new(false));
+            std::thread::scope(|outside| {
+                outside.spawn(|| {
+                    while !is_over.load(SeqCst) {
+                        pool.install(work);
+                    }
+                });
+                pool.scope(|scope| (0..6).for_each(|_| scope.spawn(|_| _ = barrier.wait())));
+                is_over.store(true, SeqCst);
+            });
+        });
+    }
+}
+
+#[test]
+fn blocked_task_heals_beside_one_that_loops_until_it_ends() {
+    on(Pool::builder().threads(2), |pool| {
+        let (done, (sender, receiver)) = (Arc::new(AtomicBool::new(false)), mpsc::channel());
+        let is_done = Arc::clone(&done);
+        pool.spawn(move || {
+            while !is_done.load(SeqCst) {
+                unsnag::for_each(0..1, |_| compute_for(100));
+            }
+        });
+        let waiter = pool.spawn(move || (receiver.recv().unwrap(), done.store(true, SeqCst)).1);
+        pool.spawn(move || sender.send(()));
+        eventually(|| waiter.is_finished());
+    });
+}
+
+#[test]
+fn long_wait_with_nothing_queued_does_not_put_healing_off() {
+    // Four times the wait would be past the stall time.
+    let (sender, stalls) = mpsc::channel();
+    let builder = Pool::builder().threads(2).stall_time(Duration::from_secs(5));
+    on(builder.on_stall(move |report| drop(sender.send(report.to_string()))), |pool| {
+        pool.spawn(|| {
+            std::thread::sleep(Duration::from_secs(2));
+            for barrier in std::iter::repeat_n(Arc::new(Barrier::new(3)), 3) {
+                unsnag::spawn(move || barrier.wait());
+            }
+        });
+    });
+    assert_eq!(stalls.try_recv().ok(), None);
+}
+
+#[test]
+fn parties_heal_among_tasks_that_finish() {
+    on(Pool::builder().threads(2), |pool| {
+        let barrier = Barrier::new(200);
+        pool.scope(|scope| {
+            for _ in 0..200 {
+                scope.spawn(|_| _ = barrier.wait());
+                scope.spawn(|_| compute_for(50));
+            }
+        });
+    });
+}
+
+#[test]
+fn one_starvation_after_another_does_not_slow_healing_down() {
+    on(Pool::builder().threads(1), |pool| {
+        pool.scope(|scope| {
+            for _ in 0..40 {
+                let (sender, receiver) = mpsc::channel();
+                scope.spawn(move |_| receiver.recv().unwrap());
+                scope.spawn(move |_| {
+                    (std::thread::sleep(Duration::from_millis(30)), sender.send(()).unwrap()).1
+                });
+            }
+        });
     });
 }
 
@@ -48,12 +128,13 @@ fn task_that_polls_and_sleeps_counts_as_blocked() {
     });
 }
 
-#[cfg(target_os = "linux")]
 #[test]
 fn computing_earns_no_spare_even_when_short_of_cores() {
     for threads in [1, 16] {
         on(Pool::builder().threads(threads), |pool| {
-            pool.for_each(0..3 * threads, |_| compute_for(150_000));
+            pool.scope(|scope| {
+                (0..2 * threads).for_each(|_| scope.spawn(|_| compute_for(700_000)))
+            });
             assert_eq!(pool.report().recoveries().spares, 0);
         });
     }
@@ -123,85 +204,4 @@ fn blocked_caller_gets_a_worker_while_other_callers_hold_every_place() {
             });
         });
     }
-}
-
-fn reporting_stalls(threads: usize) -> (PoolBuilder, mpsc::Receiver<String>) {
-    let (sender, reports) = mpsc::channel();
-    let builder = Pool::builder().threads(threads).stall_time(Duration::from_millis(300));
-    (builder.on_stall(move |report| drop(sender.send(report.to_string()))), reports)
-}
-
-#[test]
-fn cycle_in_the_users_locks_is_reported_while_other_work_goes_on() {
-    let (builder, reports) = reporting_stalls(3);
-    // The two tasks never end, so the pool cannot be dropped.
-    static POOL: OnceLock<Pool> = OnceLock::new();
-    let pool = POOL.get_or_init(|| builder.build().unwrap());
-    let shared = &*Box::leak(Box::new(([Mutex::new(()), Mutex::new(())], Barrier::new(2))));
-    let line = line!() + 2;
-    for first in 0..2 {
-        pool.spawn(move || {
-            let _held = shared.0[first].lock();
-            shared.1.wait();
-            drop(shared.0[1 - first].lock());
-        });
-    }
-    let busy_until_reported = || loop {
-        compute_for(1000);
-        // If one task starts late, the other's wait for it is reported first.
-        if let Ok(report) = reports.try_recv()
-            && report.matches("blocked on something").count() >= 2
-        {
-            break report;
-        }
-    };
-    let report = crate::deadline(|| pool.report(), || pool.install(busy_until_reported));
-    let culprit = format!("runs the task spawned at {}:{line}:", file!());
-    assert_eq!(report.matches(&culprit).count(), 2, "{report}");
-    assert_eq!(report.matches("blocked on something").count(), 2, "{report}");
-}
-
-#[test]
-fn stall_report_says_who_waits_for_whom_and_where() {
-    let (builder, reports) = reporting_stalls(2);
-    on(builder, |pool| {
-        let (token, stolen, never) = (CancelToken::new(), AtomicBool::new(false), Latch::new(1));
-        let line = line!();
-        let thief = || (stolen.store(true, SeqCst), never.wait()).1;
-        let stall = || pool.join(|| eventually(|| stolen.load(SeqCst)), thief).1;
-        let report = std::thread::scope(|outside| {
-            let caller = outside.spawn(|| pool.with_cancel(&token, stall));
-            // If the thief starts late, the caller's wait for it is reported first.
-            let report = reports.iter().find(|report| report.contains("waits in join")).unwrap();
-            token.cancel();
-            assert_eq!(caller.join().unwrap(), Err(WaitError::Cancelled));
-            report
-        });
-        let at = |offset| format!("at {}:{}:", file!(), line + offset);
-        assert!(report.contains(&format!("waits in Latch::wait {}", at(1))), "{report}");
-        assert!(report.contains(&format!("waits in join {}", at(2))), "{report}");
-        assert!(report.contains(", for worker "), "{report}");
-        assert!(reports.try_recv().is_err(), "one stall is reported once");
-    });
-}
-
-#[test]
-fn stall_that_goes_on_does_not_hide_a_later_one() {
-    let (builder, reports) = reporting_stalls(2);
-    on(builder, |pool| {
-        let mut senders = Vec::new();
-        for blocked in 1..=2 {
-            let (sender, receiver) = mpsc::channel::<()>();
-            senders.push(sender);
-            pool.spawn(move || receiver.recv());
-            assert_eq!(reports.recv().unwrap().matches("blocked on something").count(), blocked);
-        }
-    });
-}
-
-#[test]
-fn long_computation_is_no_stall() {
-    let (builder, reports) = reporting_stalls(2);
-    on(builder, |pool| pool.join(|| compute_for(10_000), || compute_for(900_000)));
-    assert_eq!(reports.try_recv().ok(), None);
 }

@@ -1,11 +1,13 @@
 //! Promise 8, the builder, and dropping a pool.
 
-use std::sync::{Arc, Mutex, mpsc};
+use std::cell::RefCell;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::time::Duration;
 
-use unsnag::{BuildError, Executor, Latch, Pool, TeamError};
+use unsnag::{BuildError, Latch, Pool, PoolBuilder, TeamError};
 
-use crate::{Count, deadline, eventually, on};
+use crate::{Count, compute_for, deadline, eventually, on};
 
 /// The directories in `/proc` of the threads of the pool with this name. Linux can leave a live
 /// thread out of the listing while others exit, so finding none proves little.
@@ -53,31 +55,9 @@ fn idle_workers_come_to_use_no_cpu() {
 #[test]
 fn kernels_on_a_pool_of_one_start_no_thread() {
     on(Pool::builder().threads(1).name("lonely"), |pool| {
-        pool.run(7, &|| std::thread::sleep(Duration::from_millis(50)));
+        unsnag::Executor::run(pool, 7, &|| std::thread::sleep(Duration::from_millis(50)));
         assert!(threads_named("lonely").is_empty());
     });
-}
-
-#[cfg(target_os = "linux")]
-#[test]
-fn pinned_workers_keep_to_their_cpus_and_the_caller_stays_free() {
-    let allowed = || {
-        let status = std::fs::read_to_string("/proc/thread-self/status").unwrap();
-        let list = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
-        list.unwrap().trim().to_owned()
-    };
-    let before = allowed();
-    let last: usize = before.rsplit([',', '-']).next().unwrap().parse().unwrap();
-    on(Pool::builder().threads(2).pin_to([last, last]), |pool| {
-        let seen = pool.team(5, |_| allowed()).unwrap();
-        assert_eq!((&seen[0], &seen[1..]), (&before, &vec![last.to_string(); 4][..]));
-    });
-
-    let refusal =
-        |cpus: &[usize]| Pool::builder().pin_to(cpus.to_vec()).build().unwrap_err().to_string();
-    assert!(refusal(&[last, 8000]).ends_with("this process cannot use CPU 8000"));
-    assert!(refusal(&[usize::MAX]).contains("cannot use CPU"));
-    assert!(refusal(&[]).contains("CPUs to pin to is 0"));
 }
 
 #[test]
@@ -179,6 +159,56 @@ fn awaited_task_runs_however_long_ago_its_thread_was_refused() {
 fn exit_hook_that_uses_the_pool_does_not_keep_it_alive() {
     let builder = Pool::builder().threads(2).on_exit(|_| _ = unsnag::join(|| (), || ()));
     on(builder, |pool| pool.team(2, |_| ()).unwrap());
+}
+
+thread_local! {
+    static AT_EXIT: RefCell<Option<OnDrop>> = const { RefCell::new(None) };
+}
+
+struct OnDrop(Arc<dyn Fn() + Send + Sync>);
+
+impl Drop for OnDrop {
+    fn drop(&mut self) {
+        (self.0)();
+    }
+}
+
+/// A pool whose workers each run `destructor` as a thread-local's, and a count of those workers.
+fn with_destructor(destructor: impl Fn() + Send + Sync + 'static) -> (PoolBuilder, Arc<Count>) {
+    let (destructor, started) = (Arc::new(destructor), Arc::new(Count::default()));
+    let count = Arc::clone(&started);
+    let builder = Pool::builder().threads(2).on_start(move |_| {
+        count.add();
+        AT_EXIT.set(Some(OnDrop(destructor.clone())));
+    });
+    (builder, started)
+}
+
+#[test]
+fn drop_waits_for_thread_local_destructors() {
+    for idle_time in [Duration::ZERO, Duration::MAX] {
+        let ended = Arc::new(Count::default());
+        let count = Arc::clone(&ended);
+        let slow = move || (std::thread::sleep(Duration::from_millis(100)), count.add()).1;
+        let (builder, started) = with_destructor(slow);
+        on(builder.idle_time(idle_time), |pool| pool.team(5, |_| ()).unwrap());
+        assert!(started.get() >= 4);
+        assert_eq!(ended.get(), started.get());
+    }
+}
+
+#[test]
+fn thread_local_destructor_that_uses_the_pool_starts_no_worker() {
+    static POOL: OnceLock<Pool> = OnceLock::new();
+    static ENDED: AtomicUsize = AtomicUsize::new(0);
+    let (builder, started) = with_destructor(|| {
+        POOL.get().unwrap().for_each(0..100, |_| compute_for(1000));
+        ENDED.fetch_add(1, SeqCst);
+    });
+    let pool = POOL.get_or_init(|| builder.idle_time(Duration::ZERO).build().unwrap());
+    pool.team(2, |_| ()).unwrap();
+    // A worker that a destructor started would be counted before that destructor ended.
+    deadline(|| pool.report(), || eventually(|| ENDED.load(SeqCst) == started.get()));
 }
 
 #[test]

@@ -9,6 +9,10 @@ mod failure;
 mod healing;
 mod isolation;
 mod lifecycle;
+#[cfg(target_os = "linux")]
+mod pinning;
+mod spares;
+mod stalls;
 mod work;
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};

@@ -184,3 +184,67 @@ fn nesting_is_bounded_only_by_the_stack() {
         20_000
     );
 }
+
+#[test]
+fn long_chain_of_tasks_that_join_each_other_needs_no_deep_stack() {
+    const LINKS: usize = 30_000;
+    for (threads, spares) in [(1, 0), (2, 512)] {
+        crate::on(unsnag::Pool::builder().threads(threads).max_spares(spares), |pool| {
+            let (started, has_started) = std::sync::mpsc::channel();
+            let pause = std::time::Duration::from_millis(300);
+            let mut last = pool.spawn(move || (started.send(()), std::thread::sleep(pause), 0).2);
+            has_started.recv().unwrap();
+            for _ in 0..LINKS {
+                last = pool.spawn(move || last.join() + 1);
+            }
+            assert_eq!(last.join(), LINKS);
+        });
+    }
+}
+
+#[test]
+fn tasks_that_join_their_own_children_need_no_other_thread() {
+    fn innermost(depth: usize) -> std::thread::ThreadId {
+        match depth {
+            0 => std::thread::current().id(),
+            _ => unsnag::spawn(move || innermost(depth - 1)).join(),
+        }
+    }
+    // The caller holds the only place, so no worker takes a task.
+    crate::on(unsnag::Pool::builder().threads(1), |pool| {
+        assert_eq!(pool.install(|| innermost(200)), innermost(0));
+    });
+}
+
+#[test]
+fn map_reduce_keeps_order_and_grouping_at_every_length() {
+    let group = |pool: &unsnag::Pool, len: usize| {
+        pool.map_reduce(3..3 + len, |i| i.to_string(), |a, b| format!("({a} {b})"))
+    };
+    let alone = unsnag::Pool::builder().threads(1).build().unwrap();
+    assert_eq!(group(&alone, 5).unwrap(), "(((3 4) (5 6)) 7)");
+    on_pools(|pool| {
+        for len in (0..40).chain([1023, 1024, 1025, 2049, 5000]) {
+            let grouped = group(pool, len);
+            let items: Vec<_> = (3..3 + len).map(|i| i.to_string()).collect();
+            assert_eq!(
+                grouped.clone().unwrap_or_default().replace(['(', ')'], ""),
+                items.join(" ")
+            );
+            assert_eq!(grouped, group(&alone, len));
+        }
+    });
+}
+
+#[test]
+fn chain_of_tasks_is_joined_while_every_worker_waits_for_its_joiner() {
+    crate::on(unsnag::Pool::builder().threads(1).max_spares(0), |pool| {
+        let [started, joined] = [(); 2].map(|()| std::sync::Arc::new(unsnag::Latch::new(1)));
+        let latches = (started.clone(), joined.clone());
+        pool.spawn(move || (latches.0.count_down(), latches.1.wait()));
+        started.wait().unwrap();
+        let link = |last: unsnag::Task<usize>, _| pool.spawn(move || last.join() + 1);
+        assert_eq!((0..30_000).fold(pool.spawn(|| 0), link).join(), 30_000);
+        joined.count_down();
+    });
+}

@@ -130,13 +130,142 @@ impl<T: Element> Gemm<T> {
             )?;
             (self.a.view([m, k])?, self.b.view([k, n])?, c)
         };
-        let mut product = Matmul::new(a, b).alpha(self.alpha).beta(self.beta);
+        self.multiply(a, b, self.beta, c)
+    }
+
+    /// BLAS cannot refuse. So where memory for scratch runs out, it halves the product, down to
+    /// pieces whose scratch is on the stack.
+    fn multiply(
+        &self,
+        a: View<'_, T>,
+        b: View<'_, T>,
+        beta: T,
+        mut c: ViewMut<'_, T>,
+    ) -> Result<(), Error> {
+        let mut product = Matmul::new(&a, &b).alpha(self.alpha).beta(beta);
         if self.a.op == Some(Op::ConjugateTranspose) {
             product = product.conjugate_a();
         }
         if self.b.op == Some(Op::ConjugateTranspose) {
             product = product.conjugate_b();
         }
-        product.run(&CurrentPool, c)
+        let ([m, n], k) = ([c.shape()[0], c.shape()[1]], a.shape()[1]);
+        match product.run(&CurrentPool, &mut c) {
+            Err(Error::OutOfMemory { .. }) if m.max(n).max(k) > 1 => {}
+            outcome => return outcome,
+        }
+        if k > m.max(n) {
+            self.multiply(a.slice(1, 0..k / 2)?, b.slice(0, 0..k / 2)?, beta, c.view_mut())?;
+            self.multiply(a.slice(1, k / 2..k)?, b.slice(0, k / 2..k)?, T::ONE, c)
+        } else if m > n {
+            let (upper, lower) = c.split_at(0, m / 2)?;
+            self.multiply(a.slice(0, 0..m / 2)?, b.clone(), beta, upper)?;
+            self.multiply(a.slice(0, m / 2..m)?, b, beta, lower)
+        } else {
+            let (left, right) = c.split_at(1, n / 2)?;
+            self.multiply(a.clone(), b.slice(1, 0..n / 2)?, beta, left)?;
+            self.multiply(a, b.slice(1, n / 2..n)?, beta, right)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::alloc::{GlobalAlloc, Layout as Request, System};
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    use unsnag::{Complex, Isa};
+
+    use super::*;
+
+    /// Scratch is zeroed, and this many more such blocks are granted.
+    static GRANTS: AtomicUsize = AtomicUsize::new(usize::MAX);
+    static REFUSALS: AtomicUsize = AtomicUsize::new(0);
+
+    struct Stingy;
+
+    // SAFETY: it passes each call on, or refuses it.
+    unsafe impl GlobalAlloc for Stingy {
+        unsafe fn alloc(&self, request: Request) -> *mut u8 {
+            // SAFETY: the caller's promise.
+            unsafe { System.alloc(request) }
+        }
+
+        unsafe fn alloc_zeroed(&self, request: Request) -> *mut u8 {
+            let take = |grants: usize| grants.checked_sub(1);
+            if request.size() > 16 << 10 && GRANTS.fetch_update(Relaxed, Relaxed, take).is_err() {
+                REFUSALS.fetch_add(1, Relaxed);
+                return std::ptr::null_mut();
+            }
+            // SAFETY: the caller's promise.
+            unsafe { System.alloc_zeroed(request) }
+        }
+
+        unsafe fn dealloc(&self, pointer: *mut u8, request: Request) {
+            // SAFETY: the caller's promise.
+            unsafe { System.dealloc(pointer, request) }
+        }
+    }
+
+    #[global_allocator]
+    static ALLOCATOR: Stingy = Stingy;
+
+    /// On new threads, which have no scratch yet.
+    fn product<T: Element + From<f32>>(
+        ops: [Op; 2],
+        [m, n, k]: [c_int; 3],
+        grants: usize,
+    ) -> Vec<T> {
+        let whole = |len: c_int| Vec::from_iter((0..len).map(|i| T::from((i % 7 - 3) as f32)));
+        let (a, b, mut c) = (whole(m * k), whole(k * n), whole(m * n));
+        let matrix = |op, values: &[T], [rows, columns]: [c_int; 2]| Matrix {
+            op: Some(op),
+            first: values.as_ptr(),
+            step: if op == Op::Plain { rows } else { columns },
+        };
+        let run = || {
+            let (a, b) = (matrix(ops[0], &a, [m, k]), matrix(ops[1], &b, [k, n]));
+            let gemm = Gemm {
+                m,
+                n,
+                k,
+                alpha: 2.0.into(),
+                a,
+                b,
+                beta: 3.0.into(),
+                c: c.as_mut_ptr(),
+                ldc: m,
+            };
+            GRANTS.store(grants, Relaxed);
+            // SAFETY: the three matrices have these sizes.
+            unsnag::Pool::builder()
+                .threads(2)
+                .build()
+                .unwrap()
+                .install(|| unsafe { gemm.run() })
+                .unwrap();
+            GRANTS.store(usize::MAX, Relaxed);
+        };
+        std::thread::scope(|scope| scope.spawn(run).join().unwrap());
+        c
+    }
+
+    #[test]
+    fn product_is_right_however_soon_memory_runs_out() {
+        fn check<T: Element + From<f32>>() {
+            let (plain, turned) = (Op::Plain, Op::ConjugateTranspose);
+            for ops in [[plain, plain], [plain, turned], [turned, plain], [turned, turned]] {
+                for sizes in [[300, 260, 280], [500, 400, 8], [3, 5, 70_000]] {
+                    let wanted = product::<T>(ops, sizes, usize::MAX);
+                    assert!(
+                        (0..4).all(|grants| product::<T>(ops, sizes, grants) == wanted),
+                        "{sizes:?}"
+                    );
+                }
+            }
+        }
+        check::<f32>();
+        check::<Complex<f32>>();
+        assert!(REFUSALS.load(Relaxed) > 0 || Isa::current() == Isa::Portable);
     }
 }

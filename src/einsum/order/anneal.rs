@@ -4,15 +4,17 @@
 use fastrand::Rng;
 
 use super::tree::{Node, Tree};
+use crate::tensor::Error;
 
 /// A move that doubles the two costs is taken with a chance of 2 to the minus this, at the start
 /// and at the end.
 const STRICTNESS: [f64; 2] = [1.0, 30.0];
 
 /// Tries a move at each node, `sweeps` times over. Products larger than `cap` are discouraged.
-pub fn improve(tree: &mut Tree, sweeps: usize, cap: f64, random: &mut Rng) {
+pub fn improve(tree: &mut Tree, sweeps: usize, cap: f64, random: &mut Rng) -> Result<(), Error> {
     let weight = |node: &Node| node.cost * (node.size / cap).max(1.0).powi(4);
     for sweep in 0..sweeps {
+        super::check_cancel()?;
         let [first, last] = STRICTNESS;
         let strictness = first * (last / first).powf((sweep + 1) as f64 / sweeps as f64);
         for upper in tree.operands..tree.nodes.len() {
@@ -35,4 +37,5 @@ pub fn improve(tree: &mut Tree, sweeps: usize, cap: f64, random: &mut Rng) {
             }
         }
     }
+    Ok(())
 }

@@ -6,6 +6,7 @@ use std::collections::BinaryHeap;
 use fastrand::Rng;
 
 use super::tree::Tree;
+use crate::tensor::Error;
 
 /// A label that many tensors share offers each only this many partners, to stay linear.
 const MAX_PARTNERS: usize = 16;
@@ -17,7 +18,7 @@ fn ordered(number: f64) -> i64 {
 }
 
 /// Completes the tree. `noise` blurs each pair's score by about that factor, in powers of two.
-pub fn complete(tree: &mut Tree, noise: f64, random: &mut Rng) {
+pub fn complete(tree: &mut Tree, noise: f64, random: &mut Rng) -> Result<(), Error> {
     let mut holders = vec![Vec::<usize>::new(); tree.label_count()];
     let mut used = vec![false; 2 * tree.operands];
     // For each node, the last that it was paired with. Two may share many labels.
@@ -26,6 +27,7 @@ pub fn complete(tree: &mut Tree, noise: f64, random: &mut Rng) {
     let mut offered = 0;
     loop {
         for (new, node) in tree.nodes.iter().enumerate().skip(offered) {
+            super::check_cancel()?;
             for leg in &node.legs {
                 let holders = &mut holders[leg.label as usize];
                 let recent = holders.len().saturating_sub(2 * MAX_PARTNERS);
@@ -58,4 +60,5 @@ pub fn complete(tree: &mut Tree, noise: f64, random: &mut Rng) {
         let node = tree.join([one, other]);
         left.push(by_size(tree, node));
     }
+    Ok(())
 }

@@ -9,6 +9,8 @@ mod tree;
 use fastrand::Rng;
 pub use tree::Tree;
 
+use crate::tensor::Error;
+
 /// One move of the search takes about as long as this many multiply-adds of the contraction.
 const MULTIPLY_ADDS_PER_MOVE: f64 = 2e3;
 /// About a second.
@@ -23,7 +25,8 @@ const HOPELESS_COST: f64 = 1e60;
 
 /// The cheapest tree found that holds at most `limit` elements at once, or else the one that holds
 /// fewest.
-pub fn search(operands: &Tree, limit: f64, seed: u64) -> Tree {
+pub fn search(operands: &Tree, limit: f64, seed: u64) -> Result<Tree, Error> {
+    check_cancel()?;
     let mut tree = operands.clone();
     if operands.operands <= exact::MAX_OPERANDS {
         exact::complete(&mut tree, limit);
@@ -31,12 +34,12 @@ pub fn search(operands: &Tree, limit: f64, seed: u64) -> Tree {
         if limit > 0.0 && limit.is_finite() && tree.minimise_peak() > limit {
             return search(operands, 0.0, seed);
         }
-        return tree;
+        return Ok(tree);
     }
 
     let random = &mut Rng::with_seed(seed);
     let rank = |tree: &mut Tree| (tree.minimise_peak().max(limit), tree.cost());
-    greedy::complete(&mut tree, 0.0, random);
+    greedy::complete(&mut tree, 0.0, random)?;
     let mut best = (rank(&mut tree), tree);
     let (mut moves, mut sweeps) = (0.0, MIN_SWEEPS);
     for round in 0.. {
@@ -52,16 +55,20 @@ pub fn search(operands: &Tree, limit: f64, seed: u64) -> Tree {
         // Rounds take turns to go on from the best tree, and to start afresh.
         let mut tree = if round % 2 == 0 { &best.1 } else { operands }.clone();
         if round % 2 == 1 {
-            greedy::complete(&mut tree, random.f64(), random);
+            greedy::complete(&mut tree, random.f64(), random)?;
         }
         // A product is held together with one or two others.
         let cap = (limit / (1.0 + 2.0 * random.f64())).max(1.0);
-        anneal::improve(&mut tree, sweeps, cap, random);
+        anneal::improve(&mut tree, sweeps, cap, random)?;
         let new = rank(&mut tree);
         if new < best.0 {
             best = (new, tree);
         }
         sweeps += sweeps / 4;
     }
-    best.1
+    Ok(best.1)
+}
+
+fn check_cancel() -> Result<(), Error> {
+    if crate::pool::is_cancelled() { Err(Error::Cancelled) } else { Ok(()) }
 }

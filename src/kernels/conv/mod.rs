@@ -15,6 +15,7 @@ use geometry::{Geometry, Span};
 pub use packed::PackedFilter;
 use windows::{Part, Slide, Take, Windows};
 
+use super::float_modes;
 use super::gemm::{self, Axis, Scratch, Source};
 use super::options::Options;
 use super::{Activation, Isa};
@@ -158,6 +159,17 @@ impl<'a, T: Element> Conv<'a, T> {
         self
     }
 
+    /// Multiplies each element by its factor and then adds its [`bias`](Self::bias), as a batch
+    /// normalisation does. The two must have the same shape and strides.
+    pub fn scale_and_bias(
+        mut self,
+        factors: impl Into<View<'a, T>>,
+        bias: impl Into<View<'a, T>>,
+    ) -> Self {
+        self.options.factors = Some(factors.into());
+        self.bias(bias)
+    }
+
     /// Applies a function to each element, last of all.
     pub fn activation(mut self, activation: Activation) -> Self {
         self.options.activation = activation;
@@ -253,13 +265,15 @@ impl<'a, T: Element> Conv<'a, T> {
         };
         // SAFETY: the parts reach only elements of the views. The borrow of the output keeps it
         // apart from the rest.
-        self.for_each_part((out.as_mut_ptr(), out.layout()), isa, &mut |part| unsafe {
+        let mut run = |part: Part<'_, T>| unsafe {
             match part {
                 Part::Whole(product) => gemm::run(product, isa, executor),
                 Part::InPlace(windows) => windows.run(memo, isa, executor),
                 Part::Patched(windows) => patch::Patches::new(windows, isa).run(executor),
             }
-        })
+        };
+        let out = (out.as_mut_ptr(), out.layout());
+        float_modes::with_default(|| self.for_each_part(out, isa, &mut run))
     }
 
     /// Checks everything, and then calls `take` with parts that add up to the convolution.
@@ -316,6 +330,7 @@ impl<'a, T: Element> Conv<'a, T> {
     }
 
     fn bias_over(&self, shape: &[usize]) -> Result<Option<Layout>, Error> {
+        self.options.check_factors()?;
         match (self.options.bias.as_ref().map(View::layout), shape) {
             (Some(bias), [_, channels, ..]) if bias.rank() == 1 => {
                 if bias.len() != *channels {
@@ -362,7 +377,7 @@ impl<'a, T: Element> Conv<'a, T> {
             a: self.image.as_ptr(),
             b: self.other.as_ptr(),
             c: out.0,
-            bias: self.options.bias.as_ref().map(View::as_ptr),
+            bias: self.options.affine(),
             batch: Axis {
                 len: self.image.shape()[0],
                 strides: [input[0], 0, output[0], bias_stride(0)],

@@ -268,7 +268,7 @@ impl<'a, T: Element> Patches<'a, T> {
             unsafe { gemm::permute(c, stage.cast(), outputs.iter().map(back), isa) };
         }
         for pass in 0..self.passes.len() {
-            if executor.is_cancelled() {
+            if crate::kernels::ambient::is_cancelled(executor) {
                 return Err(Error::Cancelled);
             }
             let mut pass = self.passes.get(&part, pass);

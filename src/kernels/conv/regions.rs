@@ -277,7 +277,7 @@ impl<'a, T: Element> InPlace<'a, T> {
             a: a.cast(),
             b: b.cast(),
             c: c.cast(),
-            bias: bias.map(<*const T>::cast),
+            bias: bias.map(gemm::Affine::cast),
             groups,
             columns: outs,
             storage: self.storage,

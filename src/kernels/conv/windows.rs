@@ -76,7 +76,7 @@ pub struct Windows<T> {
     pub a: *const T,
     pub b: *const T,
     pub c: *mut T,
-    pub bias: Option<*const T>,
+    pub bias: Option<crate::kernels::gemm::Affine<T>>,
     pub batch: Axis,
     pub groups: Axis,
     /// The channels of one group.

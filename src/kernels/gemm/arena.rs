@@ -21,6 +21,15 @@ thread_local! {
     static KEPT: [Cell<Option<Tensor<f64>>>; 3] = const { [const { Cell::new(None) }; 3] };
 }
 
+/// A buffer for each purpose, which a thread can use in place of its own.
+pub struct Buffers(pub(super) [Cell<Option<Tensor<f64>>>; 3]);
+
+impl Buffers {
+    pub fn swap_with_threads(&mut self) {
+        _ = KEPT.try_with(|kept| kept.iter().zip(&self.0).for_each(|(kept, own)| kept.swap(own)));
+    }
+}
+
 /// What a thread keeps once it has had an arena of `bytes`.
 pub fn kept_bytes(bytes: usize) -> usize {
     if bytes > ON_STACK { capacity(bytes) } else { 0 }
@@ -104,6 +113,11 @@ impl<'a> Arena<'a> {
         };
         Ok(body(Arena { free: Some(free), used: 0 }))
     }
+}
+
+/// Leaves the thread with a buffer of `bytes`, as `kept_bytes` counts them.
+pub fn reserve(purpose: Purpose, bytes: usize) -> Result<(), Error> {
+    if bytes == 0 { Ok(()) } else { borrow(purpose, bytes).map(drop) }
 }
 
 struct Borrowed(Purpose, Option<Tensor<f64>>);

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use super::claims::Claims;
 use crate::executor::Executor;
+use crate::kernels::ambient;
 use crate::tensor::Error;
 
 pub struct Crew<'a> {
@@ -21,7 +22,7 @@ impl<'a> Crew<'a> {
 
     #[inline]
     pub fn is_cancelled(&self) -> bool {
-        if self.executor.is_cancelled() {
+        if ambient::is_cancelled(self.executor) {
             self.cancelled.store(true, Relaxed);
         }
         self.cancelled.load(Relaxed)
@@ -35,7 +36,7 @@ impl<'a> Crew<'a> {
         work: &(dyn Fn() -> Result<(), Error> + Sync),
     ) -> Result<(), Error> {
         if threads > 1 {
-            self.executor.run(threads - 1, &|| {
+            ambient::run(self.executor, threads - 1, &|| {
                 let unwinding = Abandon(&self.cancelled);
                 // A thread that gets no scratch leaves its share to the others.
                 drop(work());
@@ -75,11 +76,24 @@ impl<'a> Crew<'a> {
         most: usize,
         work: &(dyn Fn(Range<usize>) -> Result<(), Error> + Sync),
     ) -> Result<(), Error> {
+        self.share_indices_after(&|| Ok(()), threads, len, most, work)
+    }
+
+    /// The same, on the threads where `prepare` succeeds. If that is none, no work is done.
+    pub fn share_indices_after(
+        &self,
+        prepare: &(dyn Fn() -> Result<(), Error> + Sync),
+        threads: usize,
+        len: usize,
+        most: usize,
+        work: &(dyn Fn(Range<usize>) -> Result<(), Error> + Sync),
+    ) -> Result<(), Error> {
         // Neither guards data that the executor's own synchronisation does not.
         let (next, refused) = (AtomicUsize::new(0), AtomicUsize::new(0));
         let end =
             |start: usize| (start < len).then(|| start + (len - start).div_ceil(threads).min(most));
         let outcome = self.share(threads.min(len), || next.load(Relaxed) >= len, &|| {
+            prepare()?;
             while !self.is_cancelled()
                 && let Ok(start) = next.fetch_update(Relaxed, Relaxed, end)
             {

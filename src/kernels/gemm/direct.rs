@@ -251,7 +251,11 @@ impl<T: Real> Chunks<'_, T> {
                 }
                 if let Some(bias) = bias {
                     let bias = bias.wrapping_offset(origin[BIAS] + at * steps[BIAS]);
-                    value = value.add(Lanes::load(simd, bias, steps[BIAS], len));
+                    if let Some(factors) = bias.factors {
+                        let factors = Lanes::<T, S, 1>::load(simd, factors, steps[BIAS], len);
+                        value.parts[0] = simd.mul(value.parts[0], factors.parts[0]);
+                    }
+                    value = value.add(Lanes::load(simd, bias.bias, steps[BIAS], len));
                 }
                 if activation == Activation::Relu {
                     value.parts[0] = simd.max(simd.splat(T::ZERO), value.parts[0]);

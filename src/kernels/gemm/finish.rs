@@ -1,4 +1,4 @@
-//! Adds the bias and applies the activation, to rows of C that were just written.
+//! Scales, adds the bias and applies the activation, to rows of C that were just written.
 
 use super::strips::{Spacing, Strips};
 use crate::kernels::Activation;
@@ -14,9 +14,29 @@ pub struct Finish<'a, T> {
     pub activation: Activation,
 }
 
+/// Where the bias starts, and the factors that come before it, which have its strides.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Affine<T> {
+    pub bias: *const T,
+    pub factors: Option<*const T>,
+}
+
+impl<T> Affine<T> {
+    #[inline(always)]
+    pub fn wrapping_offset(self, count: isize) -> Self {
+        let factors = self.factors.map(|first| first.wrapping_offset(count));
+        Self { bias: self.bias.wrapping_offset(count), factors }
+    }
+
+    #[inline]
+    pub fn cast<U>(self) -> Affine<U> {
+        Affine { bias: self.bias.cast(), factors: self.factors.map(<*const T>::cast) }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Bias<'a, T> {
-    pub first: *const T,
+    pub first: Affine<T>,
     pub rows: &'a [isize],
     pub strips: Strips<'a>,
 }
@@ -32,10 +52,16 @@ impl<T: Real> Finish<'_, T> {
 
 impl<T: Real> Bias<'_, T> {
     /// # Safety
-    /// The strip must be readable.
+    /// The strip must be readable from `first`.
     #[inline(always)]
-    unsafe fn load<S: Simd<T>>(&self, simd: S, row: usize, index: usize) -> S::Vector {
-        let (row, strip) = (self.first.wrapping_offset(self.rows[row]), self.strips.strips[index]);
+    unsafe fn load<S: Simd<T>>(
+        &self,
+        simd: S,
+        first: *const T,
+        row: usize,
+        index: usize,
+    ) -> S::Vector {
+        let (row, strip) = (first.wrapping_offset(self.rows[row]), self.strips.strips[index]);
         // SAFETY: the caller's promise.
         unsafe {
             match strip.spacing {
@@ -64,8 +90,13 @@ impl<T: Real> Routine<T> for Finish<'_, T> {
                 // SAFETY: the argument is valid.
                 let mut value = unsafe { simd.load_first(at, strip.len) };
                 if let Some(bias) = &bias {
-                    // SAFETY: as above.
-                    value = simd.add(value, unsafe { bias.load(simd, row, index) });
+                    // SAFETY: the argument is valid.
+                    unsafe {
+                        if let Some(factors) = bias.first.factors {
+                            value = simd.mul(value, bias.load(simd, factors, row, index));
+                        }
+                        value = simd.add(value, bias.load(simd, bias.first.bias, row, index));
+                    }
                 }
                 if activation == Activation::Relu {
                     value = simd.max(simd.splat(T::ZERO), value);

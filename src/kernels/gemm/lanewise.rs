@@ -230,12 +230,16 @@ impl<T: Real, const HEIGHT: usize, const TAPS: usize, const STRIDE: usize>
                 let row = bias.wrapping_offset(origin[BIAS] + offset);
                 for (vector, sum) in sums.iter_mut().enumerate() {
                     // SAFETY: the caller's promise; the bias repeats, or is adjacent too.
-                    *sum = simd.add(*sum, unsafe {
+                    let load = |row: *const T| unsafe {
                         match groups.strides[BIAS] {
                             0 => simd.splat(row.read()),
                             _ => simd.load_first(row.add(first + vector * S::LANES), len),
                         }
-                    });
+                    };
+                    if let Some(factors) = row.factors {
+                        *sum = simd.mul(*sum, load(factors));
+                    }
+                    *sum = simd.add(*sum, load(row.bias));
                 }
             }
         }

@@ -40,9 +40,10 @@ mod tile;
 mod transfer;
 mod upcoming;
 
-pub use arena::{Arena, Purpose};
+pub use arena::{Arena, Buffers, Purpose};
 pub use axes::{A, Axes, Axis, B, BIAS, C, Offsets};
 pub use crew::Crew;
+pub use finish::Affine;
 pub use pieces::even_piece;
 pub use product::{Conjugate, MAX_MULTIPLICATIONS, Product, Source, is_countable};
 pub use regions::{Columns, Region, Regions};
@@ -51,7 +52,7 @@ pub use scratch::Scratch;
 pub use tile::Run;
 
 use crate::executor::Executor;
-use crate::kernels::Isa;
+use crate::kernels::{Isa, float_modes};
 use crate::tensor::{Error, Family, Real};
 use block::{Job, Workspace};
 use claims::Claims;
@@ -124,7 +125,9 @@ pub unsafe fn run<T: Real>(
 ) -> Result<(), Error> {
     let entries @ Entries { run, .. } = entries();
     // SAFETY: the caller's promise.
-    unsafe { run(product, entries.routines(isa), &Crew::new(executor)) }
+    float_modes::with_default(|| unsafe {
+        run(product, entries.routines(isa), &Crew::new(executor))
+    })
 }
 
 /// Computes a product by regions, and takes no scratch.

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::axes::{A, Axes, Axis, B, BIAS, C, Offsets};
+use super::finish::Affine;
 use super::plan::FAR_BYTES;
 use crate::kernels::Activation;
 use crate::tensor::{Element, Real};
@@ -40,7 +41,7 @@ pub struct Product<T> {
     pub(super) a: *const T,
     pub(super) b: *const T,
     pub(super) c: *mut T,
-    pub(super) bias: Option<*const T>,
+    pub(super) bias: Option<Affine<T>>,
     /// Real and imaginary parts.
     pub(super) alpha: [T; 2],
     pub(super) beta: [T; 2],
@@ -170,10 +171,10 @@ impl<T: Real> Product<T> {
     #[inline]
     pub fn finish_with<E: Element<RealPart = T>>(
         &mut self,
-        bias: Option<*const E>,
+        bias: Option<Affine<E>>,
         activation: Activation,
     ) {
-        (self.bias, self.activation) = (bias.map(<*const E>::cast), activation);
+        (self.bias, self.activation) = (bias.map(Affine::cast), activation);
     }
 
     #[inline]

@@ -60,7 +60,7 @@ pub struct Regions<'a, T> {
     pub a: *const T,
     pub b: *const T,
     pub c: *mut T,
-    pub bias: Option<*const T>,
+    pub bias: Option<super::Affine<T>>,
     pub groups: Axis,
     /// Adjacent in C, and in the bias unless it repeats.
     pub columns: Axis,

@@ -1,8 +1,10 @@
 //! What kernels say of their scratch before they run.
 
-use super::arena::{Purpose, kept_bytes};
+use super::arena::{Buffers, Purpose, kept_bytes, reserve};
+use crate::tensor::{Error, Tensor};
 
-/// The memory that a thread needs to work on some kernels. It keeps most of that for the next.
+/// The memory that a thread needs to work on some kernels. It keeps most of that for the next,
+/// unless a [`ScratchSpace`](crate::ScratchSpace) lends it.
 ///
 /// Kernels share it, so join theirs with [`max`](Self::max) and not by adding bytes.
 ///
@@ -27,6 +29,20 @@ impl Scratch {
     /// What a call holds on the heap, beside an arena for each purpose.
     pub(crate) fn of_lists(bytes: usize) -> Self {
         Self([0, 0, 0, bytes])
+    }
+
+    /// Makes sure that this thread has it.
+    pub(crate) fn reserve(self) -> Result<(), Error> {
+        let purposes = [Purpose::Blocks, Purpose::Stage, Purpose::Patch];
+        purposes.into_iter().try_for_each(|purpose| reserve(purpose, self.0[purpose as usize]))
+    }
+
+    pub(crate) fn allocate(self) -> Result<Buffers, Error> {
+        let [blocks, stage, patch, _] = self.0;
+        let [blocks, stage, patch] = [blocks, stage, patch].map(|bytes| {
+            (bytes > 0).then(|| Tensor::zeros(&[bytes / size_of::<f64>()])).transpose()
+        });
+        Ok(Buffers([blocks?.into(), stage?.into(), patch?.into()]))
     }
 
     /// For the kernels of both.

@@ -111,33 +111,41 @@ impl<'a, T: Real> Staged<'a, T> {
         let bypasses_cache = overwrites_memory(product) && !is_skylake_server();
         let alone = Limited::new(crew.executor, 1);
         let threads = useful_threads(work, || crew.executor.parallelism());
-        crew.share_indices(threads, self.boxes.len(), BOXES_PER_CLAIM, &|indices| {
-            Arena::with(Purpose::Stage, self.bytes, |mut arena| {
-                let stage = arena.take_elements::<T>(self.bytes / size_of::<T>());
-                for index in indices {
-                    let (mut part, c, axes) = self.part(index, stage);
-                    // SAFETY: the caller's promise, the box is this thread's, and it fits the stage.
-                    unsafe {
-                        if product.beta != [T::ZERO; 2] {
+        // Boxes that have been added to cannot be done again, so memory must run out before the first.
+        let needed = if product.beta == [T::ZERO; 2] { Scratch::default() } else { self.scratch() };
+        crew.share_indices_after(
+            &|| needed.reserve(),
+            threads,
+            self.boxes.len(),
+            BOXES_PER_CLAIM,
+            &|indices| {
+                Arena::with(Purpose::Stage, self.bytes, |mut arena| {
+                    let stage = arena.take_elements::<T>(self.bytes / size_of::<T>());
+                    for index in indices {
+                        let (mut part, c, axes) = self.part(index, stage);
+                        // SAFETY: the caller's promise, the box is this thread's, and it fits the stage.
+                        unsafe {
+                            if product.beta != [T::ZERO; 2] {
+                                (routines.permute)(&Permute {
+                                    from: c,
+                                    to: stage,
+                                    axes: &axes.reversed(),
+                                    bypasses_cache: false,
+                                });
+                            }
+                            super::run_blocks(&mut part, routines, &Crew::new(&alone))?;
                             (routines.permute)(&Permute {
-                                from: c,
-                                to: stage,
-                                axes: &axes.reversed(),
-                                bypasses_cache: false,
+                                from: stage,
+                                to: c,
+                                axes: &axes,
+                                bypasses_cache,
                             });
                         }
-                        super::run_blocks(&mut part, routines, &Crew::new(&alone))?;
-                        (routines.permute)(&Permute {
-                            from: stage,
-                            to: c,
-                            axes: &axes,
-                            bypasses_cache,
-                        });
                     }
-                }
-                Ok(())
-            })?
-        })
+                    Ok(())
+                })?
+            },
+        )
     }
 }
 

@@ -3,6 +3,7 @@
 mod contract;
 mod conv;
 pub mod executors;
+mod factors;
 #[path = "../../../tests/support/guarded.rs"]
 mod guarded;
 mod matmul;
