@@ -8,9 +8,6 @@ use unsnag_backend::Device;
 use unsnag_fuzz::trials::Dice;
 use unsnag_fuzz::trials::graph::{Case, graph};
 
-/// For a plan's own lists, which its memory does not count. An op and its gradient are several steps.
-const BYTES_PER_OP: usize = 4096;
-
 libfuzzer_sys::fuzz_target!(|bytes| {
     unsnag_fuzz::run(bytes, graph);
     unsnag_fuzz::run(bytes, keeps_to_its_plan);
@@ -21,22 +18,21 @@ fn keeps_to_its_plan(dice: &mut Dice<'_>) {
     let case = Case::draw(dice);
     let device = Device::builder().executor(Serial).build().unwrap();
     let built = case.build(&device);
-    let (inputs, lists) = (case.inputs(&built), BYTES_PER_OP * (built.values.len() + 1));
+    let inputs = case.inputs(&built);
     let memory = device.estimate(&built.graph, &built.outputs).unwrap();
 
     let mut plan = None;
-    let held = measure(|| plan = device.compile(&built.graph, &built.outputs).ok()).bytes_current;
+    let compiled = measure(|| plan = device.compile(&built.graph, &built.outputs).ok());
     let mut plan = plan.unwrap();
     assert_eq!(plan.memory(), memory);
-    let unspent = (memory.arena + memory.constants + lists) as i64 - held;
-    assert!(unspent >= 0, "{held} for {memory:?}");
+    let own = (memory.total() - memory.parameters) as i64;
+    assert!(compiled.bytes_max as i64 <= own, "{compiled:?} for {memory:?}");
 
     // Packed filters take the rest of their planned bytes in the first run.
-    for rest in [memory.constants.min(unspent as usize), 0] {
-        let peak = measure(|| _ = plan.run(&inputs).unwrap()).bytes_max as usize;
-        // matrixmultiply allocates for itself.
-        if Isa::current() != Isa::Portable {
-            assert!(peak <= memory.scratch + rest + BYTES_PER_OP, "{peak} for {memory:?}");
-        }
+    let ran = measure(|| (0..2).for_each(|_| _ = plan.run(&inputs).unwrap()));
+    // matrixmultiply allocates for itself.
+    if Isa::current() != Isa::Portable {
+        let peak = compiled.bytes_current + ran.bytes_max as i64;
+        assert!(peak <= own - memory.compiling as i64, "{peak} for {memory:?}");
     }
 }

@@ -2,20 +2,21 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use unsnag::{Executor, Pool, Tensor};
 
 use crate::compile::Draft;
 use crate::error::misuse;
 use crate::parameter::{WeakParameter, adam_owner};
+use crate::process::{Guard, Inherited, PerProcess};
 use crate::turns::Turns;
-use crate::{Error, Graph, Memory, Parameter, Plan, Value};
+use crate::{Error, Graph, Memory, Parameter, Plan, Value, memory};
 
 /// Runs plans, and owns their parameters. Clones are the same device.
 ///
 /// Any number of threads can run plans at once. A plan that updates parameters waits for the
-/// others, and runs alone.
+/// others, and runs alone. All take their turns in the order that they came.
 ///
 /// ```
 /// use unsnag_backend::{Device, Error, Graph};
@@ -34,10 +35,10 @@ pub struct Device(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
     pub executor: Box<dyn Executor + Send>,
-    pub turns: Turns,
+    turns: PerProcess<Turns>,
     pub memory_limit: Option<usize>,
     /// No step takes this lock.
-    holdings: Mutex<Holdings>,
+    holdings: Inherited<Holdings>,
 }
 
 #[derive(Default)]
@@ -85,8 +86,8 @@ impl DeviceBuilder {
         Self { threads: Threads::Host(Box::new(executor)), ..self }
     }
 
-    /// Makes [`compile`](Device::compile) refuse a plan that would take the device's parameters and
-    /// plans together past `bytes`.
+    /// Makes [`compile`](Device::compile) and [`load`](Device::load) refuse what would take the
+    /// device's parameters and plans together past `bytes`.
     pub fn memory_limit(self, bytes: usize) -> Self {
         Self { memory_limit: Some(bytes), ..self }
     }
@@ -126,7 +127,7 @@ impl Device {
         if name == "__metadata__" || adam_owner(name).is_some() {
             misuse!("a parameter cannot be named {name:?}, which means something else in a file");
         }
-        let mut holdings = self.holdings();
+        let mut holdings = self.holdings()?;
         if holdings.parameters.contains_key(name) {
             misuse!("the device already has a parameter named {name:?}");
         }
@@ -136,19 +137,19 @@ impl Device {
         Ok(parameter)
     }
 
-    pub(crate) fn holdings(&self) -> MutexGuard<'_, Holdings> {
-        self.0.holdings.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(crate) fn turns(&self) -> &Turns {
+        self.0.turns.get()
+    }
+
+    pub(crate) fn holdings(&self) -> Result<Guard<'_, Holdings>, Error> {
+        self.0.holdings.lock()
     }
 
     /// The parameters but for the optimizer's state.
-    pub(crate) fn owners(&self) -> BTreeMap<String, Parameter> {
-        let all = |holdings: MutexGuard<'_, Holdings>| -> Vec<_> {
-            holdings.parameters.values().filter_map(WeakParameter::upgrade).collect()
-        };
-        all(self.holdings())
-            .into_iter()
-            .map(|parameter| (parameter.name().to_owned(), parameter))
-            .collect()
+    pub(crate) fn owners(&self) -> Result<BTreeMap<String, Parameter>, Error> {
+        let all: Vec<_> =
+            self.holdings()?.parameters.values().filter_map(WeakParameter::upgrade).collect();
+        Ok(all.into_iter().map(|parameter| (parameter.name().to_owned(), parameter)).collect())
     }
 
     /// What [`compile`](Self::compile) would need, found without allocating a tensor.
@@ -166,7 +167,10 @@ impl Device {
     /// parameter, or if the memory cannot be had. Past the device's limit it refuses before it
     /// allocates any tensor.
     pub fn compile(&self, graph: &Graph, outputs: &[Value]) -> Result<Plan, Error> {
-        Draft::new(self, graph, outputs)?.finish(self)
+        let room = memory::reserve_for_draft(self, Draft::least_bytes(graph, outputs)?)?;
+        let draft = Draft::new(self, graph, outputs)?;
+        drop(room);
+        draft.finish(self)
     }
 }
 

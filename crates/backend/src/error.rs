@@ -17,7 +17,7 @@ pub enum Error {
     /// A value, an input or a parameter was used where it does not belong.
     #[error("{0}")]
     Misuse(String),
-    /// A plan would take the device past its memory limit.
+    /// A plan or a file would take the device past its memory limit.
     #[error(fmt = crate::memory::describe_refusal)]
     #[non_exhaustive]
     MemoryLimit {
@@ -41,8 +41,8 @@ pub enum Error {
         /// What is wrong.
         cause: String,
     },
-    /// A step that updates this parameter was stopped part of the way through.
-    #[error("parameter {name:?} may be half updated, as a step was interrupted; set it again")]
+    /// A panic, a fork or a failing disk caught this parameter in the middle of a change.
+    #[error("parameter {name:?} may be half updated, as a change was interrupted; set it again")]
     #[non_exhaustive]
     Torn {
         /// The parameter's name.

@@ -16,14 +16,29 @@ pub struct Memory {
     pub arena: usize,
     /// The most of the arena that holds live tensors at once.
     pub arena_live: usize,
-    /// Of the kernels, on all the device's threads.
+    /// Of the kernels, for each of the device's threads. It belongs to the plan, whoever runs it.
     pub scratch: usize,
+    /// The records of its ops and tensors.
+    pub lists: usize,
+    /// What compiling needs beyond all that, for its own lists and for folding constants. It is
+    /// given back once the plan is made.
+    pub compiling: usize,
 }
 
 impl Memory {
-    /// The peak of a run, if the device does nothing else.
+    const NONE: Self = Self {
+        parameters: 0,
+        constants: 0,
+        arena: 0,
+        arena_live: 0,
+        scratch: 0,
+        lists: 0,
+        compiling: 0,
+    };
+
+    /// The peak of compiling and running it, if the device does nothing else.
     pub fn total(&self) -> usize {
-        [self.constants, self.arena, self.scratch]
+        [self.constants, self.arena, self.scratch, self.lists, self.compiling]
             .into_iter()
             .fold(self.parameters, usize::saturating_add)
     }
@@ -43,31 +58,48 @@ impl Reservation {
         parameters: impl Iterator<Item = &'a Parameter>,
         largest: impl FnOnce() -> Vec<(String, Vec<usize>)>,
     ) -> Result<Self, Error> {
-        let (mut holdings, bytes) = (device.holdings(), memory.total() - memory.parameters);
+        let (mut holdings, bytes) = (device.holdings()?, memory.total() - memory.parameters);
         let new = Vec::from_iter(parameters.filter(|parameter| !parameter.is_counted()));
-        let needed = new
-            .iter()
-            .map(|it| it.bytes())
-            .chain([bytes])
-            .fold(holdings.bytes, usize::saturating_add);
-        match device.0.memory_limit {
-            Some(limit) if needed > limit => {
-                Err(Error::MemoryLimit { needed, limit, memory, largest: largest() })
-            }
-            _ => {
-                new.iter().for_each(|parameter| parameter.count_in(&mut holdings));
-                holdings.bytes = holdings.bytes.wrapping_add(bytes);
-                Ok(Self { device: device.clone(), bytes })
-            }
+        let more = new.iter().map(|it| it.bytes()).fold(bytes, usize::saturating_add);
+        let needed = holdings.bytes.saturating_add(more);
+        if let Some(limit) = device.0.memory_limit.filter(|&limit| more > 0 && needed > limit) {
+            drop(holdings);
+            return Err(Error::MemoryLimit { needed, limit, memory, largest: largest() });
         }
+        new.iter().for_each(|parameter| parameter.count_in(&mut holdings));
+        holdings.bytes = holdings.bytes.wrapping_add(bytes);
+        Ok(Self { device: device.clone(), bytes })
+    }
+
+    pub fn give_back(&mut self, bytes: usize) {
+        if let Ok(mut holdings) = self.device.holdings() {
+            holdings.bytes = holdings.bytes.wrapping_sub(bytes);
+        }
+        self.bytes = self.bytes.saturating_sub(bytes);
     }
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        let mut holdings = self.device.holdings();
-        holdings.bytes = holdings.bytes.wrapping_sub(self.bytes);
+        self.give_back(self.bytes);
     }
+}
+
+/// Holds the least that drafting a plan takes, so that a graph far past the limit is refused before
+/// its lists are made. A small one is drafted anyway, for a refusal that says more.
+pub fn reserve_for_draft(device: &Device, bytes: usize) -> Result<Reservation, Error> {
+    const SMALL: usize = 1 << 20;
+    let memory = Memory { compiling: if bytes > SMALL { bytes } else { 0 }, ..Memory::NONE };
+    Reservation::new(device, memory, std::iter::empty(), Vec::new)
+}
+
+/// Counts the optimizer's state that a file brings, if the limit has room for it.
+pub fn admit<'a>(
+    device: &Device,
+    state: impl Iterator<Item = &'a Parameter> + Clone,
+) -> Result<(), Error> {
+    let memory = Memory { parameters: state.clone().map(Parameter::bytes).sum(), ..Memory::NONE };
+    Reservation::new(device, memory, state, Vec::new).map(drop)
 }
 
 pub fn describe_refusal(
@@ -80,16 +112,20 @@ pub fn describe_refusal(
     let size = |bytes: usize| humansize::format_size(bytes, humansize::BINARY);
     writeln!(
         f,
-        "the plan needs {} ({needed} bytes), but the memory limit is {} ({limit} bytes)",
+        "{} {} ({needed} bytes), but the memory limit is {} ({limit} bytes)",
+        match (memory.lists, memory.compiling) {
+            (0, 0) => "with the file's state of the optimizer, the device needs",
+            (0, _) => "compiling so many ops needs more than",
+            _ => "the plan needs",
+        },
         size(*needed),
         size(*limit)
     )?;
-    let [arena, parameters, constants, scratch] =
-        [memory.arena, memory.parameters, memory.constants, memory.scratch].map(size);
-    write!(
-        f,
-        "  tensors {arena}, parameters {parameters}, constants {constants}, scratch {scratch}"
-    )?;
+    let Memory { arena, parameters, constants, scratch, lists, compiling, .. } = *memory;
+    let [arena, parameters, constants, scratch, lists, compiling] =
+        [arena, parameters, constants, scratch, lists, compiling].map(size);
+    write!(f, "  tensors {arena}, parameters {parameters}, constants {constants}, ")?;
+    write!(f, "scratch {scratch}, lists {lists}, compiling {compiling}")?;
     if *needed > memory.total() {
         write!(f, ", other plans and parameters {}", size(needed - memory.total()))?;
     }

@@ -50,7 +50,7 @@ pub enum Alias {
 
 #[derive(Clone, Debug)]
 pub enum Kernel {
-    /// Of two factors, unless the second is packed, and then the bias if it has one.
+    /// Of two factors, unless the second is packed, and then the bias and its factors if it has them.
     Product(Product, Epilogue),
     /// Of inputs that have the output's shape.
     Map(Map, Activation),
@@ -96,12 +96,19 @@ pub struct Epilogue {
     pub alpha: f32,
     pub beta: f32,
     pub has_bias: bool,
+    /// Only with a bias, whose layout they have.
+    pub has_factors: bool,
     pub activation: Activation,
 }
 
 impl Epilogue {
-    pub const NONE: Self =
-        Self { alpha: 1.0, beta: 0.0, has_bias: false, activation: Activation::Identity };
+    pub const NONE: Self = Self {
+        alpha: 1.0,
+        beta: 0.0,
+        has_bias: false,
+        has_factors: false,
+        activation: Activation::Identity,
+    };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

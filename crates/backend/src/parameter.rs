@@ -1,13 +1,17 @@
 //! A tensor that outlives the plans that read and train it.
 
+use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::{Arc, Weak};
 
-use unsnag::{Layout, Serial, Tensor, View};
+use once_cell::race::OnceBox;
+use unsnag::{Layout, Tensor, View};
 
 use crate::device::Holdings;
 use crate::error::bad_shape;
+use crate::turns::Wanted;
 use crate::{Device, Error};
 
 /// What Adam's state adds to its parameter's name. Saved files depend on these.
@@ -16,6 +20,12 @@ const ADAM_STATE: [&str; 3] = [".adam.mean", ".adam.square", ".adam.steps"];
 /// The parameter whose state has this name, if it is the name of one.
 pub fn adam_owner(name: &str) -> Option<&str> {
     ADAM_STATE.iter().find_map(|suffix| name.strip_suffix(suffix))
+}
+
+/// Each of `owners`, followed by its optimizer's state if that is in use.
+pub fn with_state(owners: &BTreeMap<String, Parameter>) -> Vec<Parameter> {
+    let own = |owner| [owner].into_iter().chain(Parameter::adam_if_used(owner));
+    owners.values().flat_map(own).cloned().collect()
 }
 
 /// Weights on a [`Device`]. Clones are the same parameter, and so is its use in any graph.
@@ -51,7 +61,7 @@ struct Stored {
     /// Whether the device's holdings, whose lock guards this, count it. The optimizer's state is
     /// untouched memory until a plan or a file needs it, and does not count before.
     is_counted: AtomicBool,
-    adam: Mutex<Option<[Parameter; 3]>>,
+    adam: OnceBox<[Parameter; 3]>,
 }
 
 // SAFETY: the elements are read in a reader's or a writer's turn, and written in a writer's.
@@ -60,6 +70,9 @@ unsafe impl Send for Stored {}
 unsafe impl Sync for Stored {}
 
 impl Parameter {
+    /// Of its own record, and its entries in the device's table and a plan's lists.
+    pub(crate) const RECORD_BYTES: usize = size_of::<Stored>() + 16 * size_of::<usize>();
+
     pub(crate) fn new(device: Device, name: &str, mut tensor: Tensor<f32>) -> Self {
         let (name, layout) = (name.to_owned(), tensor.layout().clone());
         let first = tensor.as_mut_slice().as_mut_ptr();
@@ -89,22 +102,22 @@ impl Parameter {
     /// Copies the elements out, between steps.
     ///
     /// # Errors
-    /// If an interrupted step has left it half updated, the memory cannot be had, or this thread is in
-    /// the middle of a step.
+    /// If it is [torn](Error::Torn), the memory cannot be had, or the call comes from the middle of a
+    /// [step](crate::Plan::run_with_gradients).
     pub fn to_tensor(&self) -> Result<Tensor<f32>, Error> {
         let mut copy = Tensor::zeros(self.shape())?;
-        let _turn = self.0.device.0.turns.read(&Serial)?;
+        let _turn = self.0.device.turns().read(Wanted::Parameter)?;
         self.check_whole()?;
         // SAFETY: it is our turn.
         copy.as_mut_slice().copy_from_slice(unsafe { self.elements() });
         Ok(copy)
     }
 
-    /// Replaces the elements, between steps. If a step had left it half updated, the optimizer's
+    /// Replaces the elements, between steps. If it was [torn](Error::Torn), the optimizer's
     /// state starts afresh.
     ///
     /// # Errors
-    /// If the shape differs, or this thread is in the middle of a step.
+    /// If the shape differs, or the call comes from the middle of a step.
     pub fn set<'a>(&self, values: impl Into<View<'a, f32>>) -> Result<(), Error> {
         let values = values.into();
         if values.shape() != self.shape() {
@@ -115,14 +128,13 @@ impl Parameter {
                 values.shape()
             );
         }
-        let _turn = self.0.device.0.turns.write(&Serial)?;
+        let _turn = self.0.device.turns().write(Wanted::Parameter)?;
+        self.set_torn(true);
         // SAFETY: it is our turn to write.
         let elements = unsafe { self.elements_mut() };
         elements.iter_mut().zip(values.iter()).for_each(|(element, value)| *element = value);
         self.set_torn(false);
-        for state in
-            self.adam_if_used().iter().flatten().filter(|state| state.check_whole().is_err())
-        {
+        for state in self.adam_if_used().iter().filter(|state| state.check_whole().is_err()) {
             // SAFETY: it is still our turn.
             unsafe { state.elements_mut() }.fill(0.0);
             state.set_torn(false);
@@ -145,25 +157,20 @@ impl Parameter {
         unsafe { std::slice::from_raw_parts_mut(self.0.first, self.0.layout.len()) }
     }
 
-    pub(crate) fn adam_if_used(&self) -> Option<[Parameter; 3]> {
-        self.0
-            .adam
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone()
-            .filter(|[mean, ..]| mean.is_counted())
+    /// Adam's state, or nothing.
+    fn adam_if_used(&self) -> &[Parameter] {
+        self.0.adam.get().filter(|[mean, ..]| mean.is_counted()).map_or(&[], |state| state)
     }
 
     /// Made on first use.
     pub(crate) fn adam_state(&self) -> Result<[Parameter; 3], Error> {
-        let mut state = self.0.adam.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(state) = &*state {
-            return Ok(state.clone());
-        }
-        let [mean, square, steps] = self.adam_parts().map(|(name, shape)| {
-            Tensor::zeros(shape).map(|zeros| Self::new(self.0.device.clone(), &name, zeros))
-        });
-        Ok(state.insert([mean?, square?, steps?]).clone())
+        let make = || {
+            let [mean, square, steps] = self.adam_parts().map(|(name, shape)| {
+                Tensor::zeros(shape).map(|zeros| Self::new(self.0.device.clone(), &name, zeros))
+            });
+            Ok(Box::new([mean?, square?, steps?]))
+        };
+        self.0.adam.get_or_try_init(make).cloned()
     }
 
     /// The names and shapes of Adam's state.
@@ -208,7 +215,8 @@ impl Parameter {
     }
 
     pub(crate) fn set_torn(&self, torn: bool) {
-        self.0.torn.store(torn, Relaxed);
+        // The partner is a fork: no write to the elements may cross this, or a child could miss the mark.
+        self.0.torn.swap(torn, AcqRel);
     }
 
     pub(crate) fn check_whole(&self) -> Result<(), Error> {
@@ -222,8 +230,9 @@ impl Parameter {
 
 impl Drop for Stored {
     fn drop(&mut self) {
-        if *self.is_counted.get_mut() {
-            let mut holdings = self.device.holdings();
+        if *self.is_counted.get_mut()
+            && let Ok(mut holdings) = self.device.holdings()
+        {
             holdings.parameters.remove(&self.name);
             holdings.bytes = holdings.bytes.wrapping_sub(self.layout.len() * size_of::<f32>());
         }

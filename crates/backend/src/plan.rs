@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use unsnag::{Executor, Tensor, View, ViewMut};
+use unsnag::{Executor, ScratchSpace, Tensor, View, ViewMut};
 
 use crate::error::{bad_shape, misuse};
 use crate::kernels::{self, MIN_COST_PER_THREAD};
 use crate::memory::{Memory, Reservation};
 use crate::step::{Slot, Step};
-use crate::turns::InTurn;
+use crate::turns::{InTurn, Wanted};
 use crate::{Device, Error, Parameter, Trace, Value};
 
 /// A compiled graph, with the memory for its inputs, its outputs and everything between.
@@ -18,22 +18,25 @@ use crate::{Device, Error, Parameter, Trace, Value};
 /// Its ops are ordered into waves. Those of a wave run side by side, and each is itself parallel.
 /// [`Graph`](crate::Graph) has an example.
 pub struct Plan {
-    device: Device,
-    graph: usize,
+    pub(crate) device: Device,
+    pub(crate) graph: usize,
     /// Slots point into this, the constants and the parameters. Compiling keeps each output of a
     /// wave apart from everything else that the wave uses.
-    arena: Tensor<f32>,
-    pub(crate) constants: Vec<Arc<Tensor<f32>>>,
-    parameters: Vec<Parameter>,
-    updated: Vec<Parameter>,
+    pub(crate) _arena: Tensor<f32>,
+    pub(crate) _constants: Vec<Arc<Tensor<f32>>>,
+    pub(crate) scratch: ScratchSpace,
+    pub(crate) parameters: Vec<Parameter>,
+    pub(crate) updated: Vec<Parameter>,
     pub(crate) feeds: HashMap<Value, Feed>,
     pub(crate) outputs: Vec<Slot>,
     /// The exposed ones. Each is row-major, apart from the rest, and whole before the first update.
     pub(crate) gradients: Vec<(Parameter, Slot)>,
-    waves: Vec<Vec<Named>>,
-    first_update: usize,
-    memory: Memory,
-    _reservation: Reservation,
+    /// By wave, and within one the long ops first, so that the short ones fill in at the end.
+    pub(crate) steps: Vec<Named>,
+    /// The first step of the first wave that updates a parameter, or the number of steps.
+    pub(crate) first_update: usize,
+    pub(crate) memory: Memory,
+    pub(crate) reservation: Reservation,
 }
 
 pub(crate) struct Feed {
@@ -44,61 +47,12 @@ pub(crate) struct Feed {
 }
 
 pub(crate) struct Named {
+    pub wave: usize,
     pub step: Step,
     pub name: Option<Arc<str>>,
 }
 
 impl Plan {
-    pub(crate) fn new(
-        device: Device,
-        graph: usize,
-        arena: Tensor<f32>,
-        memory: Memory,
-        reservation: Reservation,
-    ) -> Self {
-        let (constants, parameters, updated, feeds, outputs, gradients, waves) = Default::default();
-        Self {
-            device,
-            graph,
-            arena,
-            constants,
-            parameters,
-            updated,
-            feeds,
-            outputs,
-            gradients,
-            waves,
-            first_update: usize::MAX,
-            memory,
-            _reservation: reservation,
-        }
-    }
-
-    /// Call it once: the arena is then reached only through slots.
-    pub(crate) fn arena(&mut self) -> *mut f32 {
-        self.arena.as_mut_slice().as_mut_ptr()
-    }
-
-    pub(crate) fn use_parameter(&mut self, parameter: &Parameter, is_updated: bool) {
-        self.parameters.push(parameter.clone());
-        self.updated.extend(is_updated.then(|| parameter.clone()));
-    }
-
-    pub(crate) fn schedule(&mut self, wave: usize, step: Named, is_update: bool) {
-        self.waves.resize_with(self.waves.len().max(wave), || Vec::with_capacity(1));
-        self.waves[wave - 1].push(step);
-        if is_update {
-            self.first_update = self.first_update.min(wave - 1);
-        }
-    }
-
-    /// Long ops first, so that the short ones fill in at the end.
-    pub(crate) fn order_waves(&mut self) {
-        self.waves
-            .iter_mut()
-            .for_each(|wave| wave.sort_by_key(|it| std::cmp::Reverse(it.step.cost)));
-    }
-
     /// What it needs.
     pub fn memory(&self) -> Memory {
         self.memory
@@ -131,9 +85,9 @@ impl Plan {
     /// outputs do not need are ignored.
     ///
     /// # Errors
-    /// If an input is missing, has the wrong shape or is none of the graph's, if there is no memory
-    /// for scratch, or if the run is [cancelled](unsnag::with_cancel). If updates had begun by then, their parameters give
-    /// [`Error::Torn`] until they are [set](Parameter::set) or [loaded](Device::load).
+    /// If an input is missing, has the wrong shape or is none of the graph's, or if the run is
+    /// [cancelled](unsnag::with_cancel). No parameter has then changed: once the first update has
+    /// begun, the step runs to its end.
     pub fn run(&mut self, inputs: &[(Value, View<'_, f32>)]) -> Result<Vec<View<'_, f32>>, Error> {
         self.run_with(inputs, None, |_| Ok(()))
     }
@@ -177,8 +131,9 @@ impl Plan {
     ///
     /// # Errors
     /// As for `run`, and if no gradient is exposed. If `revise` fails or panics, no parameter changes.
-    /// It runs in the middle of the step, so it must not use any device. A call that would have to
-    /// wait is an error on its own thread, and waits for the step's end on any other.
+    /// It runs in the middle of the step, so it must not use the device. Such a call is an error on its
+    /// own thread and in its parallel calls on our pools. On any other thread a call waits for the
+    /// step's end, but fails once `revise` has run for a minute, or five seconds if it is on a [`Parameter`].
     pub fn run_with_gradients<E: From<Error>>(
         &mut self,
         inputs: &[(Value, View<'_, f32>)],
@@ -188,10 +143,11 @@ impl Plan {
             let cause = "the plan exposes no gradient; its optimizer needs `expose_gradients`";
             return Err(Error::Misuse(cause.into()).into());
         }
+        let device = self.device.clone();
         self.run_with(inputs, None, |slots| {
             // SAFETY: the slots are dense and apart, and no op runs until this returns.
             let lent = slots.iter().map(|(owner, slot)| (owner, unsafe { slot.elements_mut() }));
-            revise(&mut lent.collect::<Vec<_>>())
+            device.turns().run_hook(|| revise(&mut lent.collect::<Vec<_>>()))
         })
     }
 
@@ -202,31 +158,29 @@ impl Plan {
         before_updates: impl FnOnce(&[(Parameter, Slot)]) -> Result<(), E>,
     ) -> Result<Vec<View<'_, f32>>, E> {
         self.feed(inputs)?;
-        let (executor, turns) = (&InTurn(&*self.device.0.executor), &self.device.0.turns);
-        let _turn =
-            if self.updated.is_empty() { turns.read(executor) } else { turns.write(executor) }?;
+        let (executor, turns) = (&*self.device.0.executor, self.device.turns());
+        let wanted = Wanted::Plan(executor);
+        let _turn = if self.updated.is_empty() { turns.read(wanted) } else { turns.write(wanted) }?;
         self.parameters.iter().try_for_each(Parameter::check_whole)?;
-        let check = || match executor.is_cancelled() {
-            true => Err(Error::from(unsnag::Error::Cancelled)),
-            false => Ok(()),
+        let mut run = |steps: &[Named], may_cancel| {
+            self.scratch.lend(&InTurn { executor, may_cancel }, |executor| {
+                for wave in waves(steps) {
+                    check_cancel(executor)?;
+                    // SAFETY: it is our turn, and the earlier waves have ended.
+                    unsafe { run_wave(wave, executor, trace) }?;
+                }
+                Ok::<_, Error>(())
+            })
         };
-        let run = |waves: &[Vec<Named>]| -> Result<(), Error> {
-            for wave in waves {
-                check()?;
-                // SAFETY: it is our turn, and the earlier waves have ended.
-                unsafe { run_wave(wave, executor, trace) }?;
-            }
-            Ok(())
-        };
-        let (before, updating) = self.waves.split_at(self.first_update.min(self.waves.len()));
-        run(before)?;
+        let (before, updating) = self.steps.split_at(self.first_update);
+        run(before, true)?;
         before_updates(&self.gradients)?;
         if !updating.is_empty() {
-            check()?;
+            check_cancel(executor)?;
             self.updated.iter().for_each(|parameter| parameter.set_torn(true));
-            run(updating)?;
+            unsnag::without_cancel(|| run(updating, false))?;
+            self.updated.iter().for_each(|parameter| parameter.set_torn(false));
         }
-        self.updated.iter().for_each(|parameter| parameter.set_torn(false));
         // SAFETY: no output is a parameter, and the plan stays borrowed.
         Ok(self.outputs.iter().map(|slot| unsafe { slot.view() }).collect())
     }
@@ -266,6 +220,17 @@ impl Plan {
     }
 }
 
+fn waves(steps: &[Named]) -> impl Iterator<Item = &[Named]> {
+    steps.chunk_by(|one, next| one.wave == next.wave)
+}
+
+fn check_cancel(executor: &dyn Executor) -> Result<(), Error> {
+    match executor.is_cancelled() || unsnag::is_cancelled() {
+        true => Err(unsnag::Error::Cancelled.into()),
+        false => Ok(()),
+    }
+}
+
 /// # Safety
 /// It must be this wave's time, in the plan's turn.
 unsafe fn run_wave(
@@ -276,7 +241,7 @@ unsafe fn run_wave(
     let others = steps.iter().skip(1).fold(0usize, |cost, it| cost.saturating_add(it.step.cost));
     let helpers = (others / MIN_COST_PER_THREAD).min(steps.len().saturating_sub(1));
     kernels::for_each(executor, helpers, steps.len(), |index| {
-        let Named { step, name } = &steps[index];
+        let Named { step, name, .. } = &steps[index];
         // SAFETY: the caller's promise, and each index is given to one thread.
         let run = |executor: &dyn Executor| unsafe { step.run(executor) };
         match trace {
@@ -288,11 +253,10 @@ unsafe fn run_wave(
 
 impl fmt::Debug for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ops: usize = self.waves.iter().map(Vec::len).sum();
         let mut fields = f.debug_struct("Plan");
         fields
-            .field("ops", &ops)
-            .field("waves", &self.waves.len())
+            .field("ops", &self.steps.len())
+            .field("waves", &waves(&self.steps).count())
             .field("memory", &self.memory)
             .finish()
     }

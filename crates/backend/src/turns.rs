@@ -1,35 +1,102 @@
 //! Who may use a device's parameters: many readers, or one writer.
 
 use std::cell::Cell;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::time::Duration;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
-use unsnag::Executor;
+use unsnag::{CancelToken, Executor};
 
 use crate::Error;
 use crate::error::misuse;
+use crate::fair_lock::{FairLock, Held, Role};
+use crate::process::lock_briefly;
 
-const WRITER: usize = 1;
-const READER: usize = 2;
-const POLL: Duration = Duration::from_micros(200);
+/// A gradient hook may be waiting for any thread that wants a turn. After this long, it is taken to
+/// be. A hook is handed parameters, so a call on one is the likelier to be its own.
+const HOOK_TIME: Duration = Duration::from_secs(60);
+const HOOK_TIME_FOR_PARAMETER: Duration = Duration::from_secs(5);
 
 thread_local! {
     static IS_IN_A_TURN: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Waiters poll, since a lock's wake-up can be lost and a turn lasts a whole step anyway.
 #[derive(Default)]
 pub struct Turns {
-    state: AtomicUsize,
-    /// How many are polling. It only keeps a newcomer from going first, so it needs no ordering.
-    waiting: AtomicUsize,
+    /// Writers take this first. A save holds only this, so the writers that wait for it are not yet
+    /// in the way of readers.
+    changes: FairLock,
+    values: FairLock,
+    /// Never cancelled. It marks a gradient hook and the parallel calls inside it.
+    in_hook: CancelToken,
+    hook_began: Mutex<Option<Instant>>,
+}
+
+/// What a turn is wanted for, which decides when to stop waiting for it.
+#[derive(Clone, Copy)]
+pub enum Wanted<'a> {
+    Plan(&'a dyn Executor),
+    Parameter,
+    File,
 }
 
 pub struct Turn<'a> {
-    turns: &'a Turns,
-    role: usize,
-    working: Working,
+    _held: [Option<Held<'a>>; 2],
+    _working: Working,
+}
+
+impl Turns {
+    pub fn read(&self, wanted: Wanted<'_>) -> Result<Turn<'_>, Error> {
+        let values = self.values.acquire(Role::Reader, || self.may_wait(wanted))?;
+        Ok(Turn { _held: [Some(values), None], _working: Working::begin() })
+    }
+
+    /// A reader's turn that may be long.
+    pub fn hold_still(&self) -> Result<Turn<'_>, Error> {
+        let changes = self.changes.acquire(Role::Reader, || self.may_wait(Wanted::File))?;
+        Ok(Turn { _held: [None, Some(changes)], _working: Working::begin() })
+    }
+
+    pub fn write(&self, wanted: Wanted<'_>) -> Result<Turn<'_>, Error> {
+        let changes = self.changes.acquire(Role::Writer, || self.may_wait(wanted))?;
+        let values = self.values.acquire(Role::Writer, || self.may_wait(wanted))?;
+        Ok(Turn { _held: [Some(values), Some(changes)], _working: Working::begin() })
+    }
+
+    /// Runs the host's code in the middle of a writer's turn.
+    pub fn run_hook<R>(&self, hook: impl FnOnce() -> R) -> R {
+        struct Ends<'a>(&'a Turns);
+        impl Drop for Ends<'_> {
+            fn drop(&mut self) {
+                *lock_briefly(&self.0.hook_began) = None;
+            }
+        }
+        *lock_briefly(&self.hook_began) = Some(Instant::now());
+        let _ends = Ends(self);
+        unsnag::with_cancel(&self.in_hook, hook)
+    }
+
+    fn may_wait(&self, wanted: Wanted<'_>) -> Result<(), Error> {
+        if IS_IN_A_TURN.get() || self.in_hook.is_watched() {
+            misuse!(
+                "this call began in the middle of a plan that it must wait for; the closure of \
+                 `run_with_gradients` must not use any device, and an executor must not take up other work"
+            );
+        }
+        let limit = match wanted {
+            Wanted::Plan(executor) if executor.is_cancelled() || unsnag::is_cancelled() => {
+                return Err(unsnag::Error::Cancelled.into());
+            }
+            Wanted::Plan(_) | Wanted::File => HOOK_TIME,
+            Wanted::Parameter => HOOK_TIME_FOR_PARAMETER,
+        };
+        if lock_briefly(&self.hook_began).is_some_and(|began| began.elapsed() > limit) {
+            misuse!(
+                "the closure of `run_with_gradients` has held the parameters for {limit:?}; it must \
+                 not use any device, nor wait for a thread that does"
+            );
+        }
+        Ok(())
+    }
 }
 
 /// Marks a thread that a turn cannot end without.
@@ -37,88 +104,9 @@ struct Working {
     was_in_a_turn: bool,
 }
 
-/// Marks every thread that it runs work on.
-pub struct InTurn<'a>(pub &'a dyn Executor);
-
-impl Executor for InTurn<'_> {
-    fn parallelism(&self) -> usize {
-        self.0.parallelism()
-    }
-
-    fn run(&self, helpers: usize, work: &(dyn Fn() + Sync)) {
-        self.0.run(helpers, &|| {
-            let _working = Working::begin();
-            work();
-        });
-    }
-
-    fn is_cancelled(&self) -> bool {
-        self.0.is_cancelled()
-    }
-}
-
-/// A wait ends with an error if the executor cancels.
-impl Turns {
-    pub fn read(&self, executor: &dyn Executor) -> Result<Turn<'_>, Error> {
-        self.enter(READER, executor)
-    }
-
-    pub fn write(&self, executor: &dyn Executor) -> Result<Turn<'_>, Error> {
-        // New readers are kept out first, so that a stream of them cannot starve a writer.
-        let turn = self.enter(WRITER, executor)?;
-        // Pairs with the subtraction in `Turn::drop`.
-        let is_alone = || self.state.load(Acquire) == WRITER;
-        if !is_alone() {
-            turn.working.wait_until(executor, is_alone)?;
-        }
-        Ok(turn)
-    }
-
-    fn enter(&self, role: usize, executor: &dyn Executor) -> Result<Turn<'_>, Error> {
-        let admit = |state| (state & WRITER == 0).then_some(state + role);
-        // Pairs with the subtraction in `Turn::drop`.
-        let is_admitted = || self.state.fetch_update(Acquire, Relaxed, admit).is_ok();
-        let working = Working::begin();
-        // Otherwise a loop of steps would starve everyone else.
-        let gives_way = role == WRITER && !working.was_in_a_turn && self.waiting.load(Relaxed) > 0;
-        if gives_way || !is_admitted() {
-            self.waiting.fetch_add(1, Relaxed);
-            let outcome = working.wait_until(executor, is_admitted);
-            self.waiting.fetch_sub(1, Relaxed);
-            outcome?;
-        }
-        Ok(Turn { turns: self, role, working })
-    }
-}
-
-impl Drop for Turn<'_> {
-    fn drop(&mut self) {
-        self.turns.state.fetch_sub(self.role, Release);
-    }
-}
-
 impl Working {
     fn begin() -> Self {
         Self { was_in_a_turn: IS_IN_A_TURN.replace(true) }
-    }
-
-    /// Sleeps first.
-    fn wait_until(&self, executor: &dyn Executor, ready: impl Fn() -> bool) -> Result<(), Error> {
-        if self.was_in_a_turn {
-            misuse!(
-                "this call began in the middle of a plan that it must wait for; the closure of \
-                 `run_with_gradients` must not use any device, and an executor must not take up other work"
-            );
-        }
-        unsnag::blocking(|| {
-            while !executor.is_cancelled() {
-                std::thread::sleep(POLL);
-                if ready() {
-                    return Ok(());
-                }
-            }
-            Err(unsnag::Error::Cancelled.into())
-        })
     }
 }
 
@@ -128,26 +116,63 @@ impl Drop for Working {
     }
 }
 
+/// Marks every thread that it runs work on.
+pub struct InTurn<'a> {
+    pub executor: &'a dyn Executor,
+    pub may_cancel: bool,
+}
+
+impl Executor for InTurn<'_> {
+    fn parallelism(&self) -> usize {
+        self.executor.parallelism()
+    }
+
+    fn run(&self, helpers: usize, work: &(dyn Fn() + Sync)) {
+        self.executor.run(helpers, &|| {
+            let _working = Working::begin();
+            work();
+        });
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.may_cancel && self.executor.is_cancelled()
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use unsnag::Serial;
-
     use super::*;
 
     #[test]
-    fn writer_that_comes_again_lets_a_waiting_reader_go_first() {
-        let (turns, reads) = (Turns::default(), AtomicUsize::new(0));
-        let mut turn = turns.write(&Serial);
-        std::thread::scope(|scope| {
-            scope.spawn(|| turns.read(&Serial).map(|_turn| reads.fetch_add(1, Relaxed)));
-            while turns.waiting.load(Relaxed) == 0 {
-                std::thread::yield_now();
+    fn no_call_waits_for_a_hook_without_end() {
+        let turns = Turns::default();
+        *lock_briefly(&turns.hook_began) = Instant::now().checked_sub(2 * HOOK_TIME);
+        for wanted in [Wanted::Plan(&unsnag::Serial), Wanted::Parameter, Wanted::File] {
+            let is_refused = turns.may_wait(wanted).is_err();
+            // A machine that has just started has no such instant.
+            assert_eq!(is_refused, lock_briefly(&turns.hook_began).is_some());
+        }
+    }
+
+    #[test]
+    fn writer_that_waits_for_a_save_is_not_in_the_way_of_readers() {
+        struct Polled(std::sync::mpsc::Sender<()>);
+        impl Executor for Polled {
+            fn parallelism(&self) -> usize {
+                1
             }
-            let start = std::time::Instant::now();
-            drop(turn);
-            turn = turns.write(&Serial);
-            assert!(reads.load(Relaxed) == 1 || start.elapsed() >= POLL);
-            drop(turn);
+            fn run(&self, _: usize, _: &(dyn Fn() + Sync)) {}
+            fn is_cancelled(&self) -> bool {
+                self.0.send(()).is_err()
+            }
+        }
+        let (turns, (sender, polls)) = (&Turns::default(), std::sync::mpsc::channel());
+        std::thread::scope(|scope| {
+            let _saving = turns.hold_still().unwrap();
+            scope.spawn(|| assert!(turns.write(Wanted::Plan(&Polled(sender))).is_ok()));
+            polls.recv().unwrap();
+            // This thread is in a turn, so a wait would be an error.
+            assert!(turns.read(Wanted::Parameter).is_ok());
         });
     }
 }

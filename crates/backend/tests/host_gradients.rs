@@ -85,6 +85,21 @@ fn reviser_that_fails_changes_nothing() -> Outcome {
 }
 
 #[test]
+fn reviser_that_reads_a_parameter_on_another_thread_gets_an_error() -> Outcome {
+    let (parameters, [mut step, _]) = awkward(Optimizer::sgd(0.1).expose_gradients())?;
+    let pool = unsnag::Pool::builder().threads(2).build()?;
+    let read = || parameters[0].to_tensor().map(drop);
+    let on_a_worker = || pool.team(2, |member| if member.index() == 1 { read() } else { Ok(()) });
+    let refusal = step.run_with_gradients(&[], |_| on_a_worker().unwrap().remove(1));
+    assert!(refusal.unwrap_err().to_string().contains("began in the middle of a plan"));
+
+    let on_a_thread = || std::thread::scope(|scope| scope.spawn(read).join().unwrap());
+    let refusal = step.run_with_gradients(&[], |_| on_a_thread());
+    assert!(refusal.unwrap_err().to_string().contains("nor wait for a thread that does"));
+    read()
+}
+
+#[test]
 fn gradients_of_dense_layers_are_not_copied() -> Outcome {
     let (device, mut graph) = (Device::builder().threads(1).build()?, Graph::new());
     let mut x = graph.input("x", &[8, 20])?;

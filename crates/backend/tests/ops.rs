@@ -125,6 +125,36 @@ fn batch_norm_bias_and_activation_fold_into_a_convolution() -> Outcome {
 }
 
 #[test]
+fn fused_batch_norm_has_the_bits_of_the_unfused_at_any_size_of_weight() -> Outcome {
+    for [pixel, weight, scale] in [[1.0, 1.0, 1.0], [1e-30, 1e30, 1e20], [1e30, 1e-30, 1e-20]] {
+        for (groups, is_constant) in [(1, true), (1, false), (20, true), (20, false)] {
+            let (device, mut graph) = (device(), Graph::new());
+            let sized = |shape: &[usize], size: f32| {
+                Tensor::from_fn(shape, |i| size * (1.5 + (i as f32).sin())).unwrap()
+            };
+            let filter = sized(&[20, 20 / groups, 3, 3], weight);
+            let filter = match is_constant {
+                true => graph.constant(filter),
+                false => graph.parameter(&device.parameter("filter", filter)?),
+            };
+            let image = graph.constant(sized(&[2, 20, 7, 7], pixel));
+            let [mean, variance, scale, shift] =
+                [1.0, 1.0, scale, scale].map(|size| graph.constant(sized(&[20], size)));
+            let conv = graph.conv(image, filter, &Window::new().groups(groups))?;
+            let moments = unsnag_backend::Moments { mean, variance };
+            let normal = graph.batch_norm(conv, moments, scale, shift, 1e-5)?;
+
+            let trace = Trace::new();
+            let fused = device.compile(&graph, &[normal])?.run_traced(&[], &trace)?[0].to_vec()?;
+            assert!(!trace.to_string().contains("multiply"), "{trace}");
+            assert!(fused.iter().all(|value| value.is_normal()));
+            assert_eq!(fused, device.compile(&graph, &[normal, conv])?.run(&[])?[0].to_vec()?);
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn trace_is_json_with_names_as_text() -> Outcome {
     let (mut graph, trace, name) = (Graph::new(), Trace::new(), "a \"quoted\"\n\\name");
     let x = graph.constant(wavy(&[300, 300]));
@@ -198,14 +228,16 @@ fn plan_over_the_limit_is_refused_and_the_device_stays_usable() -> Outcome {
         (graph.input("small", &[512, 1024])?, graph.input("images", &[1 << 20, 1 << 20])?);
     let message = device.compile(&graph, &[huge, small]).unwrap_err().to_string();
     let lines: Vec<_> = message.lines().collect();
-    assert!(
-        lines[0].ends_with("(4398048608256 bytes), but the memory limit is 3 MiB (3145728 bytes)"),
-        "{message}"
-    );
+    let memory = device.estimate(&graph, &[huge, small])?;
+    let needed = 4398048608256 + memory.lists + memory.compiling;
+    let ending = format!("({needed} bytes), but the memory limit is 3 MiB (3145728 bytes)");
+    assert!(lines[0].ends_with(&ending), "{message}");
     assert_eq!(lines[2], r#"  live at the peak: "images", shape [1048576, 1048576], 4 TiB"#);
 
     let plan = device.compile(&graph, &[small])?;
-    assert_eq!(plan.memory().total(), 2 << 20);
+    let memory = plan.memory();
+    assert_eq!(memory.total() - memory.lists - memory.compiling, 2 << 20);
+    assert!(memory.lists + memory.compiling < 8192);
     assert!(matches!(device.compile(&graph, &[small]), Err(Error::MemoryLimit { .. })));
     drop(plan);
     device.compile(&graph, &[small]).map(drop)

@@ -1,9 +1,9 @@
 //! Compiling and running: fusion, updates, memory, threads and errors.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicIsize, AtomicUsize, Ordering::Relaxed};
 
-use unsnag::{Executor, Pool, Serial, Tensor, View};
+use unsnag::{CancelToken, Executor, Pool, Serial, Tensor, View};
 use unsnag_backend::{Device, Error, Graph, Optimizer, Parameter, Value};
 
 type Outcome<T = ()> = Result<T, Error>;
@@ -172,37 +172,70 @@ fn readers_never_see_half_of_a_step() -> Outcome {
 }
 
 #[test]
-fn cancelled_step_leaves_parameters_whole_or_says_so() -> Outcome {
-    struct CancelAfter(AtomicUsize);
+fn cancelled_step_happens_whole_or_not_at_all() -> Outcome {
+    /// Cancels at a poll of its choice, through a token or by itself.
+    struct CancelAfter(AtomicIsize, Option<CancelToken>);
     impl Executor for CancelAfter {
         fn parallelism(&self) -> usize {
-            1
+            self.1
+                .as_ref()
+                .inspect(|it| _ = (self.0.fetch_sub(1, Relaxed) <= 0).then(|| it.cancel()));
+            2
         }
         fn run(&self, _: usize, work: &(dyn Fn() + Sync)) {
             work();
         }
         fn is_cancelled(&self) -> bool {
-            self.0.fetch_sub(1, Relaxed) == 0
+            self.1.is_none() && self.0.fetch_sub(1, Relaxed) <= 0
         }
     }
-    let (mut whole, mut torn) = (0, 0);
-    for polls in 0.. {
-        let device = Device::builder().executor(CancelAfter(polls.into())).build()?;
-        let Network { mut graph, loss, parameters, .. } = network(&device, 2, [4, 5])?;
+    let step = |polls: isize, by_token: bool| -> Outcome<(bool, isize, Vec<Tensor<f32>>)> {
+        let token = CancelToken::new();
+        let executor = Arc::new(CancelAfter(isize::MAX.into(), by_token.then(|| token.clone())));
+        let device = Device::builder().executor(Arc::clone(&executor)).build()?;
+        let Network { mut graph, loss, parameters, .. } = network(&device, 3, [130, 130])?;
         let step = graph.minimize(loss, Optimizer::sgd(1.0))?;
         let mut plan = device.compile(&graph, &[step])?;
-        let Err(error) = plan.run(&[]) else { break };
-        assert_eq!(error, unsnag::Error::Cancelled.into());
-        if parameters.iter().all(|parameter| parameter.to_tensor() == Ok(wavy(parameter.shape()))) {
-            whole += 1;
-        } else {
-            torn += 1;
-            assert!(matches!(plan.run(&[]), Err(Error::Torn { .. })));
-            parameters.iter().try_for_each(|parameter| parameter.set(&wavy(parameter.shape())))?;
+        executor.0.store(polls, Relaxed);
+        let outcome = unsnag::with_cancel(&token, || plan.run(&[]).map(drop));
+        assert!([Ok(()), Err(unsnag::Error::Cancelled.into())].contains(&outcome));
+        let values = parameters.iter().map(Parameter::to_tensor).collect::<Outcome<_>>()?;
+        Ok((outcome.is_ok(), polls - executor.0.load(Relaxed), values))
+    };
+    for by_token in [false, true] {
+        let (_, polls, after) = step(isize::MAX, by_token)?;
+        let before: Vec<_> = after.iter().map(|values| wavy(values.shape())).collect();
+        let mut ended = 0;
+        for poll in 0..polls {
+            let (has_ended, _, values) = step(poll, by_token)?;
+            assert!(values == *if has_ended { &after } else { &before }, "at poll {poll}");
+            ended += isize::from(has_ended);
         }
-        plan.run(&[])?;
+        assert!(before != after && ended < polls && (ended > 0 || !by_token));
     }
-    assert!(whole > 0 && torn > 0);
+    Ok(())
+}
+
+#[test]
+fn settings_that_are_not_finite_are_refused() -> Outcome {
+    let (device, mut graph) = (device(), Graph::new());
+    let w = graph.parameter(&device.parameter("w", wavy(&[1]))?);
+    let x = graph.input("x", &[1, 1])?;
+    for bad in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY] {
+        for (optimizer, cause) in [
+            (Optimizer::sgd(bad), "learning rate"),
+            (Optimizer::adam(bad), "learning rate"),
+            (Optimizer::adam_with(0.1, [0.9, bad], 1e-8), "betas"),
+            (Optimizer::adam_with(0.1, [0.9, 0.9], bad), "epsilon"),
+        ] {
+            assert!(graph.minimize(w, optimizer).unwrap_err().to_string().contains(cause));
+            assert!(graph.descend(w, w, optimizer).unwrap_err().to_string().contains(cause));
+        }
+        let moments = unsnag_backend::Moments { mean: w, variance: w };
+        assert!(
+            graph.batch_norm(x, moments, w, w, bad).unwrap_err().to_string().contains("epsilon")
+        );
+    }
     Ok(())
 }
 

@@ -16,8 +16,15 @@ const MIN_PACKED: usize = 4096;
 /// Weights to pack, and their groups if they are a filter.
 type Weights = (Operand, Option<usize>);
 
+fn packed_bytes((weights, groups): &Weights) -> Result<usize, unsnag::Error> {
+    match groups {
+        Some(groups) => PackedFilter::<f32>::bytes_for(weights.layout.shape(), *groups),
+        None => PackedMatrix::<f32>::bytes_for(weights.layout.shape()),
+    }
+}
+
 impl Program {
-    fn weights_to_pack(&self, task: &Task) -> Option<Weights> {
+    pub(super) fn weights_to_pack(&self, task: &Task) -> Option<Weights> {
         let weights = task
             .inputs
             .get(1)
@@ -50,25 +57,49 @@ impl Program {
         (is_read, packed)
     }
 
-    /// What the plan will keep of them.
-    pub fn constant_bytes(&self) -> Result<usize, Error> {
-        let (is_read, packed) = self.constants_in_use();
-        let plain = self.storages.iter().zip(is_read).map(|(storage, is_read)| {
-            Ok(usize::from(is_read) * storage.layout.len() * size_of::<f32>())
-        });
-        let packed =
-            packed.keys().map(|(weights, groups)| match (groups, weights.layout.shape()) {
-                (Some(groups), shape) => PackedFilter::<f32>::bytes_for(shape, *groups),
-                (None, shape) => PackedMatrix::<f32>::bytes_for(shape),
-            });
-        plain.chain(packed).try_fold(0usize, |sum, bytes| Ok(sum.saturating_add(bytes?)))
+    /// How many inputs of tasks each storage is.
+    fn users(&self) -> Vec<usize> {
+        let mut users = vec![0; self.storages.len()];
+        self.tasks().flat_map(|(_, task)| &task.inputs).for_each(|input| users[input.storage] += 1);
+        users
+    }
+
+    /// What the plan will keep of them, and the most that `compute_constants` holds on the way.
+    pub fn constant_bytes(&self) -> Result<(usize, usize), Error> {
+        let ((is_read, mut unpacked), mut users) = (self.constants_in_use(), self.users());
+        let bytes =
+            |storage: usize| self.storages[storage].layout.len().saturating_mul(size_of::<f32>());
+        let is_folded = |storage: usize| matches!(self.storages[storage].home, Home::Folded);
+        let given = (0..is_read.len()).filter(|&storage| is_read[storage] && !is_folded(storage));
+        let mut held = given.map(bytes).fold(0, usize::saturating_add);
+        let mut most = held;
+        for (_, task) in self.tasks() {
+            let (made, spent) = match self.weights_to_pack(task) {
+                _ if self.is_constant(&task.output) => {
+                    (bytes(task.output.storage), &task.inputs[..])
+                }
+                Some(weights) if unpacked.remove(&weights).is_some() => {
+                    (packed_bytes(&weights)?, &task.inputs[1..2])
+                }
+                Some(_) => (0, &task.inputs[1..2]),
+                None => continue,
+            };
+            held = held.saturating_add(made);
+            most = most.max(held);
+            for &Operand { storage, .. } in spent {
+                users[storage] -= 1;
+                if users[storage] == 0 && !is_read[storage] && is_folded(storage) {
+                    held = held.saturating_sub(bytes(storage));
+                }
+            }
+        }
+        Ok((held, most))
     }
 
     /// Folds and packs, and lets each constant go as soon as nothing needs it.
     pub fn compute_constants(&mut self, executor: &dyn Executor) -> Result<(), Error> {
         let (is_read, mut packed) = self.constants_in_use();
-        let mut users = vec![0usize; self.storages.len()];
-        self.tasks().flat_map(|(_, task)| &task.inputs).for_each(|input| users[input.storage] += 1);
+        let mut users = self.users();
         for index in 0..self.tasks.len() {
             let Some(mut task) = self.tasks[index].take() else { continue };
             let spent = if self.is_constant(&task.output) {

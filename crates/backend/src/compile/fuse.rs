@@ -8,32 +8,32 @@ use crate::op::{Epilogue, Kernel, Map, Pass, Product};
 use crate::{Error, order};
 
 impl Program {
-    /// `is_sole_user` says whether nothing else reads each of the task's first two inputs.
-    pub fn fuse(&mut self, task: Task, is_sole_user: [bool; 2]) -> Result<Task, Error> {
-        for position in (0..2).filter(|&position| is_sole_user[position]) {
+    pub fn fuse(&mut self, task: Task) -> Result<Task, Error> {
+        for position in (0..2).filter(|&position| task.is_sole_user[position]) {
             let between = task.inputs[position].storage;
             let Home::Result(index) = self.storages[between].home else { continue };
-            let earlier = self.tasks[index].take().expect("it has a user still");
-            let Some((kernel, inputs)) = self.fused(&earlier, &task, position)? else {
-                self.tasks[index] = Some(earlier);
-                continue;
-            };
-            self.storages[between].home = Home::Nowhere;
+            let earlier = self.tasks[index].as_ref().expect("it has a user still");
+            let Some((kernel, inputs)) = self.fused(earlier, &task, position) else { continue };
+            let is_sole_user = earlier.is_sole_user;
+            (self.tasks[index], self.storages[between].home) = (None, Home::Nowhere);
             let name = self.storages[between].name.take();
             let own = &mut self.storages[task.output.storage].name;
             *own = own.take().or(name);
-            return Ok(Task { kernel, inputs, ..task });
+            let task = Task { kernel, inputs, is_sole_user, ..task };
+            // A multiplication and an addition together may in turn go into a product.
+            let is_affine = matches!(task.kernel, Kernel::Map(Map::MultiplyAdd, Identity));
+            return if is_affine { self.fuse(task) } else { Ok(task) };
         }
         self.with_ordered_filter(task)
     }
 
     /// The kernel and the inputs that do both, where `earlier` makes an input of `task`.
     fn fused(
-        &mut self,
+        &self,
         earlier: &Task,
         task: &Task,
         position: usize,
-    ) -> Result<Option<(Kernel, Vec<Operand>)>, Error> {
+    ) -> Option<(Kernel, Vec<Operand>)> {
         let (mut inputs, other) = (earlier.inputs.clone(), task.inputs.get(1 - position));
         let kernel = match (earlier.kernel.clone(), &task.kernel, other) {
             // An update must not read a parameter that changes in the same step.
@@ -44,7 +44,7 @@ impl Program {
             ) if inputs.iter().all(|input| !self.storages[input.storage].is_updated) => {
                 Kernel::Product(product, Epilogue { alpha, beta: 1.0, ..Epilogue::NONE })
             }
-            (Kernel::Product(Product::Conv(Pass::FilterGradient, _), _), ..) => return Ok(None),
+            (Kernel::Product(Product::Conv(Pass::FilterGradient, _), _), ..) => return None,
             (Kernel::Product(product, Epilogue::NONE), Kernel::Map(Map::Add, _), Some(bias)) => {
                 inputs.push(bias.clone());
                 Kernel::Product(product, Epilogue { has_bias: true, ..Epilogue::NONE })
@@ -52,15 +52,17 @@ impl Program {
             (Kernel::Product(product, epilogue), Kernel::Map(Map::Relu, _), _) => {
                 Kernel::Product(product, Epilogue { activation: Relu, ..epilogue })
             }
+            // The product is scaled and not its weights, which could overflow where it does not.
             (
-                conv @ Kernel::Product(Product::Conv(Pass::Forward, _), Epilogue::NONE),
-                Kernel::Map(Map::Multiply, _),
-                Some(factor),
-            ) => {
-                let Some(factor) = over_filter(factor, &inputs[1].layout) else { return Ok(None) };
-                let order = filter_order(Pass::Forward, factor.layout.rank());
-                inputs[1] = self.map(Map::Multiply, vec![inputs[1].clone(), factor], &order)?;
-                conv
+                Kernel::Product(product, Epilogue::NONE),
+                Kernel::Map(Map::MultiplyAdd, Identity),
+                Some(factors),
+            ) if is_alike(&factors.layout, &task.inputs[2].layout) => {
+                inputs.extend([task.inputs[2].clone(), factors.clone()]);
+                Kernel::Product(
+                    product,
+                    Epilogue { has_bias: true, has_factors: true, ..Epilogue::NONE },
+                )
             }
             (Kernel::Map(Map::Multiply, Identity), Kernel::Map(Map::Add, _), Some(addend)) => {
                 inputs.push(addend.clone());
@@ -76,9 +78,9 @@ impl Program {
             ) if position == 0 && self.is_one(one) => Kernel::product(Product::Contract(
                 [0, 0, 2].map(|term| labels[term].clone()).into(),
             )),
-            _ => return Ok(None),
+            _ => return None,
         };
-        Ok(Some((kernel, inputs)))
+        Some((kernel, inputs))
     }
 
     fn is_one(&self, operand: &Operand) -> bool {
@@ -115,13 +117,8 @@ fn filter_order(pass: Pass, rank: usize) -> Vec<usize> {
     (2..rank).chain(if pass == Pass::Forward { [1, 0] } else { [0, 1] }).collect()
 }
 
-/// A factor for each channel of an output, as the same for each element of its filter.
-fn over_filter(factor: &Operand, filter: &Layout) -> Option<Operand> {
-    let mut axes = factor.layout.shape().iter().zip(factor.layout.strides()).enumerate();
-    let mut strides = vec![0; filter.rank()];
-    strides[0] = factor.layout.strides()[1];
-    let layout = Layout::strided(filter.shape(), &strides).ok()?;
-    let is_per_channel =
-        axes.all(|(axis, (&len, &stride))| axis == 1 || len == 1 || len > 1 && stride == 0);
-    is_per_channel.then_some(Operand { layout, ..*factor })
+/// Whether two layouts of one shape have the same strides, where those matter.
+fn is_alike(one: &Layout, other: &Layout) -> bool {
+    let strides = one.strides().iter().zip(other.strides());
+    one.shape().iter().zip(strides).all(|(&len, (one, other))| len < 2 || one == other)
 }

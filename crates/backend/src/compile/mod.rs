@@ -3,15 +3,17 @@
 mod arena;
 mod constants;
 mod fuse;
+mod lists;
 mod program;
 mod schedule;
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 
 use arena::Placement;
 use program::{Home, Operand, Program, Task};
 use schedule::Schedule;
-use unsnag::{Scratch, Tensor};
+use unsnag::{Scratch, ScratchSpace, Tensor};
 
 use crate::error::misuse;
 use crate::memory::{Memory, Reservation};
@@ -29,10 +31,18 @@ pub struct Draft {
     program: Program,
     schedule: Schedule,
     placement: Placement,
+    scratch: Scratch,
+    threads: usize,
     pub memory: Memory,
 }
 
 impl Draft {
+    /// Of its own lists. It is never more than `Memory::compiling`.
+    pub fn least_bytes(graph: &Graph, outputs: &[Value]) -> Result<usize, Error> {
+        let live = graph.nodes.iter().zip(graph.uses(outputs)?).filter(|&(_, uses)| uses > 0);
+        Ok(live.map(|(node, _)| lists::least_draft_bytes(&node.op)).sum())
+    }
+
     pub fn new(device: &Device, graph: &Graph, outputs: &[Value]) -> Result<Self, Error> {
         let program = Program::new(graph, outputs)?;
         let schedule = Schedule::new(&program);
@@ -46,14 +56,22 @@ impl Draft {
             let layouts = task.inputs.iter().map(|input| &input.layout);
             scratch = scratch.max(kernels::scratch(&task.kernel, layouts, &task.output.layout)?);
         }
+        let threads = device.parallelism().max(1);
+        let (constants, while_folding) = program.constant_bytes()?;
+        let arena = placement.len * size_of::<f32>();
+        let all_scratch = scratch.bytes().saturating_mul(threads);
+        // Constants are folded before the arena and the scratch exist.
+        let folding = (while_folding - constants).saturating_sub(arena.saturating_add(all_scratch));
         let memory = Memory {
             parameters: program.parameters().map(Parameter::bytes).sum(),
-            constants: program.constant_bytes()?,
-            arena: placement.len * size_of::<f32>(),
+            constants,
+            arena,
             arena_live: placement.live * size_of::<f32>(),
-            scratch: scratch.bytes().saturating_mul(device.parallelism()),
+            scratch: all_scratch,
+            lists: program.list_bytes(),
+            compiling: program.draft_bytes().saturating_add(folding),
         };
-        Ok(Self { graph: graph.id, program, schedule, placement, memory })
+        Ok(Self { graph: graph.id, program, schedule, placement, scratch, threads, memory })
     }
 
     /// The names and shapes of the largest tensors in the wave that needs most memory.
@@ -71,57 +89,84 @@ impl Draft {
     }
 
     pub fn finish(self, device: &Device) -> Result<Plan, Error> {
-        let reservation = Reservation::new(device, self.memory, self.program.parameters(), || {
-            self.largest_live()
-        })?;
-        let Self { graph, mut program, schedule, placement, memory } = self;
-        program.compute_constants(&*device.0.executor)?;
-        let mut plan =
-            Plan::new(device.clone(), graph, Tensor::zeros(&[placement.len])?, memory, reservation);
-        let (arena, storages) = (plan.arena(), &program.storages);
+        let (parameters, largest) = (self.program.parameters(), || self.largest_live());
+        let reservation = Reservation::new(device, self.memory, parameters, largest)?;
+        let mut plan = self.build(device, reservation)?;
+        plan.reservation.give_back(plan.memory.compiling);
+        Ok(plan)
+    }
+
+    fn build(self, device: &Device, reservation: Reservation) -> Result<Plan, Error> {
+        let Self { graph, mut program, schedule, placement, scratch, threads, memory } = self;
+        // Maps take no scratch, but must be computed in the same modes as in a run.
+        ScratchSpace::new(Scratch::default(), threads)?
+            .lend(&*device.0.executor, |executor| program.compute_constants(executor))?;
+        let mut arena = Tensor::<f32>::zeros(&[placement.len])?;
+        let (first, storages) = (arena.as_mut_slice().as_mut_ptr(), &program.storages);
         let slot = |Operand { storage, offset, layout }| {
             let first = match &storages[storage].home {
                 Home::Parameter(parameter) => parameter.as_ptr(),
                 Home::Constant(tensor) => tensor.as_slice().as_ptr().cast_mut(),
-                _ => arena.wrapping_add(placement.offsets[schedule.owners[storage]]),
+                _ => first.wrapping_add(placement.offsets[schedule.owners[storage]]),
             };
             Slot { first: first.wrapping_add(offset), layout }
         };
 
+        let (mut feeds, mut constants, mut updated) = (HashMap::new(), Vec::new(), Vec::new());
         for (index, storage) in storages.iter().enumerate() {
             match &storage.home {
                 &Home::Input(value) => {
                     let slot =
                         slot(Operand { storage: index, offset: 0, layout: storage.layout.clone() });
-                    plan.feeds.insert(
+                    feeds.insert(
                         value,
                         Feed { name: program.name(index).into(), slot, is_filled: false },
                     );
                 }
-                Home::Parameter(parameter) => plan.use_parameter(parameter, storage.is_updated),
-                Home::Constant(tensor) => plan.constants.push(tensor.clone()),
+                Home::Parameter(parameter) if storage.is_updated => updated.push(parameter.clone()),
+                Home::Constant(tensor) => constants.push(tensor.clone()),
                 _ => {}
             }
         }
-        for (_, task) in program.tasks() {
-            let gradient = |owner: &Parameter| (owner.clone(), slot(task.inputs[0].clone()));
-            plan.gradients.extend(program.exposed_update(task).map(gradient));
-        }
-        for (task, wave) in program.tasks.into_iter().zip(schedule.waves) {
+        let parameters = program.parameters().cloned().collect();
+        let gradient = |(_, task): (_, &Task)| {
+            Some((program.exposed_update(task)?.clone(), slot(task.inputs[0].clone())))
+        };
+        let gradients = program.tasks().filter_map(gradient).collect();
+
+        let (mut steps, mut updating_wave) =
+            (Vec::with_capacity(program.tasks().count()), usize::MAX);
+        for (task, &wave) in program.tasks.into_iter().zip(&schedule.waves) {
             let is_in_place =
                 |task: &Task| schedule.owners[task.output.storage] != task.output.storage;
             let is_idle = |task: &Task| matches!(task.kernel, Kernel::Expose) && is_in_place(task);
             let Some(task) = task.filter(|task| !is_idle(task)) else { continue };
             let target = &storages[task.output.storage];
-            let step = Step::new(
-                task.kernel,
-                task.inputs.into_iter().map(slot).collect(),
-                slot(task.output),
-            );
-            plan.schedule(wave, Named { step, name: target.name.clone() }, target.is_updated);
+            if target.is_updated {
+                updating_wave = updating_wave.min(wave);
+            }
+            // Collected in place, the slots would keep the operands' spare capacity.
+            let mut inputs = Vec::with_capacity(task.inputs.len());
+            inputs.extend(task.inputs.into_iter().map(slot));
+            let step = Step::new(task.kernel, inputs, slot(task.output));
+            steps.push(Named { wave, step, name: target.name.clone() });
         }
-        plan.outputs = program.outputs.into_iter().map(slot).collect();
-        plan.order_waves();
-        Ok(plan)
+        steps.sort_by_cached_key(|it| (it.wave, Reverse(it.step.cost)));
+        Ok(Plan {
+            device: device.clone(),
+            graph,
+            scratch: ScratchSpace::new(scratch, threads)?,
+            outputs: program.outputs.into_iter().map(slot).collect(),
+            first_update: steps.partition_point(|it| it.wave < updating_wave),
+            _arena: arena,
+            _constants: constants,
+            parameters,
+            updated,
+            feeds,
+            gradients,
+            steps,
+            memory,
+            reservation,
+        })
     }
 }

@@ -51,6 +51,8 @@ pub struct Task {
     pub kernel: Kernel,
     pub inputs: Vec<Operand>,
     pub output: Operand,
+    /// Whether nothing else reads each of the first two inputs.
+    pub is_sole_user: [bool; 2],
 }
 
 impl Program {
@@ -100,10 +102,9 @@ impl Program {
                         .get(position)
                         .is_some_and(|&input| uses[input] == 1 && graph.nodes[input].root == input)
                 };
-                let task = program.fuse(
-                    Task { kernel: kernel.clone(), inputs, output },
-                    [0, 1].map(is_sole_user),
-                )?;
+                let is_sole_user = [0, 1].map(is_sole_user);
+                let task =
+                    program.fuse(Task { kernel: kernel.clone(), inputs, output, is_sole_user })?;
                 program.add(task)?;
             }
         }
@@ -115,6 +116,8 @@ impl Program {
             let output = if is_parameter { program.copy(output)? } else { output };
             program.outputs.push(output);
         }
+        program.storages.shrink_to_fit();
+        program.tasks.shrink_to_fit();
         Ok(program)
     }
 
@@ -176,7 +179,12 @@ impl Program {
         let output = Operand { storage: self.storages.len(), offset: 0, layout: layout.clone() };
         let name = self.storages[inputs[0].storage].name.clone();
         self.storages.push(Storage { home: Home::Nowhere, layout, name, is_updated: false });
-        self.add(Task { kernel: Kernel::map(map), inputs, output: output.clone() })?;
+        self.add(Task {
+            kernel: Kernel::map(map),
+            inputs,
+            output: output.clone(),
+            is_sole_user: [false; 2],
+        })?;
         Ok(output)
     }
 

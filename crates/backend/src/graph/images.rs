@@ -5,7 +5,7 @@ use std::sync::Arc;
 use unsnag::{Conv, Tensor};
 
 use super::stand_in;
-use crate::error::bad_shape;
+use crate::error::{bad_shape, misuse};
 use crate::op::{Kernel, Op, Pass, Product};
 use crate::pooling::Pooling;
 use crate::{Error, Graph, Value, Window, order};
@@ -127,7 +127,8 @@ impl Graph {
 
     /// `(x - mean) / sqrt(variance + epsilon) · scale + shift`, with a value of each for each channel.
     ///
-    /// If it follows a convolution whose result nothing else needs, it is folded into that.
+    /// If it follows a product whose result nothing else needs, that applies it as it writes.
+    /// `epsilon` must be finite and not negative.
     ///
     /// ```
     /// let mut graph = unsnag_backend::Graph::new();
@@ -145,6 +146,11 @@ impl Graph {
         shift: Value,
         epsilon: f32,
     ) -> Result<Value, Error> {
+        if !(epsilon.is_finite() && epsilon >= 0.0) {
+            misuse!(
+                "a batch normalisation's epsilon must be finite and not negative, not {epsilon}"
+            );
+        }
         for statistic in [mean, variance, scale, shift] {
             self.for_each_channel(x, statistic)?;
         }

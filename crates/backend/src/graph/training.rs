@@ -15,6 +15,7 @@ impl Graph {
     /// # Errors
     /// As for [`gradients`](Self::gradients) and [`descend`](Self::descend).
     pub fn minimize(&mut self, loss: Value, optimizer: Optimizer) -> Result<Value, Error> {
+        optimizer.check()?;
         let uses = self.uses(&[loss])?;
         let is_trained = |&id: &Id| uses[id] > 0 && matches!(self.nodes[id].op, Op::Parameter(_));
         let parameters: Vec<Value> =
@@ -31,26 +32,22 @@ impl Graph {
     /// A step of the optimizer on one parameter. The result has no elements.
     ///
     /// # Errors
-    /// If `parameter` is none, a β of Adam is out of range, or there is no memory for Adam's state.
+    /// If `parameter` is none, a setting of the optimizer is out of range, or there is no memory for Adam's state.
     pub fn descend(
         &mut self,
         parameter: Value,
         gradient: Value,
         optimizer: Optimizer,
     ) -> Result<Value, Error> {
+        optimizer.check()?;
         let stored = self.target(parameter, gradient)?;
         let gradient = match optimizer.exposes_gradients {
             true => self.kernel(Kernel::Expose, &[gradient], stored.shape())?,
             false => gradient,
         };
-        let Some([first, second, _]) = optimizer.adam else {
-            return self.update(
-                Kernel::map(Map::Accumulate(-optimizer.learning_rate)),
-                &[gradient, parameter],
-            );
-        };
-        if ![first, second].iter().all(|beta| (0.0..1.0).contains(beta)) {
-            misuse!("Adam's betas must be from 0 to below 1, not {first} and {second}");
+        if optimizer.adam.is_none() {
+            let descent = Kernel::map(Map::Accumulate(-optimizer.learning_rate));
+            return self.update(descent, &[gradient, parameter]);
         }
         let gradient = self.contiguous(gradient, stored.shape())?;
         let [mean, square, steps] = stored.adam_state()?.map(|state| self.parameter(&state));

@@ -31,7 +31,11 @@ pub fn product<'a>(
         ($kernel:expr) => {{
             let kernel =
                 $kernel.alpha(epilogue.alpha).beta(epilogue.beta).activation(epilogue.activation);
-            if epilogue.has_bias { kernel.bias(next()) } else { kernel }
+            match epilogue.has_bias.then(&mut next) {
+                Some(bias) if epilogue.has_factors => kernel.scale_and_bias(next(), bias),
+                Some(bias) => kernel.bias(bias),
+                None => kernel,
+            }
         }};
     }
     Ok(match product {

@@ -1,0 +1,85 @@
+//! Replacing a device's parameters with those of a checkpoint.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::{Checkpoint, failure};
+use crate::parameter::{adam_owner, with_state};
+use crate::turns::Wanted;
+use crate::{Device, Error, Parameter, memory};
+
+/// PyTorch keeps this count with each batch normalisation. Nothing computes with it.
+const TORCH_COUNTER: &str = "num_batches_tracked";
+
+impl Device {
+    /// Replaces every parameter with that of a [`Checkpoint`], between steps. Where it has no state of
+    /// the optimizer, that starts afresh. PyTorch's `num_batches_tracked` needs no parameter.
+    ///
+    /// The file is read twice, once to check it and once into the parameters, so no copy is held.
+    ///
+    /// # Errors
+    /// If a tensor cannot be [read](Checkpoint::tensor), the file and the device differ in a name or a
+    /// shape, the optimizer's state would pass the memory limit, or this thread is in the middle of a
+    /// step. No parameter is then changed. Only a file that fails between the two readings leaves
+    /// them [torn](Error::Torn).
+    pub fn load(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        let (file, owners) = (Checkpoint::open(path)?, self.owners()?);
+        let trained = file.check_against(&owners)?;
+        let states =
+            trained.iter().map(|owner| owner.adam_state()).collect::<Result<Vec<_>, _>>()?;
+
+        let _turn = self.turns().write(Wanted::File)?;
+        memory::admit(self, states.iter().flatten())?;
+        let parameters = with_state(&owners);
+        parameters.iter().for_each(|parameter| parameter.set_torn(true));
+        for parameter in &parameters {
+            // SAFETY: it is our turn to write.
+            let elements = unsafe { parameter.elements_mut() };
+            match file.tensors.get(parameter.name()) {
+                Some(stored) => stored.read(parameter.name(), Some(elements))?,
+                None => elements.fill(0.0),
+            }
+        }
+        parameters.iter().for_each(|parameter| parameter.set_torn(false));
+        Ok(())
+    }
+}
+
+impl Checkpoint {
+    /// Reads all that `load` will, and gives the parameters that have Adam's state here.
+    fn check_against<'a>(
+        &self,
+        owners: &'a BTreeMap<String, Parameter>,
+    ) -> Result<Vec<&'a Parameter>, Error> {
+        let is_known = |name: &str| {
+            owners.contains_key(adam_owner(name).unwrap_or(name))
+                || name.rsplit('.').next() == Some(TORCH_COUNTER)
+        };
+        if let Some(name) = self.names().find(|name| !is_known(name)) {
+            let cause = format!("it has tensor {name:?}, but the device has no such parameter");
+            return Err(failure(&self.path, cause));
+        }
+        let mut trained = Vec::new();
+        for (name, owner) in owners {
+            self.check(name, owner.shape())?;
+            // The state is there whole or not at all.
+            let parts = owner.adam_parts();
+            if parts.iter().any(|(name, _)| self.tensors.contains_key(name)) {
+                parts.iter().try_for_each(|(name, shape)| self.check(name, shape))?;
+                trained.push(owner);
+            }
+        }
+        Ok(trained)
+    }
+
+    fn check(&self, name: &str, wanted: &[usize]) -> Result<(), Error> {
+        let stored = self.find(name)?;
+        let shape = &stored.entry.shape;
+        if shape != wanted {
+            let cause =
+                format!("tensor {name:?} has shape {shape:?}, but the parameter has {wanted:?}");
+            return Err(failure(&self.path, cause));
+        }
+        stored.read(name, None)
+    }
+}

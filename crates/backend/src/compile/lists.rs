@@ -1,0 +1,98 @@
+//! The bytes of a plan's own records, and of those that compiling holds meanwhile. In a graph of many
+//! small ops they outweigh the tensors.
+
+use unsnag::{Layout, Tensor};
+
+use super::program::{Home, Operand, Program, Storage, Task};
+use crate::Parameter;
+use crate::op::{Kernel, Op, Product};
+use crate::plan::{Feed, Named};
+use crate::step::Slot;
+
+/// What an allocator keeps beside each block, and the counts of an `Arc`.
+const BLOCK: usize = 32;
+/// A tensor's elements start at a cache line.
+const TENSOR: usize = size_of::<Tensor<f32>>() + 64 + 2 * BLOCK;
+/// For a plan of any size: its handles, and what a run holds on the heap.
+const FIXED: usize = 4096;
+/// Of the schedule, the placement and the tables of constants, for each tensor.
+const DRAFT_WORDS: usize = 16;
+
+/// A layout has room for four axes, and keeps more on the heap.
+fn axes(layout: &Layout) -> usize {
+    match layout.rank() {
+        ..=4 => 0,
+        rank => 2 * rank.next_power_of_two() * size_of::<usize>() + BLOCK,
+    }
+}
+
+/// A map's slower axes, a window, labels or a pooling.
+fn settings(kernel: &Kernel, rank: usize) -> usize {
+    match kernel {
+        Kernel::Product(Product::Matmul, _) => 0,
+        Kernel::Product(..) | Kernel::MaxPool(_) | Kernel::MaxPoolGradient(_) => {
+            TENSOR + 4 * (rank * size_of::<usize>() + BLOCK)
+        }
+        Kernel::Map(..) if rank > 2 => 4 * (rank - 2) * size_of::<usize>() + BLOCK,
+        _ => 0,
+    }
+}
+
+fn operands(task: &Task) -> impl Iterator<Item = &Layout> {
+    task.inputs.iter().chain([&task.output]).map(|operand| &operand.layout)
+}
+
+pub fn least_draft_bytes(op: &Op) -> usize {
+    let storage = size_of::<Storage>() + DRAFT_WORDS * size_of::<usize>();
+    match op {
+        Op::Alias(_) => 0,
+        Op::Input | Op::Parameter(_) | Op::Constant(_) => storage,
+        Op::Kernel(_) | Op::Update(_) => storage + size_of::<Option<Task>>(),
+    }
+}
+
+impl Program {
+    pub fn list_bytes(&self) -> usize {
+        let of_task = |(_, task): (_, &Task)| {
+            let rank = operands(task).map(Layout::rank).max().unwrap_or(0);
+            let exposed = matches!(task.kernel, Kernel::Expose);
+            size_of::<Named>()
+                + size_of::<usize>()
+                + (task.inputs.len() + 2 * usize::from(exposed)) * size_of::<Slot>()
+                + BLOCK
+                + operands(task).map(axes).sum::<usize>()
+                + settings(&task.kernel, rank)
+                + usize::from(self.weights_to_pack(task).is_some()) * 2 * TENSOR
+        };
+        let of_storage = |storage: &Storage| {
+            let name = storage.name.as_ref().map_or(0, |name| name.len() + BLOCK);
+            // Tables and growing vectors may be half empty.
+            name + match storage.home {
+                Home::Input(_) => 3 * size_of::<Feed>() + name + axes(&storage.layout),
+                Home::Parameter(_) => {
+                    Parameter::RECORD_BYTES + TENSOR + 2 * name + axes(&storage.layout)
+                }
+                Home::Constant(_) | Home::Folded => TENSOR + 2 * size_of::<usize>(),
+                Home::Result(_) | Home::Nowhere => 0,
+            }
+        };
+        let of_output = |output: &Operand| 2 * (size_of::<Slot>() + axes(&output.layout));
+        FIXED
+            + self.tasks().map(of_task).sum::<usize>()
+            + self.storages.iter().map(of_storage).sum::<usize>()
+            + self.outputs.iter().map(of_output).sum::<usize>()
+    }
+
+    /// Of the program itself, and all that is worked out from it.
+    pub fn draft_bytes(&self) -> usize {
+        let of_task = |(_, task): (_, &Task)| {
+            // The table of packed weights has an operand for each.
+            let in_table = 3 * usize::from(self.weights_to_pack(task).is_some());
+            (task.inputs.capacity() + in_table) * size_of::<Operand>() + BLOCK
+        };
+        self.storages.capacity() * (size_of::<Storage>() + DRAFT_WORDS * size_of::<usize>())
+            + self.tasks.capacity() * size_of::<Option<Task>>()
+            + self.tasks().map(of_task).sum::<usize>()
+            + self.storages.iter().map(|storage| axes(&storage.layout)).sum::<usize>()
+    }
+}
