@@ -10,6 +10,7 @@ mod workload;
 mod mnist {
     pub mod data;
     pub mod drawn;
+    mod files;
     mod idx;
     pub mod network;
 }
@@ -18,6 +19,7 @@ mod mnist {
 mod wavenet {
     pub mod audio;
     pub mod model;
+    mod wav;
 }
 #[allow(dead_code)]
 #[path = "../../stress/src/classes.rs"]

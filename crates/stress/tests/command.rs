@@ -51,9 +51,11 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 
 fn with_files<R>(files: &[(&str, Vec<u8>)], test: impl FnOnce(&mut Command) -> R) -> R {
     let directory = tempfile::tempdir().unwrap();
-    files
-        .iter()
-        .for_each(|(name, bytes)| std::fs::write(directory.path().join(name), bytes).unwrap());
+    for (name, bytes) in files {
+        let path = directory.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, bytes).unwrap();
+    }
     test(command(&format!("mnist {SMALL} --data")).arg(directory.path()))
 }
 
@@ -247,6 +249,75 @@ fn interrupt_ends_a_run_with_a_summary_even_in_a_deadlock() {
     }
 }
 
+/// The four files, with each name made from its set, its kind and its rank.
+fn laid_out(name: impl Fn(&str, &str, u8) -> String) -> Vec<(String, Vec<u8>)> {
+    let pair = |set, count| {
+        [(name(set, "images", 3), images(count)), (name(set, "labels", 1), labels(count))]
+    };
+    [pair("train", 30), pair("t10k", 20)].concat()
+}
+
+fn with_layout<R>(files: &[(String, Vec<u8>)], test: impl FnOnce(&mut Command) -> R) -> R {
+    with_files(&Vec::from_iter(files.iter().map(|(name, bytes)| (&**name, bytes.clone()))), test)
+}
+
+#[test]
+fn usual_layouts_of_mnist_give_the_same_result() {
+    let plain = |set: &str, kind: &str, rank| format!("{set}-{kind}-idx{rank}-ubyte");
+    let checksum = |files: Vec<_>| with_layout(&files, json)["weights_checksum"].clone();
+    let wanted = checksum(laid_out(plain));
+    for files in [
+        laid_out(|set, kind, rank| match set {
+            "train" => format!("{}/{set}-{kind}.idx{rank}-ubyte", plain(set, kind, rank)),
+            _ => plain(set, kind, rank),
+        }),
+        laid_out(|set, kind, rank| format!("MNIST/raw/{}", plain(set, kind, rank))),
+        laid_out(|set, kind, rank| format!("{set}/{}", plain(set, kind, rank))),
+        laid_out(|set, kind, rank| plain(set, kind, rank).to_uppercase()),
+        laid_out(|set, kind, rank| {
+            format!("emnist-digits-{}", plain(&set.replace("t10k", "test"), kind, rank))
+        }),
+    ] {
+        assert_eq!(checksum(files), wanted);
+    }
+}
+
+#[test]
+fn training_files_that_cannot_be_used_are_not_passed_over() {
+    let ending = |train: &'static str| {
+        laid_out(move |set, kind, rank| {
+            format!("{set}-{kind}-idx{rank}-ubyte{}", if set == "train" { train } else { "" })
+        })
+    };
+    for files in [".zip", ".gz.part", " (1).gz", "/readme"].map(ending) {
+        with_layout(&files, |command| assert_refused(command, "unpack or rename it"));
+    }
+    let of =
+        |root: &str| laid_out(|set, kind, rank| format!("{root}/raw/{set}-{kind}-idx{rank}-ubyte"));
+    with_layout(&[of("MNIST"), of("FashionMNIST")].concat(), |command| {
+        assert_refused(command, "two datasets")
+    });
+
+    with_layout(&[&of("MNIST")[..2], &of("FashionMNIST")[2..]].concat(), |command| {
+        assert_refused(command, "two datasets")
+    });
+    with_layout(&[&of("MNIST")[..2], &ending("")[2..]].concat(), |command| {
+        assert_refused(command, "lies apart")
+    });
+    with_layout(&[&[("train.zip".into(), vec![])], &ending("")[2..]].concat(), |command| {
+        assert_refused(command, "unpack")
+    });
+
+    #[cfg(unix)]
+    with_layout(&ending("")[2..], |command| {
+        let directory = std::path::Path::new(command.get_args().last().unwrap());
+        for (name, _) in &ending("")[..2] {
+            std::os::unix::fs::symlink("unmounted", directory.join(name)).unwrap();
+        }
+        assert_refused(command, r#"is a link to "unmounted", which does not exist"#);
+    });
+}
+
 const SMALL_WAVENET: &str = "wavenet --layers 11 --width 8 --length 700 --batch 2";
 
 #[test]
@@ -306,7 +377,20 @@ fn wav_files_give_the_same_result_in_any_format_or_a_cause() {
         &samples().flat_map(|it| (f32::from(it) / 32768.0).to_le_bytes()).collect::<Vec<_>>(),
     );
     let wanted = json(&mut with_file(&mono))["weights_checksum"].clone();
-    for other in [stereo, float] {
+    let with_length = |file: &[u8], len: u32| {
+        let data = file.windows(4).position(|name| name == b"data").unwrap() + 4;
+        [b"RIFF", &len.to_le_bytes(), &file[8..data], &len.to_le_bytes(), &file[data + 4..]]
+            .concat()
+    };
+    let tags = b"iXML\x04\0\0\0\0\0\0\0LIST\x0f\0\0\0INFOINAM\x03\0\0\0ab\0\0";
+    let deep =
+        wav(1, 1, 24, &samples().flat_map(|it| [0, it as u8, (it >> 8) as u8]).collect::<Vec<_>>());
+    let mut others = vec![stereo, deep, [&b"ID3\x03\0\0\0\0\0\x04tag!"[..], &mono].concat()];
+    for (file, len) in [(&float, u32::MAX), (&float, 0x7fff_f000), (&mono, 0x7fff_0000), (&mono, 0)]
+    {
+        others.extend([with_length(file, len), [&with_length(file, len), &tags[..]].concat()]);
+    }
+    for other in others.into_iter().chain([float]) {
         assert_eq!(json(&mut with_file(&other))["weights_checksum"], wanted);
     }
     assert_refused(&mut with_file(&mono[..600]), "truncated");
@@ -314,6 +398,14 @@ fn wav_files_give_the_same_result_in_any_format_or_a_cause() {
     let patched =
         |at: usize, value: u32| [&mono[..at], &value.to_le_bytes(), &mono[at + 4..]].concat();
     assert_refused(&mut with_file(&patched(24, 0)), "impossible rate");
+    assert_refused(&mut with_file(&patched(32, 16 << 16 | 4)), "block alignment is 4 bytes");
+    let loud =
+        wav(3, 1, 32, &samples().flat_map(|it| f32::from(it).to_le_bytes()).collect::<Vec<_>>());
+    assert_refused(&mut with_file(&loud), "floats must be scaled to ±1");
+    let mut endless = with_file(&with_length(&mono, u32::MAX));
+    let file = std::fs::File::options().write(true).open(directory.path().join("sound.wav"));
+    file.unwrap().set_len(3 << 30).unwrap();
+    assert_refused(&mut endless, "more than the limit");
     let data = mono.len() - 1004;
     let long = [&patched(4, 200_000_100)[..data], &patched(data, 200_000_000)[data..]].concat();
     assert_refused(&mut with_file(&long), "truncated");

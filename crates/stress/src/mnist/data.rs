@@ -1,11 +1,11 @@
 //! Labelled digits: finding their files, holding some out, and making batches.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 use unsnag::Tensor;
 
-use super::idx;
+use super::{files, idx};
 
 pub const SIDE: usize = 28;
 pub const PIXELS: usize = SIDE * SIDE;
@@ -35,42 +35,14 @@ impl Digits {
 
 /// The digits to train on, and those to hold out.
 pub fn load(directory: &Path) -> anyhow::Result<(Digits, Digits)> {
-    std::fs::read_dir(directory)
-        .with_context(|| format!("cannot read the directory {directory:?}"))?;
-    match (load_pair(directory, "train")?, load_pair(directory, "t10k")?) {
+    let [training, test] = files::find(directory)?.map(|pair| pair.map(load_pair).transpose());
+    match (training?, test?) {
         (Some(training), Some(test)) => Ok((training, test)),
-        (Some(only), None) | (None, Some(only)) => only.hold_out_a_tenth(),
-        (None, None) => {
-            bail!(
-                "{directory:?} has neither train-images-idx3-ubyte nor t10k-images-idx3-ubyte, with or without .gz"
-            )
-        }
+        (training, test) => training.or(test).expect("one pair was found").hold_out_a_tenth(),
     }
 }
 
-fn find(directory: &Path, stem: &str, kind: &str) -> Option<PathBuf> {
-    let names = ["", ".gz"]
-        .into_iter()
-        .flat_map(|end| ['-', '.'].map(|joint| format!("{stem}{joint}{kind}-ubyte{end}")));
-    // Some archives unpack each file into a directory of its own name.
-    names
-        .flat_map(|name| [directory.join(&name), directory.join(&name).join(&name)])
-        .find(|path| path.is_file())
-}
-
-fn load_pair(directory: &Path, set: &str) -> anyhow::Result<Option<Digits>> {
-    let (images, labels) = (format!("{set}-images"), format!("{set}-labels"));
-    let (image_path, label_path) =
-        match (find(directory, &images, "idx3"), find(directory, &labels, "idx1")) {
-            (Some(images), Some(labels)) => (images, labels),
-            (Some(found), None) => {
-                bail!("{labels}-idx1-ubyte is missing, which should hold the labels of {found:?}")
-            }
-            (None, Some(found)) => {
-                bail!("{images}-idx3-ubyte is missing, which should hold the images of {found:?}")
-            }
-            (None, None) => return Ok(None),
-        };
+fn load_pair([image_path, label_path]: files::Pair) -> anyhow::Result<Digits> {
     let ([count, height, width], pixels) =
         idx::read(&image_path).with_context(|| format!("{image_path:?}"))?;
     let ([label_count], labels) =
@@ -90,7 +62,7 @@ fn load_pair(directory: &Path, set: &str) -> anyhow::Result<Option<Digits>> {
             "{label_path:?} has the label {label} at index {index}, but labels must be from 0 to 9"
         );
     }
-    Ok(Some(Digits { pixels, labels }))
+    Ok(Digits { pixels, labels })
 }
 
 pub struct Batch {

@@ -2,6 +2,7 @@
 
 mod data;
 mod drawn;
+mod files;
 mod idx;
 mod model;
 mod network;

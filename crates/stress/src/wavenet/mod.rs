@@ -2,6 +2,7 @@
 
 mod audio;
 mod model;
+mod wav;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
