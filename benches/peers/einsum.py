@@ -1,4 +1,4 @@
-"""Races einsum from Python: tiny calls against NumPy, and networks against opt_einsum."""
+"""Races the Python module: tiny calls against NumPy, and networks against and under opt_einsum."""
 
 import argparse
 import json
@@ -6,6 +6,7 @@ import statistics
 import time
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from timing import Call, repeated, speedup, turn
 
@@ -13,13 +14,25 @@ from timing import Call, repeated, speedup, turn
 import numpy as np
 import opt_einsum  # type: ignore[import-untyped]
 import unsnag
+from opt_einsum.testing import rand_equation  # type: ignore[import-untyped]
 
-TINY: dict[str, list[tuple[int, ...]]] = {
-    "i,i": [(8,)] * 2,
-    "ij,jk": [(4, 4)] * 2,
-    "ii": [(4, 4)],
-    "ij,jk,kl": [(3, 3)] * 3,
-}
+SQUARE, VECTOR, CUBE = np.ones((4, 4)), np.ones(8), np.ones((3, 3, 3))
+# What is shown, the function, and its arguments.
+TINY: list[tuple[str, str, tuple[object, ...]]] = [
+    ("`i,i`", "einsum", ("i,i", VECTOR, VECTOR)),
+    ("`ij,jk`", "einsum", ("ij,jk", SQUARE, SQUARE)),
+    ("`ii`", "einsum", ("ii", SQUARE)),
+    ("`ii->i`", "einsum", ("ii->i", SQUARE)),
+    ("`ij,jk,kl`", "einsum", ("ij,jk,kl", SQUARE, SQUARE, SQUARE)),
+    ("4×4", "matmul", (SQUARE, SQUARE)),
+    ("4×4, into `out`", "matmul", (SQUARE, SQUARE, SQUARE.copy())),
+    ("4×4, by integers", "matmul", (SQUARE, SQUARE.astype(int))),
+    ("4×4, all integers", "matmul", (SQUARE.astype(int), SQUARE.astype(int))),
+    ("4×4", "dot", (SQUARE, SQUARE)),
+    ("vectors of 8", "dot", (VECTOR, VECTOR)),
+    ("3×3×3", "tensordot", (CUBE, CUBE, ((0, 2), (1, 0)))),
+    ("3×3×3", "transpose", (CUBE, (1, 2, 0))),
+]
 
 
 def race(ours: Call, theirs: Call) -> list[float]:
@@ -29,11 +42,35 @@ def race(ours: Call, theirs: Call) -> list[float]:
     return [*map(statistics.median, times), speedup(*times)]
 
 
-def race_network(path: Path) -> None:
-    network = json.loads(path.read_text())
-    spec, shapes, random = network["format_string"], network["shapes"], np.random.default_rng(0)
+def race_backends(name: str, spec: str, arrays: list[Any], order: object = "greedy") -> None:
+    shapes = [array.shape for array in arrays]
+    expression = opt_einsum.contract_expression(spec, *shapes, optimize=order)
+    calls = (partial(expression, *arrays, backend=it) for it in ("unsnag", "numpy"))
+    ours, theirs, ratio = race(*calls)
+    print(f"| {name} | {ours * 1e3:.2f} | {theirs * 1e3:.2f} | {1 / ratio:.2f} |")
+
+
+def race_small_networks() -> None:
+    random = np.random.default_rng(0)
+    for count, extent in (10, 2), (40, 2), (20, 4), (12, 8):
+        spec, shapes = rand_equation(count, 3, d_min=extent, d_max=extent, seed=1)
+        race_backends(
+            f"{count} tensors with extents of {extent}", spec, [*map(random.random, shapes)]
+        )
+
+
+def load(path: Path) -> tuple[str, list[Any], list[list[tuple[int, ...]]]]:
+    """A network's spec, operands for it, and its published orders."""
+    network, random = json.loads(path.read_text()), np.random.default_rng(0)
     # Scaled so that no product of hundreds overflows or becomes subnormal.
-    arrays = [random.random(shape) * 2 / np.prod(shape) ** 0.5 for shape in shapes]
+    arrays = [random.random(shape) * 2 / np.prod(shape) ** 0.5 for shape in network["shapes"]]
+    orders = [[tuple(pair) for pair in it["path"]] for it in network["paths"].values()]
+    return network["format_string"], arrays, orders
+
+
+def race_network(path: Path) -> None:
+    spec, arrays, published = load(path)
+    shapes = [array.shape for array in arrays]
 
     def cost(order: list[tuple[int, ...]]) -> float:
         return float(opt_einsum.contract_path(spec, *arrays, optimize=order)[1].opt_cost)
@@ -41,7 +78,6 @@ def race_network(path: Path) -> None:
     start = time.perf_counter()
     found, _ = unsnag.einsum_path(spec, *arrays)
     search = time.perf_counter() - start
-    published = [[tuple(pair) for pair in it["path"]] for it in network["paths"].values()]
     best = min(published, key=cost)
     expression = opt_einsum.contract_expression(spec, *shapes, optimize=best)
     call = partial(unsnag.einsum, spec, *arrays, optimize=best)
@@ -57,12 +93,17 @@ def main() -> None:
     parser.add_argument("networks", type=Path, nargs="*", help="files of the einsum benchmark")
     options = parser.parse_args()
 
-    print("| Tiny einsum | unsnag, µs | NumPy, µs | Time over NumPy's |\n|---|---|---|---|")
-    for spec, shapes in TINY.items():
-        arguments = spec, *map(np.ones, shapes)
-        calls = partial(unsnag.einsum, *arguments), partial(np.einsum, *arguments)
-        ours, theirs, ratio = race(*calls)
-        print(f"| `{spec}` | {ours * 1e6:.2f} | {theirs * 1e6:.2f} | {1 / ratio:.2f} |")
+    print("| Tiny call | unsnag, µs | NumPy, µs | Time over NumPy's |\n|---|---|---|---|")
+    for shown, name, arguments in TINY:
+        ours, theirs, ratio = race(*(partial(getattr(it, name), *arguments) for it in (unsnag, np)))
+        print(f"| `{name}`, {shown} | {ours * 1e6:.2f} | {theirs * 1e6:.2f} | {1 / ratio:.2f} |")
+
+    print("\n| opt_einsum on | With our backend, ms | With NumPy's, ms | Time over NumPy's |")
+    print("|---" * 4 + "|")
+    race_small_networks()
+    for path in options.networks:
+        spec, arrays, published = load(path)
+        race_backends(path.stem, spec, arrays, published[0])
 
     print("\n| Network | Operands | Flops over the best published | Search, s ", end="")
     print("| unsnag, ms | opt_einsum, ms | Ratio |\n" + "|---" * 7 + "|")

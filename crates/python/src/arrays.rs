@@ -2,45 +2,90 @@
 
 use std::ffi::c_int;
 use std::ops::Range;
+use std::ptr::null_mut;
 
-use numpy::npyffi::{NPY_ARRAY_WRITEABLE, PY_ARRAY_API, npy_intp};
-use numpy::{PyArrayDyn, PyUntypedArray, PyUntypedArrayMethods};
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, npy_intp};
+use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use smallvec::SmallVec;
-use unsnag::{Error, Executor, Layout, Serial, View, ViewMut};
-
-use crate::{raise, threads};
-
-/// Below this many operations, handing over the GIL would take longer than the work.
-const BRIEF_WORK: f64 = 2e4;
+use unsnag::{Complex, Layout, View, ViewMut};
 
 pub type Array<'py> = Bound<'py, PyUntypedArray>;
 
-pub trait Number: unsnag::Element + numpy::Element {}
-impl<T: unsnag::Element + numpy::Element> Number for T {}
+pub type Axes = SmallVec<[usize; 8]>;
 
-/// Evaluates `$body` with `$number` as the element type of an array, if there is one.
+pub trait Number: unsnag::Element + numpy::Element {
+    /// NumPy's for the type.
+    const CHARACTER: u8;
+
+    /// There is none if that would lose an imaginary part.
+    fn from_complex(value: Complex<f64>) -> Option<Self>;
+}
+
+macro_rules! numbers {
+    ($($real:ty: $character:literal),*) => {$(
+        impl Number for $real {
+            const CHARACTER: u8 = $character;
+
+            fn from_complex(value: Complex<f64>) -> Option<Self> {
+                (value.im == 0.0).then_some(value.re as $real)
+            }
+        }
+
+        impl Number for Complex<$real> {
+            const CHARACTER: u8 = $character.to_ascii_uppercase();
+
+            fn from_complex(value: Complex<f64>) -> Option<Self> {
+                Some(Self::new(value.re as $real, value.im as $real))
+            }
+        }
+    )*};
+}
+numbers!(f32: b'f', f64: b'd');
+
+/// Evaluates `$body` with `$number` as the type that NumPy has this character for.
 macro_rules! with_type {
-    ($array:expr, $number:ident => $body:expr) => {
-        with_type!($array, { type $number = f64; $body }, $number => $body)
-    };
-    ($array:expr, $otherwise:expr, $number:ident => $body:expr) => {{
-        use numpy::{PyArrayDescrMethods, PyUntypedArrayMethods};
-        match $array.map(|array| array.dtype().char()) {
-            Some(b'f') => { type $number = f32; $body }
-            Some(b'd') => { type $number = f64; $body }
-            Some(b'F') => { type $number = unsnag::Complex<f32>; $body }
-            Some(b'D') => { type $number = unsnag::Complex<f64>; $body }
+    ($character:expr, $otherwise:expr, $number:ident => $body:expr) => {
+        match $character {
+            b'f' => {
+                type $number = f32;
+                $body
+            }
+            b'd' => {
+                type $number = f64;
+                $body
+            }
+            b'F' => {
+                type $number = unsnag::Complex<f32>;
+                $body
+            }
+            b'D' => {
+                type $number = unsnag::Complex<f64>;
+                $body
+            }
             _ => $otherwise,
         }
-    }};
+    };
 }
 pub(crate) use with_type;
 
+/// An array of NumPy's own class. What a subclass gives is for NumPy to say.
+pub fn exactly<'py>(object: &Bound<'py, PyAny>) -> Option<Array<'py>> {
+    // SAFETY: the object is alive, and the cast follows the check of its class.
+    unsafe {
+        let is_array = npyffi::PyArray_CheckExact(object.py(), object.as_ptr()) != 0;
+        is_array.then(|| object.clone().cast_into_unchecked())
+    }
+}
+
 /// There are none if the array has another type, or elements that are not aligned and whole.
 fn parts<T: Number>(array: &Array<'_>) -> Option<(*mut T, Layout)> {
-    let first = numpy::PyArrayMethods::data(array.cast::<PyArrayDyn<T>>().ok()?);
+    let dtype = array.dtype();
+    if dtype.char() != T::CHARACTER || dtype.is_native_byteorder() == Some(false) {
+        return None;
+    }
+    // SAFETY: the object is an array.
+    let first = unsafe { (*array.as_array_ptr()).fields.data }.cast::<T>();
     let size = size_of::<T>() as isize;
     let strides =
         array.strides().iter().map(|stride| (stride % size == 0).then_some(stride / size));
@@ -49,12 +94,11 @@ fn parts<T: Number>(array: &Array<'_>) -> Option<(*mut T, Layout)> {
     (first.is_aligned() || layout.is_empty()).then_some((first, layout))
 }
 
-pub fn view<'a, T: Number>(array: &'a Array<'_>) -> PyResult<View<'a, T>> {
-    let (first, layout) = parts(array)
-        .ok_or_else(|| PyTypeError::new_err("the arrays must be aligned, and of one type"))?;
+pub fn view<'a, T: Number>(array: &'a Array<'_>) -> Option<View<'a, T>> {
+    let (first, layout) = parts(array)?;
     // SAFETY: these are the elements of an array that we keep alive. As with NumPy's own functions,
     // it is for the caller to keep other threads and signal handlers from changing it.
-    Ok(unsafe { View::from_raw_parts(first, layout) })
+    Some(unsafe { View::from_raw_parts(first, layout) })
 }
 
 fn addresses<T>(first: *const T, layout: &Layout) -> Range<usize> {
@@ -68,7 +112,7 @@ fn addresses<T>(first: *const T, layout: &Layout) -> Range<usize> {
 }
 
 /// There is none if the array cannot be written in place, or may share memory with an operand.
-fn view_mut<'a, T: Number>(
+pub fn view_mut<'a, T: Number>(
     array: &'a Array<'_>,
     operands: &[View<'_, T>],
 ) -> Option<ViewMut<'a, T>> {
@@ -83,45 +127,54 @@ fn view_mut<'a, T: Number>(
     is_free.then(|| unsafe { ViewMut::from_raw_parts(first, layout) }.ok())?
 }
 
-/// rust-numpy's constructors panic when there is no memory.
-fn empty<'py, T: Number>(py: Python<'py>, shape: &[usize]) -> PyResult<Array<'py>> {
+/// A new array whose axes lie in memory in this order, from the slowest. rust-numpy's constructors
+/// panic when there is no memory.
+pub fn empty<'py, T: Number>(
+    py: Python<'py>,
+    shape: &[usize],
+    order: &[usize],
+) -> PyResult<Array<'py>> {
     let mut shape: SmallVec<[_; 8]> = shape.iter().map(|&len| len as npy_intp).collect();
-    // SAFETY: the call takes over the reference to the type, and gives a new array or an exception.
+    let (mut strides, mut stride) = (shape.clone(), size_of::<T>() as npy_intp);
+    for &axis in order.iter().rev() {
+        strides[axis] = stride;
+        // NumPy refuses a size that overflows.
+        stride = stride.wrapping_mul(shape[axis].max(1));
+    }
+    let strides = if order.is_sorted() { null_mut() } else { strides.as_mut_ptr() };
+    // SAFETY: the strides are those of a dense array of this shape. The call takes over the reference
+    // to the type, and gives a new array or an exception.
     unsafe {
-        let dtype = numpy::PyArrayDescrMethods::into_dtype_ptr(T::get_dtype(py));
-        let array =
-            PY_ARRAY_API.PyArray_Empty(py, shape.len() as c_int, shape.as_mut_ptr(), dtype, 0);
+        let (class, dtype) = (
+            npyffi::get_type_object(py, NpyTypes::PyArray_Type),
+            T::get_dtype(py).into_dtype_ptr(),
+        );
+        let (rank, shape) = (shape.len() as c_int, shape.as_mut_ptr());
+        let array = PY_ARRAY_API.PyArray_NewFromDescr(
+            py,
+            class,
+            dtype,
+            rank,
+            shape,
+            strides,
+            null_mut(),
+            0,
+            null_mut(),
+        );
         Ok(Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked())
     }
 }
 
-/// Runs `kernel` into `out` if it can write there, and into a new array if not.
-pub fn compute<'py, T: Number>(
-    py: Python<'py>,
-    operands: &[View<'_, T>],
-    out: Option<&Array<'py>>,
-    shape: &[usize],
-    work: f64,
-    kernel: impl FnOnce(&dyn Executor, ViewMut<'_, T>) -> Result<(), Error> + Send,
-) -> PyResult<Array<'py>> {
-    if let Some(out) = out.filter(|out| out.shape() != shape) {
-        let out = out.shape();
-        return Err(PyValueError::new_err(format!(
-            "the result has shape {shape:?}, but out has {out:?}"
-        )));
+pub fn scalar<T: Number>(py: Python<'_>, mut value: T) -> PyResult<Bound<'_, PyAny>> {
+    let dtype = T::get_dtype(py);
+    // SAFETY: the call copies a value of that type, and gives a new scalar or an exception.
+    unsafe {
+        let scalar = PY_ARRAY_API.PyArray_Scalar(
+            py,
+            (&raw mut value).cast(),
+            dtype.as_dtype_ptr(),
+            null_mut(),
+        );
+        Bound::from_owned_ptr_or_err(py, scalar)
     }
-    let (result, operands) = match out.filter(|out| view_mut(out, operands).is_some()) {
-        Some(out) => (out.clone(), operands),
-        None => (empty::<T>(py, shape)?, &[][..]),
-    };
-    let target = view_mut(&result, operands).expect("it was checked, or is new");
-    match work + target.layout().len() as f64 {
-        ..BRIEF_WORK => kernel(&Serial, target).map_err(raise)?,
-        _ => threads::run(py, |executor| kernel(executor, target))?,
-    }
-    Ok(result)
-}
-
-pub fn scalar_or_array(array: Array<'_>) -> PyResult<Bound<'_, PyAny>> {
-    if array.ndim() == 0 { array.get_item(()) } else { Ok(array.into_any()) }
 }

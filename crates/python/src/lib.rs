@@ -1,124 +1,230 @@
-//! `unsnag._core`: the kernels on NumPy arrays of one type. `python/unsnag` has NumPy's signatures.
+//! `unsnag._core`: the kernels on plain NumPy arrays. `python/unsnag` has NumPy's signatures.
 
 mod arrays;
+mod call;
+mod exceptions;
+mod order;
+mod packed;
 mod plans;
+mod shortcut;
 mod threads;
 
-use arrays::{Array, Number, compute, view, with_type};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use arrays::{Axes, Number};
+use call::{Call, Outcome, Scales, with_views};
+use order::Order;
 use plans::{Labels, Request};
+use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyMemoryError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyString, PyTuple};
+use pyo3::types::PyTuple;
 use smallvec::SmallVec;
 use unsnag::{Contract, Error, Matmul, View};
 
 type Pairs = Vec<(usize, usize)>;
+type Object<'py> = Bound<'py, PyAny>;
+
+pyo3::create_exception!(_core, Mismatch, PyValueError, "Arguments that NumPy may yet accept.");
 
 fn raise(error: Error) -> PyErr {
+    let cause = error.to_string();
     match error {
-        Error::OutOfMemory { .. } | Error::MemoryLimit { .. } => {
-            PyMemoryError::new_err(error.to_string())
-        }
-        _ => PyValueError::new_err(error.to_string()),
+        Error::Shape(_) | Error::Spec(_) | Error::MemoryLimit { .. } => Mismatch::new_err(cause),
+        Error::OutOfMemory { .. } => PyMemoryError::new_err(cause),
+        _ => PyValueError::new_err(cause),
     }
 }
 
-fn run_einsum<'py, T: Number>(
-    py: Python<'py>,
-    request: &Request<'_>,
-    operands: &[View<'_, T>],
-    out: Option<&Array<'py>>,
-) -> PyResult<Array<'py>> {
-    let plan = request.plan(py, operands)?;
-    let work = plan.flops() as f64;
-    compute(py, operands, out, plan.output_shape(), work, |executor, out| {
-        plan.run(executor, operands, out)
-    })
-}
-
-fn views<'a, T: Number>(arrays: &'a [Array<'_>]) -> PyResult<SmallVec<[View<'a, T>; 3]>> {
-    arrays.iter().map(view).collect()
-}
-
-/// The usual call, with no Python in its way. Returns `None` for any other.
-#[pyfunction]
-fn plain_einsum<'py>(arguments: &Bound<'py, PyTuple>) -> PyResult<Option<Bound<'py, PyAny>>> {
-    let (py, mut arguments) = (arguments.py(), arguments.iter());
-    let spec = arguments.next().and_then(|spec| spec.cast_into::<PyString>().ok());
-    let arrays: Option<SmallVec<[Array<'py>; 3]>> =
-        arguments.map(|it| it.cast_into().ok()).collect();
-    let (Some(spec), Some(arrays)) = (spec, arrays) else { return Ok(None) };
-    let request = Request { labels: &Labels::Text(spec.extract()?), order: None, limit: None };
-    let result = with_type!(arrays.first(), return Ok(None), T => {
-        let Ok(operands) = views::<T>(&arrays) else { return Ok(None) };
-        run_einsum(py, &request, &operands, None)?
-    });
-    arrays::scalar_or_array(result).map(Some)
+/// The holder must stay attached, and call no Python. With or without a GIL, the interpreter then stops
+/// no thread that holds the lock, so neither a fork nor a collection can find it held.
+fn lock<'a, T>(_attached: Python<'_>, mutex: &'a Mutex<T>) -> MutexGuard<'a, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[pyfunction]
+#[pyo3(signature = (spec, operands, out, scales=None, layout='K', order=None, limit=None))]
 fn einsum<'py>(
+    spec: Object<'py>,
+    operands: Bound<'py, PyTuple>,
+    out: Option<Object<'py>>,
+    scales: Scales,
+    layout: char,
+    order: Option<Pairs>,
+    limit: Option<usize>,
+) -> Outcome<'py> {
+    let request =
+        Request { labels: &Labels::new(&spec)?, order, limit, layout: Order::new(layout)? };
+    run_einsum(spec.py(), request, operands.iter(), out, scales)
+}
+
+fn run_einsum<'py>(
     py: Python<'py>,
-    spec: Labels,
-    arrays: Vec<Array<'py>>,
+    mut request: Request<'_>,
+    operands: impl Iterator<Item = Object<'py>>,
+    out: Option<Object<'py>>,
+    scales: Scales,
+) -> Outcome<'py> {
+    if out.is_some() {
+        request.layout = Order::C;
+    }
+    with_views!(py, operands, |operands: T| {
+        let plan = request.plan(py, &operands)?;
+        let (shape, axes, work) = (&plan.shape[..], &plan.axes[..], plan.einsum.flops() as f64);
+        let call = Call { py, name: None, operands: &operands, out, scales, shape, axes, work };
+        call.run(|executor, scales, out| {
+            let out = if axes.is_sorted() { out } else { out.permute(axes)? };
+            plan.einsum.run_scaled(executor, &operands, scales, out)
+        })
+    })
+}
+
+/// The order, its description, and the numbers of the operands' and the output's axes.
+#[pyfunction]
+fn einsum_path<'py>(
+    spec: Object<'py>,
+    operands: Bound<'py, PyTuple>,
     order: Option<Pairs>,
     limit: Option<usize>,
-    out: Option<Array<'py>>,
-) -> PyResult<Array<'py>> {
-    let request = Request { labels: &spec, order, limit };
-    with_type!(arrays.first(), T => run_einsum(py, &request, &views::<T>(&arrays)?, out.as_ref()))
-}
-
-#[pyfunction]
-fn einsum_path(
-    py: Python<'_>,
-    spec: Labels,
-    arrays: Vec<Array<'_>>,
-    order: Option<Pairs>,
-    limit: Option<usize>,
-) -> PyResult<(Pairs, String)> {
-    with_type!(arrays.first(), T => {
-        let plan = Request { labels: &spec, order, limit }.plan(py, &views::<T>(&arrays)?)?;
-        Ok((plan.order().to_vec(), plan.to_string()))
+) -> Outcome<'py> {
+    let (py, labels) = (spec.py(), &Labels::new(&spec)?);
+    with_views!(py, operands.iter(), |operands: T| {
+        let plan = &Request { labels, order, limit, layout: Order::C }.plan(py, &operands)?.einsum;
+        let path = (plan.order(), plan.to_string(), plan.operand_labels(), plan.output_labels());
+        path.into_bound_py_any(py).map(Some)
     })
 }
 
-/// No product of two tensors takes more multiplications.
-fn most_work<T: Number>([a, b]: &[View<'_, T>; 2]) -> f64 {
-    a.layout().len() as f64 * b.layout().len() as f64
+/// The multiplications of a product of two tensors that is no batch.
+fn work<T: Number>(factors: &[View<'_, T>], shape: &[usize]) -> f64 {
+    let lens = factors.iter().map(|factor| factor.layout().len()).chain(shape.iter().copied());
+    lens.map(|len| len as f64).product::<f64>().sqrt()
 }
 
 #[pyfunction]
-fn matmul<'py>(a: Array<'py>, b: Array<'py>, out: Option<Array<'py>>) -> PyResult<Array<'py>> {
-    with_type!(Some(&a), T => {
-        let factors = [view::<T>(&a)?, view(&b)?];
-        let product = Matmul::new(&factors[0], &factors[1]);
-        let shape = product.output_shape().map_err(raise)?;
-        compute(a.py(), &factors, out.as_ref(), &shape, most_work(&factors), |executor, out| product.run(executor, out))
+#[pyo3(signature = (a, b, out, scales=None, layout='K'))]
+fn matmul<'py>(
+    a: Object<'py>,
+    b: Object<'py>,
+    out: Option<Object<'py>>,
+    scales: Scales,
+    layout: char,
+) -> Outcome<'py> {
+    let py = a.py();
+    with_views!(py, [a, b], |factors: T| multiply(
+        py,
+        "matmul",
+        &factors,
+        out,
+        scales,
+        Order::new(layout)?
+    ))
+}
+
+fn multiply<'py, T: Number>(
+    py: Python<'py>,
+    name: &str,
+    factors: &[View<'_, T>],
+    out: Option<Object<'py>>,
+    scales: Scales,
+    layout: Order,
+) -> Outcome<'py> {
+    let product = Matmul::new(&factors[0], &factors[1]);
+    let shape = &product.output_shape().map_err(raise)?;
+    let axes = &layout.of_matmul(factors, shape.len());
+    let terms = factors[0].shape().last().map_or(1.0, |&terms| terms as f64);
+    let work = shape.iter().fold(terms, |work, &len| work * len as f64);
+    let call = Call { py, name: Some(name), operands: factors, out, scales, shape, axes, work };
+    call.run(|executor, [alpha, beta], out| product.alpha(alpha).beta(beta).run(executor, out))
+}
+
+fn contract<'py, T: Number>(
+    py: Python<'py>,
+    factors: &[View<'_, T>],
+    pairs: &[(usize, usize)],
+    out: Option<Object<'py>>,
+    scales: Scales,
+) -> Outcome<'py> {
+    let product = Contract::over(&factors[0], &factors[1], pairs).map_err(raise)?;
+    let shape = &product.output_shape();
+    let (axes, work) = (&Axes::from_iter(0..shape.len()), work(factors, shape));
+    let call = Call { py, name: Some("dot"), operands: factors, out, scales, shape, axes, work };
+    call.run(|executor, [alpha, beta], out| product.alpha(alpha).beta(beta).run(executor, out))
+}
+
+#[pyfunction]
+#[pyo3(signature = (a, b, out, scales=None))]
+fn dot<'py>(
+    a: Object<'py>,
+    b: Object<'py>,
+    out: Option<Object<'py>>,
+    scales: Scales,
+) -> Outcome<'py> {
+    let py = a.py();
+    with_views!(py, [a, b], |factors: T| match [0, 1].map(|side| factors[side].shape().len()) {
+        [0, _] | [_, 0] => Ok(Some(py.NotImplemented().into_bound(py))),
+        // The same as a matmul, which is quicker to set up.
+        [_, 1 | 2] => multiply(py, "dot", &factors, out, scales, Order::C),
+        [a, b] => contract(py, &factors, &[(a - 1, b - 2)], out, scales),
     })
 }
 
+/// Negative axes count from the last.
 #[pyfunction]
-fn contract<'py>(a: Array<'py>, b: Array<'py>, pairs: Pairs) -> PyResult<Array<'py>> {
-    with_type!(Some(&a), T => {
-        let factors = [view::<T>(&a)?, view(&b)?];
-        let product = Contract::over(&factors[0], &factors[1], &pairs).map_err(raise)?;
-        compute(a.py(), &factors, None, &product.output_shape(), most_work(&factors), |executor, out| product.run(executor, out))
+fn tensordot<'py>(
+    a: Object<'py>,
+    b: Object<'py>,
+    in_a: Vec<isize>,
+    in_b: Vec<isize>,
+) -> Outcome<'py> {
+    let py = a.py();
+    if in_a.len() != in_b.len() {
+        return Err(Mismatch::new_err(format!(
+            "the axes {in_a:?} and {in_b:?} cannot be paired: their numbers differ"
+        )));
+    }
+    with_views!(py, [a, b], |factors: T| {
+        let axis = |side: usize, axis: isize| {
+            usize::try_from(axis).unwrap_or(factors[side].shape().len().wrapping_add_signed(axis))
+        };
+        let pairs = in_a.iter().zip(&in_b).map(|(&a, &b)| (axis(0, a), axis(1, b)));
+        contract(py, &factors, &pairs.collect::<SmallVec<[_; 4]>>(), None, None)
     })
 }
 
+/// Into C order.
 #[pyfunction]
-fn copy(a: Array<'_>) -> PyResult<Array<'_>> {
-    with_type!(Some(&a), T => {
-        let from = view::<T>(&a)?;
-        compute::<T>(a.py(), &[], None, from.shape(), 0.0, |executor, out| unsnag::copy_into(executor, &from, out))
+fn copy(a: Object<'_>) -> Outcome<'_> {
+    let py = a.py();
+    with_views!(py, [a], |operands: T| {
+        let shape = operands[0].shape();
+        let axes = &Axes::from_iter(0..shape.len());
+        let call = Call {
+            py,
+            name: None,
+            operands: &operands,
+            out: None,
+            scales: None,
+            shape,
+            axes,
+            work: 0.0,
+        };
+        call.run(|executor, _: [T; 2], out| unsnag::copy_into(executor, &operands[0], out))
     })
 }
 
 #[pymodule]
 mod _core {
     #[pymodule_export]
+    use super::packed::Packed;
+    #[pymodule_export]
+    use super::plans::searches;
+    #[pymodule_export]
+    use super::shortcut::Shortcut;
+    #[pymodule_export]
     use super::threads::{get_num_threads, set_num_threads};
     #[pymodule_export]
-    use super::{contract, copy, einsum, einsum_path, matmul, plain_einsum};
+    use super::{Mismatch, copy, dot, einsum, einsum_path, matmul, tensordot};
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
 }

@@ -1,35 +1,109 @@
 //! Einsum plans, remembered so that a call in a loop searches once.
 
 use std::any::{Any, TypeId};
-use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, Mutex};
 
+use lru::LruCache;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use smallvec::SmallVec;
 use unsnag::{Einsum, EinsumSpec, Error, Label, View};
 
-use crate::arrays::Number;
-use crate::{Pairs, raise};
+use crate::arrays::{Axes, Number};
+use crate::order::Order;
+use crate::{Pairs, lock, raise};
 
-const MAX_PLANS: usize = 64;
+/// Past this, the plans that were used least recently go.
+const MAX_BYTES: usize = 64 << 20;
 /// A plan keeps its intermediates, so of a larger one only the order is remembered.
 const MAX_HELD_BYTES: usize = 1 << 20;
-/// With more operands, the search may take long enough to hand over the GIL.
+/// More than a plan's own records take for each operand.
+const BYTES_PER_OPERAND: usize = 4096;
+/// With more operands, the search may take long enough to let other threads run Python.
 const FEW_OPERANDS: usize = 6;
 
-/// Locked only with the GIL held, and never across a call.
-static PLANS: LazyLock<Mutex<HashMap<Key, Arc<dyn Any + Send + Sync>>>> =
-    LazyLock::new(Mutex::default);
+static PLANS: Mutex<Option<Cache>> = Mutex::new(None);
+
+struct Cache {
+    /// A `Plan` or its `Pairs`, and the bytes of that.
+    plans: LruCache<Key, (Arc<dyn Any + Send + Sync>, usize)>,
+    bytes: usize,
+    searches: usize,
+}
+
+impl Default for Cache {
+    fn default() -> Self {
+        Self { plans: LruCache::unbounded(), bytes: 0, searches: 0 }
+    }
+}
+
+impl Cache {
+    fn insert(&mut self, key: Key, plan: Arc<dyn Any + Send + Sync>, bytes: usize) {
+        self.bytes += bytes;
+        self.bytes -= self.plans.put(key, (plan, bytes)).map_or(0, |old| old.1);
+        while self.bytes > MAX_BYTES && self.plans.len() > 1 {
+            self.bytes -= self.plans.pop_lru().map_or(0, |(_, old)| old.1);
+        }
+    }
+}
+
+/// How many calls have found no plan, for the tests.
+#[pyfunction]
+pub fn searches(py: Python<'_>) -> usize {
+    lock(py, &PLANS).get_or_insert_default().searches
+}
+
+pub struct Plan<T> {
+    /// It writes the result's axes in the order of `axes`, so that its own output is row-major.
+    pub einsum: Einsum<T>,
+    pub shape: Axes,
+    pub axes: Axes,
+}
 
 /// `None` is the ellipsis.
-type Term = Vec<Option<usize>>;
+pub type Term = Vec<Option<usize>>;
 
-#[derive(FromPyObject, Hash)]
+#[derive(Hash)]
 pub enum Labels {
     Text(PyBackedStr),
     Numbers(Vec<Term>, Option<Term>),
+}
+
+impl Labels {
+    pub fn new(spec: &Bound<'_, PyAny>) -> PyResult<Self> {
+        match spec.is_instance_of::<pyo3::types::PyString>() {
+            true => spec.extract().map(Self::Text),
+            false => spec.extract().map(|(inputs, output)| Self::Numbers(inputs, output)),
+        }
+    }
+
+    fn spec(&self) -> Result<EinsumSpec, Error> {
+        let labels = |term: &Term| {
+            Vec::from_iter(term.iter().map(|it| it.map_or(Label::Ellipsis, Label::Number)))
+        };
+        Ok(match self {
+            Self::Text(text) => text.parse()?,
+            Self::Numbers(inputs, None) => EinsumSpec::new(inputs.iter().map(labels)),
+            Self::Numbers(inputs, Some(output)) => {
+                EinsumSpec::new(inputs.iter().map(labels)).output(labels(output))
+            }
+        })
+    }
+
+    /// Those of the operands, with each letter as its code. The spec must be valid.
+    fn terms(&self) -> Vec<Term> {
+        let term = |text: &str| {
+            let letters = text.replace("...", ".").replace(|it: char| it.is_ascii_whitespace(), "");
+            letters.chars().map(|letter| (letter != '.').then_some(letter as usize)).collect()
+        };
+        match self {
+            Self::Text(text) => {
+                text.split('-').take(1).flat_map(|it| it.split(',')).map(term).collect()
+            }
+            Self::Numbers(inputs, _) => inputs.clone(),
+        }
+    }
 }
 
 #[derive(Hash)]
@@ -38,6 +112,7 @@ pub struct Request<'a> {
     pub order: Option<Pairs>,
     /// In elements.
     pub limit: Option<usize>,
+    pub layout: Order,
 }
 
 /// All the bytes that hashing a request and its layouts gives.
@@ -59,49 +134,54 @@ impl Request<'_> {
         &self,
         py: Python<'_>,
         operands: &[View<'_, T>],
-    ) -> PyResult<Arc<Einsum<T>>> {
+    ) -> PyResult<Arc<Plan<T>>> {
         let mut key = Key::default();
         (TypeId::of::<T>(), self).hash(&mut key);
         operands.iter().for_each(|operand| operand.layout().hash(&mut key));
-        let known = PLANS.lock().unwrap().get(&key).cloned();
-        let order = match known.map(Arc::downcast) {
+        let known = lock(py, &PLANS).get_or_insert_default().plans.get(&key).map(|it| it.0.clone());
+        let (is_new, order) = match known.map(Arc::downcast) {
             Some(Ok(plan)) => return Ok(plan),
-            Some(Err(order)) => order.downcast_ref().cloned(),
-            None => self.order.clone(),
+            Some(Err(order)) => (false, order.downcast_ref().cloned()),
+            None => (true, self.order.clone()),
         };
 
-        let search = || self.search(order, operands).map(Arc::new);
-        let plan = if operands.len() > FEW_OPERANDS { py.detach(search) } else { search() }
-            .map_err(raise)?;
-        let mut plans = PLANS.lock().unwrap();
-        if plans.len() >= MAX_PLANS {
-            plans.clear();
-        }
-        plans.insert(
-            key,
-            match plan.peak_bytes(0) {
-                ..=MAX_HELD_BYTES => plan.clone(),
-                _ => Arc::new(plan.order().to_vec()),
-            },
-        );
+        let make = || self.make(order, operands).map(Arc::new);
+        let plan =
+            if operands.len() > FEW_OPERANDS { py.detach(make) } else { make() }.map_err(raise)?;
+        let (kept, held): (Arc<dyn Any + Send + Sync>, _) = match plan.einsum.peak_bytes(0) {
+            held @ ..=MAX_HELD_BYTES => (plan.clone(), held),
+            _ => (Arc::new(plan.einsum.order().to_vec()), 0),
+        };
+        let mut cache = lock(py, &PLANS);
+        let cache = cache.get_or_insert_default();
+        cache.searches += usize::from(is_new);
+        cache.insert(key, kept, held + BYTES_PER_OPERAND * operands.len());
         Ok(plan)
+    }
+
+    fn make<T: Number>(
+        &self,
+        order: Option<Pairs>,
+        operands: &[View<'_, T>],
+    ) -> Result<Plan<T>, Error> {
+        let mut einsum = self.search(self.labels.spec()?, order, operands)?;
+        let (inputs, output) = (einsum.operand_labels(), einsum.output_labels());
+        let shape = Axes::from_slice(einsum.output_shape());
+        let axes = self.layout.of_einsum(&self.labels.terms(), &inputs, &output, operands);
+        if !axes.is_sorted() {
+            let spec = EinsumSpec::new(inputs).output(axes.iter().map(|&axis| output[axis]));
+            einsum = self.search(spec, Some(einsum.order().to_vec()), operands)?;
+        }
+        Ok(Plan { einsum, shape, axes })
     }
 
     fn search<T: Number>(
         &self,
+        spec: EinsumSpec,
         order: Option<Pairs>,
         operands: &[View<'_, T>],
     ) -> Result<Einsum<T>, Error> {
-        let labels = |term: &Term| -> Vec<_> {
-            term.iter().map(|it| it.map_or(Label::Ellipsis, Label::Number)).collect()
-        };
-        let mut builder = Einsum::builder(match self.labels {
-            Labels::Text(text) => text.parse()?,
-            Labels::Numbers(inputs, None) => EinsumSpec::new(inputs.iter().map(labels)),
-            Labels::Numbers(inputs, Some(output)) => {
-                EinsumSpec::new(inputs.iter().map(labels)).output(labels(output))
-            }
-        });
+        let mut builder = Einsum::builder(spec);
         if let Some(order) = order {
             builder = builder.order(order);
         }

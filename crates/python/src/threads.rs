@@ -1,6 +1,6 @@
 //! The module's pool, and running on it without the GIL.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::thread::ThreadId;
 use std::time::Instant;
@@ -9,13 +9,34 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use unsnag::{Error, Executor, Pool};
 
-use crate::raise;
+use crate::{exceptions, lock, raise};
 
 /// Each look for a signal waits for the GIL.
 const MILLISECONDS_BETWEEN_LOOKS: u64 = 100;
 
-/// The global pool serves until this is set. Locked only with the GIL held, and never across a call.
-static CHOSEN: Mutex<Option<Arc<Pool>>> = Mutex::new(None);
+static CHOSEN: Mutex<Threads> = Mutex::new(Threads { pool: None, limit: None });
+
+#[derive(Clone)]
+struct Threads {
+    /// The global pool serves until more threads are wanted than it has.
+    pool: Option<Arc<Pool>>,
+    /// threadpoolctl sets and restores this around single calls, so it must cost no new pool.
+    limit: Option<usize>,
+}
+
+impl Threads {
+    fn pool(&self) -> &Pool {
+        self.pool.as_deref().unwrap_or_else(|| Pool::global())
+    }
+
+    fn count(&self) -> usize {
+        self.limit.unwrap_or_else(|| self.pool().threads())
+    }
+}
+
+/// threadpoolctl knows a library by a symbol, since other packages have a `_core` too.
+#[unsafe(no_mangle)]
+pub extern "C" fn unsnag_python_module() {}
 
 thread_local! {
     static THREAD: ThreadId = std::thread::current().id();
@@ -23,23 +44,29 @@ thread_local! {
 
 #[pyfunction]
 pub fn set_num_threads(py: Python<'_>, threads: usize) -> PyResult<()> {
-    let pool = Pool::builder()
-        .threads(threads)
-        .build()
-        .map_err(|error| PyValueError::new_err(error.to_string()))?;
-    let former = CHOSEN.lock().unwrap().replace(Arc::new(pool));
+    let mut chosen = lock(py, &CHOSEN).clone();
+    if threads > chosen.pool().threads() {
+        let pool = Pool::builder().threads(threads).build();
+        chosen.pool = Some(pool.map_err(|error| PyValueError::new_err(error.to_string()))?.into());
+    }
+    chosen.limit = Some(threads);
+    let former = std::mem::replace(&mut *lock(py, &CHOSEN), chosen);
     py.detach(|| drop(former));
     Ok(())
 }
 
 #[pyfunction]
-pub fn get_num_threads() -> usize {
-    CHOSEN.lock().unwrap().as_deref().unwrap_or_else(|| Pool::global()).threads()
+pub fn get_num_threads(py: Python<'_>) -> usize {
+    let chosen = lock(py, &CHOSEN).clone();
+    chosen.count()
 }
 
 /// A pool that cancels when a signal handler raises, as it does for ^C.
 struct Interruptible<'a> {
     pool: &'a Pool,
+    threads: usize,
+    /// The floating-point exceptions of all its threads. The end of `run` orders it.
+    float_flags: AtomicU8,
     caller: ThreadId,
     start: Instant,
     /// In milliseconds from the start. Only the caller uses it.
@@ -51,11 +78,12 @@ struct Interruptible<'a> {
 
 impl Executor for Interruptible<'_> {
     fn parallelism(&self) -> usize {
-        self.pool.parallelism()
+        self.pool.parallelism().min(self.threads)
     }
 
     fn run(&self, helpers: usize, work: &(dyn Fn() + Sync)) {
-        self.pool.run(helpers, work);
+        let work = || _ = self.float_flags.fetch_or(exceptions::raised_by(work).1, Relaxed);
+        self.pool.run(helpers.min(self.threads - 1), &work);
     }
 
     fn is_cancelled(&self) -> bool {
@@ -71,21 +99,25 @@ impl Executor for Interruptible<'_> {
     }
 }
 
+/// Gives the floating-point exceptions that the kernel raised.
 pub fn run(
     py: Python<'_>,
     kernel: impl FnOnce(&dyn Executor) -> Result<(), Error> + Send,
-) -> PyResult<()> {
-    let chosen = CHOSEN.lock().unwrap().clone();
+) -> PyResult<u8> {
+    let chosen = lock(py, &CHOSEN).clone();
     py.detach(move || {
         let executor = Interruptible {
-            pool: chosen.as_deref().unwrap_or_else(|| Pool::global()),
+            pool: chosen.pool(),
+            threads: chosen.count(),
+            float_flags: 0.into(),
             caller: THREAD.with(|thread| *thread),
             start: Instant::now(),
             next_look: MILLISECONDS_BETWEEN_LOOKS.into(),
             has_raised: false.into(),
             exception: None.into(),
         };
-        let outcome = kernel(&executor);
-        executor.exception.into_inner().unwrap().map_or_else(|| outcome.map_err(raise), Err)
+        let (outcome, raised) = exceptions::raised_by(|| kernel(&executor));
+        executor.exception.into_inner().unwrap().map_or_else(|| outcome.map_err(raise), Err)?;
+        Ok(raised | executor.float_flags.into_inner())
     })
 }

@@ -13,7 +13,7 @@ def random():
 
 @pytest.fixture
 def outside_data():
-    """Public data that this repository does not hold: docs/einsum.md says what it is."""
+    """Public data that this repository does not hold: docs/python.md says what it is."""
     directory = os.environ.get("UNSNAG_TEST_DATA")
     if not directory:
         pytest.skip("set UNSNAG_TEST_DATA to the directory of outside data")

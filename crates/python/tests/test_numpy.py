@@ -1,11 +1,15 @@
 """The functions do what NumPy's do."""
 
+import importlib.metadata
+import inspect
 import itertools
+import pickle
 import tracemalloc
 
 import numpy as np
 import opt_einsum
 import pytest
+import threadpoolctl
 import unsnag
 from numpy.testing import assert_array_equal
 
@@ -33,11 +37,59 @@ def test_mixed_types_promote(random, types):
 
 
 @pytest.mark.parametrize("dtype", ["int64", "bool", "float16", "longdouble", "object"])
-def test_unsupported_types_are_named(dtype):
+def test_other_types_work_alone_and_beside_floats(dtype):
     a = np.ones((2, 2), dtype)
-    for call in unsnag.matmul, unsnag.tensordot, lambda *both: unsnag.einsum("ij,jk", *both):
-        with pytest.raises(TypeError, match=str(a.dtype)):
-            call(np.ones((2, 2)), a)
+    for other in a, np.ones((2, 2), np.float32):
+        assert_same("einsum", "ij,jk", other, a)
+        for name in "matmul", "dot", "tensordot":
+            assert_same(name, other, a)
+
+
+def test_integers_beside_floats_go_through_our_kernels(random):
+    a, counts = random.random((300, 300)), random.integers(0, 9, (300, 300))
+    for call in unsnag.matmul, unsnag.dot, lambda *both: unsnag.einsum("ij,jk", *both):
+        assert_array_equal(call(a, counts), call(a, counts.astype(float)))
+
+
+def test_views_are_writable():
+    a = np.zeros((3, 3))
+    unsnag.einsum("ii->i", a)[0] = 1
+    unsnag.einsum(a, [70, 70], [70])[1] = 2
+    unsnag.einsum("àà->à", a)[2] = 3
+    unsnag.transpose(a)[0, 1] = 4
+    assert_array_equal(a, [[1, 0, 0], [4, 2, 0], [0, 0, 3]])
+
+
+@pytest.mark.parametrize("size", [2, 300])
+@pytest.mark.parametrize("name", ["matmul", "dot", "tensordot"])
+def test_errstate_is_obeyed(name, size):
+    def raised(module, one, other, **state):
+        a, b = np.ones((2, size, size), np.float32)
+        a[-1, -1], b[-1, -1] = one, other
+        try:
+            with np.errstate(all="ignore"), np.errstate(**state):
+                getattr(module, name)(a, b, *[1] * (name == "tensordot"))
+        except FloatingPointError as error:
+            return str(error)
+
+    # NumPy misses what its BLAS's other threads raise.
+    with threadpoolctl.threadpool_limits(1):
+        cases = [(1e30, 1e30), (np.inf, 0), (np.nan, 1), (1, 1)]
+        wanted = [raised(np, *case, over="raise", invalid="raise") for case in cases]
+    assert [raised(unsnag, *case, over="raise", invalid="raise") for case in cases] == wanted
+    assert raised(unsnag, 1e30, 1e30) is None
+    assert wanted[0] or name != "matmul"
+
+
+def test_functions_can_be_pickled_and_inspected():
+    for function in unsnag.einsum, unsnag.matmul, unsnag.dot:
+        assert pickle.loads(pickle.dumps(function)) is function
+        assert "out" in inspect.signature(function).parameters
+        assert f"numpy.{function.__name__}" in function.__doc__
+
+
+def test_version_is_the_packages():
+    assert unsnag.__version__ == importlib.metadata.version("unsnag")
 
 
 def test_any_strides_and_byte_orders(random):
@@ -82,24 +134,30 @@ def test_einsum_path_can_be_followed_by_numpy(random):
     assert_same("einsum", "ij,jk,kl", *arrays, optimize=path)
 
 
+def test_einsum_path_gives_a_path_back_as_it_came():
+    arguments = "ij,jk,kl", *np.ones((3, 2, 2))
+    assert unsnag.einsum_path(*arguments, optimize=False)[0] == ["einsum_path", (0, 1, 2)]
+    path = ["einsum_path", (0, 2), (0, 1)]
+    assert unsnag.einsum_path(*arguments, optimize=path)[0] == path
+
+
 def test_errors_name_their_cause():
     a = np.ones((2, 3))
     with pytest.raises(ValueError, match="label 'j' is 3 in operand 0 .* but 2 in operand 1"):
         unsnag.einsum("ij,jk", a, a)
     with pytest.raises(ValueError, match="at least one operand"):
         unsnag.einsum()
-    with pytest.raises(ValueError, match="optimize must be"):
-        unsnag.einsum("ij", a, optimize="fast")
+    with pytest.raises(KeyError, match="fast"):
+        unsnag.einsum("ij,ij,i", a, a, a[:, 0], optimize="fast")
     with pytest.raises(ValueError, match=r"out has \[2, 3\]"):
         unsnag.matmul(a, a.T, out=a)
-    with pytest.raises(TypeError, match="cannot cast"):
+    with pytest.raises(TypeError, match="cast"):
         unsnag.einsum("ij", a, out=np.ones((2, 3), np.float32))
     huge = np.broadcast_to(1.0, 1 << 24)
     with pytest.raises(MemoryError):
         unsnag.einsum("i,j", huge, huge)
     square = np.ones((100, 100))
-    with pytest.raises(MemoryError, match="limit"):
-        unsnag.einsum("ij,jk,kl", square, square, square, optimize=("optimal", 1000))
+    assert_same("einsum", "ij,jk,kl", square, square, square, optimize=("optimal", 1000))
     assert_same("einsum", "ij,jk", square, square, optimize=("optimal", 1000))
 
 

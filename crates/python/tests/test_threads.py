@@ -6,12 +6,14 @@ import os
 import signal
 import subprocess
 import sys
+import sysconfig
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
+import threadpoolctl
 import unsnag
 
 DEADLINE = 60
@@ -123,6 +125,44 @@ def test_default_thread_count_is_the_budget():
     script = "import unsnag; print(unsnag.get_num_threads())"
     assert run(script, RAYON_NUM_THREADS="0", OMP_NUM_THREADS="5,2").stdout == "5\n"
     assert 'UNSNAG_NUM_THREADS is "many"' in run(script, UNSNAG_NUM_THREADS="many").stderr
+
+
+def test_threadpoolctl_limits_and_restores_us():
+    unsnag.set_num_threads(3)
+    for user_api in None, "blas":
+        with threadpoolctl.threadpool_limits(1, user_api):
+            assert unsnag.get_num_threads() == 1
+        assert unsnag.get_num_threads() == 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_limit_of_one_starts_no_worker():
+    script = """
+import pathlib, numpy, threadpoolctl, unsnag
+with threadpoolctl.threadpool_limits(1):
+    unsnag.matmul(*numpy.ones((2, 900, 900)))
+print([it.read_text() for it in pathlib.Path("/proc/self/task").glob("*/comm")])
+"""
+    assert "unsnag" not in run(script, UNSNAG_NUM_THREADS="4").stdout
+
+
+def test_threads_share_plans_and_expressions(random):
+    weights = random.random((80, 70))
+    layer = unsnag.contract_expression("bi,io->bo", (3, 80), weights, constants=[1])
+
+    def work(seed):
+        rows = np.random.default_rng(seed % 50).random((3, 80))
+        part = rows[:, : 2 + seed % 50]
+        return layer(rows).tobytes(), unsnag.einsum("ij,kj,kl", part, part, part).tobytes()
+
+    with ThreadPoolExecutor(8) as threads:
+        got = list(threads.map(work, range(4000)))
+    assert got == [work(seed) for seed in range(50)] * 80
+
+
+@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="this Python has a GIL")
+def test_import_leaves_the_gil_off():
+    assert run("import sys, unsnag; print(sys._is_gil_enabled())").stdout == "False\n"
 
 
 @pytest.mark.parametrize("threads", [0, -1, 1 << 40])

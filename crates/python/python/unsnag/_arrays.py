@@ -1,82 +1,138 @@
-"""NumPy's rules for the types of operands, and for where a result goes."""
+"""NumPy's rules for the classes and types of operands, and for where a result goes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import DTypeLike, NDArray
+
+from . import _core
 
 Array: TypeAlias = NDArray[Any]
 Casting: TypeAlias = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 Order: TypeAlias = Literal["K", "A", "C", "F", "k", "a", "c", "f"] | None
+Scales: TypeAlias = tuple[complex, complex] | None
+# From arrays of one type, `out` and the scales. It gives `None` if it cannot write there.
+Kernel: TypeAlias = Callable[[Sequence[Array], Array | None, Scales], Any]
+
+_PLAIN = frozenset({np.ndarray, list, tuple, bool, int, float, complex})
+_CASTINGS = get_args(Casting)
+_OWN_FUNCTION = np.ndarray.__array_function__
 
 
-def _check(dtype: np.dtype[Any]) -> None:
-    if dtype.char not in "fdFD":
-        raise TypeError(
-            f"unsnag computes in float32, float64, complex64 and complex128, not {dtype}"
-        )
+def are_plain(operands: Iterable[object]) -> bool:
+    """Whether NumPy would give a result of its own class. A ufunc keeps a subclass."""
+    return all(type(it) in _PLAIN or isinstance(it, np.generic) for it in operands)
 
 
-def _convert(array: Array, dtype: np.dtype[Any], casting: Casting) -> Array:
-    is_whole = all(stride % array.itemsize == 0 for stride in array.strides)
+def have_no_overrides(operands: Iterable[object]) -> bool:
+    """Whether none has a version of NumPy's functions of its own."""
+    return all(
+        getattr(type(it), "__array_function__", _OWN_FUNCTION) is _OWN_FUNCTION for it in operands
+    )
+
+
+def _convert(array: Array, dtype: np.dtype[Any]) -> Array:
+    is_whole = all(stride % dtype.itemsize == 0 for stride in array.strides)
     if array.dtype == dtype and array.flags.aligned and is_whole:
         return array
     # A broadcast array may be far larger than its memory.
     distinct = tuple(slice(None if stride else 1) for stride in array.strides)
-    return np.broadcast_to(array[(*distinct, ...)].astype(dtype, casting=casting), array.shape)
+    return np.broadcast_to(array[(*distinct, ...)].astype(dtype), array.shape)
 
 
-def _is_plain_integer(operand: ArrayLike, array: Array) -> bool:
-    """Python's own numbers have no dtype to refuse."""
-    return not hasattr(operand, "dtype") and array.dtype.kind in "iub"
+def common_type(arrays: Iterable[Array]) -> np.dtype[Any] | None:
+    """That of their product, if it is one that the kernels have."""
+    # NumPy 1 looks at the value of an array with no axes.
+    distinct = {it.dtype if it.ndim else id(it): it for it in arrays}.values()
+    if not distinct or any(it.dtype.kind not in "biufc" for it in distinct):
+        return None
+    common = np.result_type(*distinct)
+    return np.dtype(common.char) if common.char in "fdFD" else None
 
 
 def promote(
-    operands: Sequence[ArrayLike],
+    operands: Iterable[object],
     dtype: DTypeLike | None = None,
     casting: Casting = "safe",
     out: object = None,
-) -> list[Array]:
-    """Arrays of one type that the kernels can read. Only those that are not so are copied."""
-    if casting not in get_args(Casting):
-        raise ValueError(f"casting must be one of {get_args(Casting)}, not {casting!r}")
-    arrays = [np.asarray(operand) for operand in operands]
-    types = {array.dtype for array in arrays} if dtype is None else {np.dtype(dtype)}
-    own = {it.dtype for operand, it in zip(operands, arrays) if not _is_plain_integer(operand, it)}
-    for each in own if own and dtype is None else types:
-        _check(each)
-    if dtype is None and isinstance(out, np.ndarray) and out.dtype.char in "fdFD":
-        types.add(out.dtype)
-    common = np.result_type(np.float32, *(each.char for each in types))
-    return [_convert(array, common, casting) for array in arrays]
+    *,
+    out_is_operand: bool = False,
+) -> list[Array] | None:
+    """Arrays of one type that the kernels can read, or none if the call is NumPy's to make or refuse."""
+    if out is not None and not (type(out) is np.ndarray and out.flags.writeable):
+        return None
+    arrays, outs = [np.asarray(it) for it in operands], [] if out is None else [out]
+    read = arrays + outs if out_is_operand else arrays
+    common = common_type(read) if dtype is None else np.dtype(dtype)
+    if (
+        common is None
+        or common.char not in "fdFD"
+        or not common.isnative
+        or casting not in _CASTINGS
+    ):
+        return None
+    casts = [(it.dtype, common) for it in read] + [(common, it.dtype) for it in outs]
+    for source, target in casts:
+        is_number = source.kind in "biufc" and target.kind in "biufc"
+        if source != target and not (is_number and np.can_cast(source, target, casting)):
+            return None
+    return [_convert(array, common) for array in arrays]
 
 
-def check_destination(
-    arrays: Sequence[Array], out: Array | None, order: Order, casting: Casting
-) -> None:
-    if str(order or "K").upper() not in ("K", "A", "C", "F"):
-        raise ValueError(f"order must be 'K', 'A', 'C' or 'F', not {order!r}")
-    if out is None or not arrays:
-        return
-    if not isinstance(out, np.ndarray):
-        raise TypeError(f"out must be an array, not {type(out).__name__}")
-    if not out.flags.writeable:
-        raise ValueError("out is read-only")
-    if not np.can_cast(arrays[0].dtype, out.dtype, casting):
-        raise TypeError(
-            f"cannot cast the result from {arrays[0].dtype} to {out.dtype} by the rule {casting!r}"
-        )
+def layout(order: Order, arrays: Sequence[Array]) -> str | None:
+    """'C', 'F' or 'K', or none if it is no order."""
+    letter = "K" if order is None else order.upper() if isinstance(order, str) else None
+    if letter == "A":
+        return "F" if all(it.flags.f_contiguous for it in arrays) else "C"
+    return letter if letter in ("C", "F", "K") else None
 
 
-def deliver(result: Array, arrays: Sequence[Array], out: Array | None, order: Order) -> Any:
-    """The kernels return a new array if they could not write to `out` in place."""
-    if out is not None:
-        if result is not out:
-            np.copyto(out, result, casting="unsafe")
-        return out
-    if result.ndim == 0:
-        return result[()]
-    if order in ("F", "f") or order in ("A", "a") and all(it.flags.f_contiguous for it in arrays):
-        return np.asfortranarray(result)
-    return result
+def scales(alpha: complex, beta: complex, out: object) -> Scales:
+    if alpha == 1 and beta == 0:
+        return None
+    if beta != 0 and out is None:
+        raise ValueError("beta scales what out holds, but there is no out")
+    # NumPy's own scalars would widen the result's type.
+    return np.asarray(alpha).item(), np.asarray(beta).item()
+
+
+def compute(
+    kernel: Kernel,
+    by_numpy: Callable[[Any], Any],
+    arrays: Sequence[Array] | None,
+    out: Any,
+    scales: Scales,
+) -> Any:
+    """Runs the kernel if there are arrays for it and it accepts them, and NumPy's function if not."""
+    refusal = None
+    if arrays is not None:
+        try:
+            result = kernel(arrays, out, scales)
+            if result is None:
+                result = _deliver(kernel(arrays, None, None), out, scales)
+            return result
+        except _core.Mismatch as mismatch:
+            refusal = str(mismatch)
+    try:
+        if scales is None:
+            return by_numpy(out)
+        # NumPy checks `out`, and may compute in its type.
+        stand_in = np.empty_like(out) if isinstance(out, np.ndarray) else out
+        return _deliver(by_numpy(stand_in), out, scales)
+    except ValueError:
+        if refusal is None:
+            raise
+    # Ours names the labels and the shapes.
+    raise ValueError(refusal)
+
+
+def _deliver(result: Any, out: Any, scales: Scales) -> Any:
+    """Without scales, the cast to `out` has been checked."""
+    if scales is not None:
+        alpha, beta = scales
+        result = alpha * result if beta == 0 else alpha * result + beta * out
+    if out is None:
+        return result
+    np.copyto(out, result, casting="unsafe" if scales is None else "same_kind")
+    return out

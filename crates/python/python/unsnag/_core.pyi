@@ -1,22 +1,57 @@
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, final
 
-from numpy.typing import NDArray
+__all__ = [
+    "VERSION",
+    "Mismatch",
+    "Packed",
+    "Shortcut",
+    "copy",
+    "dot",
+    "einsum",
+    "einsum_path",
+    "get_num_threads",
+    "matmul",
+    "searches",
+    "set_num_threads",
+    "tensordot",
+]
 
-_Array: TypeAlias = NDArray[Any]
 _Term: TypeAlias = list[int | None]
 _Spec: TypeAlias = str | tuple[list[_Term], _Term | None]
 _Pairs: TypeAlias = list[tuple[int, int]]
+_Scales: TypeAlias = tuple[complex, complex] | None
 
-def plain_einsum(arguments: tuple[object, ...], /) -> Any: ...
+VERSION: str
+
+class Mismatch(ValueError): ...
+
+@final
+class Packed:
+    def __new__(cls, matrix: object) -> Packed: ...
+    def multiply(self, rows: object) -> Any: ...
+
+@final
+class Shortcut:
+    def __new__(cls, name: str, in_full: object, numpys: object) -> Shortcut: ...
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any: ...
+
 def einsum(
-    spec: _Spec, arrays: Sequence[_Array], order: _Pairs | None, limit: int | None, out: object
-) -> _Array: ...
+    spec: _Spec,
+    operands: tuple[object, ...],
+    out: object,
+    scales: _Scales = None,
+    layout: str = "K",
+    order: _Pairs | None = None,
+    limit: int | None = None,
+) -> Any: ...
 def einsum_path(
-    spec: _Spec, arrays: Sequence[_Array], order: _Pairs | None, limit: int | None
-) -> tuple[_Pairs, str]: ...
-def matmul(a: _Array, b: _Array, out: object) -> _Array: ...
-def contract(a: _Array, b: _Array, pairs: _Pairs) -> _Array: ...
-def copy(a: _Array) -> _Array: ...
+    spec: _Spec, operands: tuple[object, ...], order: _Pairs | None, limit: int | None
+) -> Any: ...
+def matmul(a: object, b: object, out: object, scales: _Scales = None, layout: str = "K") -> Any: ...
+def dot(a: object, b: object, out: object, scales: _Scales = None) -> Any: ...
+def tensordot(a: object, b: object, in_a: Sequence[int], in_b: Sequence[int]) -> Any: ...
+def copy(a: object) -> Any: ...
+def searches() -> int: ...
 def set_num_threads(threads: int) -> None: ...
 def get_num_threads() -> int: ...

@@ -1,0 +1,113 @@
+//! The order in which NumPy would lay a result's axes out in memory.
+
+use std::collections::{BTreeMap, HashMap};
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use unsnag::{Element, View};
+
+use crate::arrays::Axes;
+use crate::plans::Term;
+
+#[derive(Clone, Copy, Hash)]
+pub enum Order {
+    C,
+    Fortran,
+    /// As close to the operands' as can be.
+    Keep,
+}
+
+impl Order {
+    pub fn new(letter: char) -> PyResult<Self> {
+        match letter {
+            'C' => Ok(Self::C),
+            'F' => Ok(Self::Fortran),
+            'K' => Ok(Self::Keep),
+            _ => Err(PyValueError::new_err("the order must be 'C', 'F' or 'K'")),
+        }
+    }
+
+    /// The axes from the slowest. `keep` is asked only for `Keep`, and only if there is a choice.
+    fn axes(self, rank: usize, keep: impl FnOnce() -> Axes) -> Axes {
+        match self {
+            Self::Keep if rank > 1 => keep(),
+            Self::Fortran => (0..rank).rev().collect(),
+            Self::C | Self::Keep => (0..rank).collect(),
+        }
+    }
+
+    /// Only the axes of the batch follow the operands, and the matrix comes last.
+    pub fn of_matmul<T: Element>(self, factors: &[View<'_, T>], rank: usize) -> Axes {
+        self.axes(rank, || {
+            let batch_of = |factor: &View<'_, T>| factor.shape().len().saturating_sub(2);
+            let batch = factors.iter().map(batch_of).max().unwrap_or(0);
+            let stride = |factor: &View<'_, T>, axis: usize| {
+                let own = (axis + batch_of(factor)).checked_sub(batch);
+                own.filter(|&own| factor.shape()[own] > 1)
+                    .map_or(0, |own| factor.layout().strides()[own])
+            };
+            let slower =
+                |one, other| verdict(factors.iter().map(|it| [stride(it, one), stride(it, other)]));
+            sorted(batch, slower).into_iter().chain(batch..rank).collect()
+        })
+    }
+
+    /// NumPy sorts the output's axes together with the summed ones, which follow in the order of their names.
+    pub fn of_einsum<T: Element>(
+        self,
+        terms: &[Term],
+        inputs: &[Vec<usize>],
+        output: &[usize],
+        operands: &[View<'_, T>],
+    ) -> Axes {
+        self.axes(output.len(), || {
+            let (mut summed, mut strides) =
+                (BTreeMap::new(), HashMap::<_, BTreeMap<_, isize>>::new());
+            for (index, ((term, labels), operand)) in
+                terms.iter().zip(inputs).zip(operands).enumerate()
+            {
+                let unnamed = labels.len() - term.iter().flatten().count();
+                let names = term
+                    .iter()
+                    .flat_map(|&name| vec![name; if name.is_some() { 1 } else { unnamed }]);
+                for (axis, (name, label)) in names.zip(labels).enumerate() {
+                    summed.extend((!output.contains(label)).then_some((name, *label)));
+                    if operand.shape()[axis] > 1 {
+                        *strides.entry(*label).or_default().entry(index).or_default() +=
+                            operand.layout().strides()[axis];
+                    }
+                }
+            }
+            let labels: Vec<_> = output.iter().copied().chain(summed.into_values()).collect();
+            let slower = |one: usize, other: usize| {
+                let (one, other) = (strides.get(&labels[one])?, strides.get(&labels[other])?);
+                verdict(one.iter().filter_map(|(operand, &one)| Some([one, *other.get(operand)?])))
+            };
+            // Past NumPy's limit on axes there is no layout to match, and the sort would be slow.
+            let sortable = if labels.len() > 128 { output.len() } else { labels.len() };
+            sorted(sortable, slower).into_iter().filter(|&axis| axis < output.len()).collect()
+        })
+    }
+}
+
+/// Whether the first axis is the slower in every operand that moves along both, if any does.
+fn verdict(strides: impl Iterator<Item = [isize; 2]>) -> Option<bool> {
+    let moving = strides.filter(|pair| !pair.contains(&0));
+    moving
+        .map(|[one, other]| one.unsigned_abs() > other.unsigned_abs())
+        .reduce(|all, next| all && next)
+}
+
+/// NumPy's iterator starts from C order. Each axis, from the fastest on, moves inwards past those that
+/// are slower than it, and past any between that the operands say nothing of.
+fn sorted(rank: usize, is_slower: impl Fn(usize, usize) -> Option<bool>) -> Axes {
+    let mut order = Axes::new();
+    for axis in (0..rank).rev() {
+        let verdicts =
+            order.iter().enumerate().filter_map(|(at, &inner)| Some((at, is_slower(inner, axis)?)));
+        let place =
+            verdicts.take_while(|&(_, is_slower)| is_slower).last().map_or(0, |(at, _)| at + 1);
+        order.insert(place, axis);
+    }
+    order
+}

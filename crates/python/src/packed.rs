@@ -1,0 +1,50 @@
+//! A constant matrix, packed once for many products.
+
+use std::any::Any;
+
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use unsnag::{Matmul, PackedMatrix};
+
+use crate::arrays::with_type;
+use crate::call::{Call, Operands, Outcome, with_views};
+use crate::raise;
+
+#[pyclass(frozen)]
+pub struct Packed(Box<dyn Any + Send + Sync>);
+
+#[pymethods]
+impl Packed {
+    #[new]
+    fn new(matrix: Bound<'_, PyAny>) -> PyResult<Self> {
+        let refusal =
+            || PyTypeError::new_err("only an aligned array of a kernel's type can be packed");
+        let operands = Operands::new([matrix])?.ok_or_else(refusal)?;
+        with_type!(operands.character, Err(refusal()), T => {
+            let views = operands.views::<T>().ok_or_else(refusal)?;
+            Ok(Self(Box::new(PackedMatrix::new(&views[0]).map_err(raise)?)))
+        })
+    }
+
+    /// `rows` times this matrix, in C order.
+    fn multiply<'py>(&self, py: Python<'py>, rows: Bound<'py, PyAny>) -> Outcome<'py> {
+        with_views!(py, [rows], |operands: T| {
+            let Some(matrix) = self.0.downcast_ref::<PackedMatrix<T>>() else { return Ok(None) };
+            let product = Matmul::with_packed(&operands[0], matrix);
+            let shape = &product.output_shape().map_err(raise)?;
+            let axes = &Vec::from_iter(0..shape.len());
+            let work = operands[0].layout().len() as f64 * matrix.shape()[1] as f64;
+            let call = Call {
+                py,
+                name: None,
+                operands: &operands,
+                out: None,
+                scales: None,
+                shape,
+                axes,
+                work,
+            };
+            call.run(|executor, _, out| product.run(executor, out))
+        })
+    }
+}
