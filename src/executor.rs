@@ -54,32 +54,6 @@ impl Executor for Serial {
     }
 }
 
-/// Uses no more than so many of another executor's threads.
-pub(crate) struct Limited<'a> {
-    executor: &'a dyn Executor,
-    most: usize,
-}
-
-impl<'a> Limited<'a> {
-    pub fn new(executor: &'a dyn Executor, most: usize) -> Self {
-        Self { executor, most }
-    }
-}
-
-impl Executor for Limited<'_> {
-    fn parallelism(&self) -> usize {
-        if self.most == 1 { 1 } else { self.executor.parallelism().min(self.most) }
-    }
-
-    fn run(&self, helpers: usize, work: &(dyn Fn() + Sync)) {
-        self.executor.run(helpers.min(self.most - 1), work);
-    }
-
-    fn is_cancelled(&self) -> bool {
-        self.executor.is_cancelled()
-    }
-}
-
 macro_rules! forward_executor {
     ($($pointer:ty $(: $bound:path)?),*) => {$(
         impl<E: Executor + ?Sized $(+ $bound)?> Executor for $pointer {

@@ -46,7 +46,7 @@ pub use einsum::{Einsum, EinsumBuilder, EinsumSpec, Label};
 pub use executor::{Executor, Serial};
 pub use kernels::{
     Activation, Contract, Conv, Isa, Matmul, PackedFilter, PackedMatrix, Padding, Scratch,
-    ScratchSpace, copy_into,
+    ScratchSpace, copy_into, for_each_on,
 };
 pub use num_complex::Complex;
 pub use ops::{contract, conv, einsum, matmul};
@@ -58,4 +58,4 @@ pub use pool::{
 };
 #[cfg(feature = "rayon")]
 pub use rayon::CurrentRayonPool;
-pub use tensor::{Element, Error, Layout, Tensor, View, ViewMut};
+pub use tensor::{Element, Error, Layout, Operand, Tensor, View, ViewMut};

@@ -7,8 +7,6 @@ mod order;
 mod plan;
 mod spec;
 mod steps;
-#[cfg(test)]
-mod tests;
 
 pub use builder::EinsumBuilder;
 pub use plan::Einsum;

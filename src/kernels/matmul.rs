@@ -1,10 +1,12 @@
 //! Matrix products, batched and broadcast as in NumPy.
 
-use super::gemm::{self, Axis, Product, Scratch, Source};
+use super::axes::Axis;
+use super::gemm::{self, Operands, PanelFormat, Product};
 use super::options::{Options, option_setters};
-use super::{Isa, PackedMatrix};
-use crate::executor::Executor;
-use crate::tensor::{Element, Error, Layout, View, ViewMut, refuse};
+use super::packed::PackedMatrix;
+use super::runtime::Scratch;
+use crate::Executor;
+use crate::tensor::{Element, Error, Layout, Operand, ViewMut, refuse};
 
 /// `out = activation(α · a · b + β · out + bias)`, written into the caller's memory.
 ///
@@ -29,22 +31,22 @@ use crate::tensor::{Element, Error, Layout, View, ViewMut, refuse};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Matmul<'a, T: Element> {
-    a: View<'a, T>,
-    b: View<'a, T>,
+    a: Operand<'a, T>,
+    b: Operand<'a, T>,
     options: Options<'a, T>,
-    source: Source,
+    packed_b: Option<PanelFormat>,
 }
 
 impl<'a, T: Element> Matmul<'a, T> {
     /// The plain product: α is 1 and β is 0.
     #[inline]
-    pub fn new(a: impl Into<View<'a, T>>, b: impl Into<View<'a, T>>) -> Self {
-        Self { a: a.into(), b: b.into(), options: Options::new(), source: Source::Strided }
+    pub fn new(a: impl Into<Operand<'a, T>>, b: impl Into<Operand<'a, T>>) -> Self {
+        Self { a: a.into(), b: b.into(), options: Options::new(), packed_b: None }
     }
 
     /// The same, with a right-hand factor that was packed earlier.
-    pub fn with_packed(a: impl Into<View<'a, T>>, b: &'a PackedMatrix<T>) -> Self {
-        Self { source: b.source, ..Self::new(a, b.view()) }
+    pub fn with_packed(a: impl Into<Operand<'a, T>>, b: &'a PackedMatrix<T>) -> Self {
+        Self { packed_b: b.format, ..Self::new(a, b.operand()) }
     }
 
     option_setters!('a);
@@ -55,7 +57,7 @@ impl<'a, T: Element> Matmul<'a, T> {
     /// If the factors do not fit each other.
     pub fn output_shape(&self) -> Result<Vec<usize>, Error> {
         let mut shape = Vec::new();
-        output_axes(self.a.layout(), self.b.layout(), |len, _| shape.insert(0, len))?;
+        output_axes(&self.a.layout, &self.b.layout, |len, _| shape.insert(0, len))?;
         Ok(shape)
     }
 
@@ -71,20 +73,17 @@ impl<'a, T: Element> Matmul<'a, T> {
         executor: &(impl Executor + ?Sized),
         out: impl Into<ViewMut<'o, T>>,
     ) -> Result<(), Error> {
-        self.run_on(Isa::current(), &executor, &mut out.into())
+        self.run_on(&executor, &mut out.into())
     }
 
-    pub(super) fn run_on(
-        &self,
-        isa: Isa,
-        executor: &dyn Executor,
-        out: &mut ViewMut<'_, T>,
-    ) -> Result<(), Error> {
-        let mut product = Product::new(self.a.as_ptr(), self.b.as_ptr(), out.as_mut_ptr());
-        self.describe(&mut product, (self.b.layout(), self.source), out.layout())?;
-        // SAFETY: each axis has the extent and strides of the views, or stride 0. The borrow of the
-        // output keeps it apart from the rest.
-        unsafe { gemm::run(&mut product, isa, executor) }
+    fn run_on(&self, executor: &dyn Executor, out: &mut ViewMut<'_, T>) -> Result<(), Error> {
+        self.options.check_elements(&self.a, &self.b)?;
+        let mut product = Product::new::<T>();
+        let operands = self.describe(&mut product, out.as_mut_ptr(), out.layout())?;
+        gemm::announce("matmul", &product);
+        // SAFETY: the operands have elements, and each axis has their extent and strides, or stride 0.
+        // The borrow of the output keeps it apart from the rest.
+        unsafe { gemm::run(&product, &operands, executor) }
     }
 
     /// What each thread needs for an output with this layout, also if a matrix `b` is packed later.
@@ -92,28 +91,30 @@ impl<'a, T: Element> Matmul<'a, T> {
     /// # Errors
     /// As for [`run`](Self::run).
     pub fn scratch(&self, out: &Layout) -> Result<Scratch, Error> {
-        let scratch = |b: &Layout, source| {
-            let anywhere = std::ptr::dangling_mut::<T>();
-            let mut product = Product::new(anywhere, anywhere, anywhere);
-            self.describe(&mut product, (b, source), out)?;
-            Ok(gemm::scratch(&mut product, Isa::current()))
-        };
-        let own = scratch(self.b.layout(), self.source)?;
+        let own = self.own_scratch(out)?;
         let &[rows, columns] = self.b.shape() else { return Ok(own) };
-        scratch(&Layout::row_major(self.b.shape())?, PackedMatrix::<T>::source(rows, columns))
-            .map(|it| own.max(it))
+        let b = Operand::from(&Layout::row_major(self.b.shape())?);
+        let packed = Self { b, packed_b: PackedMatrix::<T>::format(rows, columns), ..self.clone() };
+        Ok(own.max(packed.own_scratch(out)?))
     }
 
+    fn own_scratch(&self, out: &Layout) -> Result<Scratch, Error> {
+        let mut product = Product::new::<T>();
+        self.describe(&mut product, std::ptr::null_mut(), out)?;
+        Ok(gemm::scratch::<T::RealPart>(&mut product))
+    }
+
+    /// Checks the call, and gives `product` its axes.
     #[inline(always)]
     fn describe(
         &self,
-        product: &mut Product<T::RealPart>,
-        (b, source): (&Layout, Source),
+        product: &mut Product,
+        c: *mut T,
         out: &Layout,
-    ) -> Result<(), Error> {
+    ) -> Result<Operands<T::RealPart>, Error> {
         let bias = self.options.check(out.shape())?;
         let (mut unmatched, mut fits) = (out.rank(), true);
-        let (terms, strides) = output_axes(self.a.layout(), b, |len, [a, b]| {
+        let (terms, strides) = output_axes(&self.a.layout, &self.b.layout, |len, [a, b]| {
             fits &= unmatched > 0 && out.shape()[unmatched - 1] == len;
             if fits {
                 unmatched -= 1;
@@ -137,9 +138,8 @@ impl<'a, T: Element> Matmul<'a, T> {
             );
         }
         product.sum(terms, strides);
-        product.read_b_from(source);
-        self.options.apply(product);
-        Ok(())
+        product.packed_b = self.packed_b;
+        Ok(self.options.operands(&self.a, &self.b, c).bind(product))
     }
 }
 

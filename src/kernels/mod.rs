@@ -1,26 +1,27 @@
 //! The kernels. They know threads only as an [`Executor`](crate::Executor).
 
 mod activation;
-mod ambient;
+mod axes;
 mod contract;
 mod conv;
-pub(crate) mod float_modes;
+mod copy;
 mod gemm;
 mod matmul;
 mod options;
 mod packed;
+mod pieces;
+mod runtime;
 mod simd;
-mod space;
-#[cfg(test)]
-pub(crate) mod tests;
+mod tuning;
 
 pub use activation::Activation;
-pub use contract::{Contract, copy_into};
+pub use contract::Contract;
 pub(crate) use contract::{reduce, scratch};
 pub use conv::{Conv, PackedFilter, Padding};
+pub use copy::copy_into;
 pub(crate) use gemm::MAX_MULTIPLICATIONS;
-pub use gemm::Scratch;
 pub use matmul::Matmul;
 pub use packed::PackedMatrix;
+pub(crate) use runtime::float_modes;
+pub use runtime::{Scratch, ScratchSpace, for_each_on};
 pub use simd::Isa;
-pub use space::ScratchSpace;

@@ -1,16 +1,16 @@
 //! What every product can do to its factors and its output.
 
-use super::Activation;
-use super::gemm::{Affine, Conjugate, Product};
-use crate::tensor::{Element, Error, Layout, View, refuse};
+use super::activation::Activation;
+use super::gemm::{Bias, Conjugate, Epilogue, Operands};
+use crate::tensor::{Element, Error, Layout, Operand, refuse};
 
 #[derive(Clone, Debug)]
 pub struct Options<'a, T: Element> {
     pub alpha: T,
     pub beta: T,
-    pub bias: Option<View<'a, T>>,
+    pub bias: Option<Operand<'a, T>>,
     /// Only with a bias.
-    pub factors: Option<View<'a, T>>,
+    pub factors: Option<Operand<'a, T>>,
     pub activation: Activation,
     pub conjugate: Conjugate,
 }
@@ -29,7 +29,7 @@ impl<T: Element> Options<'_, T> {
             refuse!(Unsupported, "{:?} is not defined for complex numbers", self.activation);
         }
         self.check_factors()?;
-        let bias = self.bias.as_ref().map(|bias| bias.layout().broadcast(shape)).transpose();
+        let bias = self.bias.as_ref().map(|bias| bias.layout.broadcast(shape)).transpose();
         bias.map_err(|error| Error::Shape(format!("the bias does not fit the output: {error}")))
     }
 
@@ -41,7 +41,7 @@ impl<T: Element> Options<'_, T> {
         if T::IS_COMPLEX {
             refuse!(Unsupported, "factors before the bias are not implemented for complex numbers");
         }
-        let (factors, bias) = (factors.layout(), bias.layout());
+        let (factors, bias) = (&factors.layout, &bias.layout);
         let is_alike = factors.shape() == bias.shape()
             && factors
                 .axes()
@@ -53,24 +53,38 @@ impl<T: Element> Options<'_, T> {
         Ok(())
     }
 
+    /// Checks that a kernel with these factors has elements to run on, and not only layouts.
     #[inline]
-    pub fn affine(&self) -> Option<Affine<T>> {
-        let bias = self.bias.as_ref()?.as_ptr();
-        Some(Affine { bias, factors: self.factors.as_ref().map(View::as_ptr) })
+    pub fn check_elements(&self, a: &Operand<'_, T>, b: &Operand<'_, T>) -> Result<(), Error> {
+        a.check_elements()?;
+        b.check_elements()?;
+        self.bias.iter().chain(&self.factors).try_for_each(Operand::check_elements)
     }
 
-    /// The product must have all its axes.
     #[inline]
-    pub fn apply(&self, product: &mut Product<T::RealPart>) {
-        product.conjugate(self.conjugate);
-        product.scale(self.alpha.parts(), self.beta.parts());
-        product.finish_with(self.affine(), self.activation);
+    pub fn operands(
+        &self,
+        a: &Operand<'_, T>,
+        b: &Operand<'_, T>,
+        c: *mut T,
+    ) -> Operands<T::RealPart> {
+        let factors = self.factors.as_ref().map(Operand::first_real);
+        let bias = self.bias.as_ref().map(|bias| Bias { addends: bias.first_real(), factors });
+        let (alpha, beta, activation) = (self.alpha.parts(), self.beta.parts(), self.activation);
+        let epilogue = Epilogue { alpha, beta, bias, activation };
+        Operands {
+            a: a.first_real(),
+            b: b.first_real(),
+            c: c.cast(),
+            conjugate: self.conjugate,
+            epilogue,
+        }
     }
 }
 
 /// The methods of a builder that has a field `options`.
 macro_rules! option_setters {
-    ($life:lifetime) => {
+    ($life:lifetime, real) => {
         /// Scales the product. With 0, neither factor is read.
         #[inline]
         pub fn alpha(mut self, alpha: T) -> Self {
@@ -85,8 +99,9 @@ macro_rules! option_setters {
             self
         }
 
-        /// Adds a tensor that broadcasts to the output, such as one value for each column.
-        pub fn bias(mut self, bias: impl Into<View<$life, T>>) -> Self {
+        /// Adds a tensor that broadcasts to the output, such as one value for each column. To a
+        /// convolution, a bias with one axis has a value for each output channel.
+        pub fn bias(mut self, bias: impl Into<$crate::Operand<$life, T>>) -> Self {
             self.options.bias = Some(bias.into());
             self
         }
@@ -95,8 +110,8 @@ macro_rules! option_setters {
         /// normalisation does. The two must be real, and have the same shape and strides.
         pub fn scale_and_bias(
             mut self,
-            factors: impl Into<View<$life, T>>,
-            bias: impl Into<View<$life, T>>,
+            factors: impl Into<$crate::Operand<$life, T>>,
+            bias: impl Into<$crate::Operand<$life, T>>,
         ) -> Self {
             self.options.factors = Some(factors.into());
             self.bias(bias)
@@ -107,6 +122,9 @@ macro_rules! option_setters {
             self.options.activation = activation;
             self
         }
+    };
+    ($life:lifetime) => {
+        $crate::kernels::options::option_setters!($life, real);
 
         /// Uses the complex conjugates of the first factor's elements.
         #[inline]

@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use super::Isa;
-use super::contract::copy_on;
-use super::gemm::{self, Source};
-use crate::executor::Serial;
-use crate::tensor::{Element, Error, Layout, Tensor, View, refuse};
+use super::copy::copy_into;
+use super::gemm::{self, PanelFormat};
+use super::pieces::pieces;
+use crate::Serial;
+use crate::tensor::{Element, Error, Layout, Operand, Tensor, View, ViewMut, refuse};
 
 /// A right-hand factor, such as a layer's weights, copied into the order that the kernel reads.
 ///
@@ -28,7 +28,8 @@ pub struct PackedMatrix<T: Element> {
     data: Tensor<T>,
     /// The matrix's shape, with row-major strides.
     layout: Layout,
-    pub(super) source: Source,
+    /// There is none if the elements lie as the layout says.
+    pub(super) format: Option<PanelFormat>,
 }
 
 impl<T: Element> PackedMatrix<T> {
@@ -37,7 +38,11 @@ impl<T: Element> PackedMatrix<T> {
     /// # Errors
     /// If it does not have two axes, or the memory cannot be had.
     pub fn new<'a>(matrix: impl Into<View<'a, T>>) -> Result<Self, Error> {
-        Self::for_isa(matrix.into(), Isa::current())
+        let matrix = matrix.into();
+        let (format, len) = Self::storage(matrix.shape())?;
+        let mut data = Tensor::zeros(&[len])?;
+        pack(&matrix, format, data.as_mut_slice())?;
+        Ok(Self { data, layout: Layout::row_major(matrix.shape())?, format })
     }
 
     /// The memory that [`new`](Self::new) would keep.
@@ -45,42 +50,21 @@ impl<T: Element> PackedMatrix<T> {
     /// # Errors
     /// If the shape does not have two axes.
     pub fn bytes_for(shape: &[usize]) -> Result<usize, Error> {
-        let storage = Layout::row_major(&Self::storage(shape, Isa::current())?)?;
-        Ok(storage.len().saturating_mul(size_of::<T>()))
+        Ok(Self::storage(shape)?.1.saturating_mul(size_of::<T>()))
     }
 
     /// Complex panels depend on the conjugations and on α, so those are packed on each call.
-    pub(super) fn source(rows: usize, columns: usize) -> Source {
-        if T::IS_COMPLEX || columns == 0 { Source::Strided } else { Source::Panels(rows) }
+    pub(super) fn format(rows: usize, columns: usize) -> Option<PanelFormat> {
+        (!T::IS_COMPLEX && columns > 0).then(|| gemm::panel_format(size_of::<T>(), rows, columns))
     }
 
-    /// Panels, rows and columns.
-    fn storage(shape: &[usize], isa: Isa) -> Result<[usize; 3], Error> {
+    /// The format, and how many elements it takes.
+    fn storage(shape: &[usize]) -> Result<(Option<PanelFormat>, usize), Error> {
         let &[rows, columns] = shape else {
             refuse!(Shape, "only a matrix can be packed, not shape {shape:?}");
         };
-        Layout::row_major(shape)?;
-        let width = match Self::source(rows, columns) {
-            Source::Strided => columns.max(1),
-            Source::Panels(_) => gemm::panel_width::<T::RealPart>(isa, columns),
-        };
-        Ok([columns.div_ceil(width), rows, width])
-    }
-
-    /// The result must be used with `isa`.
-    pub(super) fn for_isa(matrix: View<'_, T>, isa: Isa) -> Result<Self, Error> {
-        let storage @ [_, rows, width] = Self::storage(matrix.shape(), isa)?;
-        let (mut data, columns) = (Tensor::zeros(&storage)?, matrix.shape()[1]);
-        for (index, start) in (0..columns).step_by(width).enumerate().take_while(|_| rows > 0) {
-            let len = width.min(columns - start);
-            let mut panel = data.view_mut().index_axis(0, index)?.slice(1, 0..len)?;
-            copy_on(isa, &Serial, &matrix.slice(1, start..start + len)?, &mut panel)?;
-        }
-        Ok(Self {
-            data,
-            layout: Layout::row_major(matrix.shape())?,
-            source: Self::source(rows, columns),
-        })
+        let (len, format) = (Layout::row_major(shape)?.len(), Self::format(rows, columns));
+        Ok((format, format.map_or(len, |format| format.len(columns))))
     }
 
     /// The shape of the matrix.
@@ -88,11 +72,28 @@ impl<T: Element> PackedMatrix<T> {
         self.layout.shape()
     }
 
-    /// The storage, with the matrix's shape. Its elements are in place only for `Source::Strided`.
-    pub(super) fn view(&self) -> View<'_, T> {
-        // SAFETY: the storage has at least as many elements, and is borrowed.
-        unsafe { View::from_raw_parts(self.data.as_slice().as_ptr(), self.layout.clone()) }
+    pub(super) fn operand(&self) -> Operand<'_, T> {
+        Operand::packed(self.data.as_slice(), &self.layout)
     }
+}
+
+/// Copies a matrix into `to`: as panels, or row-major if there is no format. Its last axis has the
+/// columns, and all the others have the terms.
+pub(super) fn pack<T: Element>(
+    matrix: &View<'_, T>,
+    format: Option<PanelFormat>,
+    to: &mut [T],
+) -> Result<(), Error> {
+    let format = format.filter(|_| !matrix.layout().is_empty());
+    let (Some(format), [terms @ .., columns]) = (format, matrix.shape()) else {
+        return copy_into(&Serial, matrix, ViewMut::new(to, matrix.shape())?);
+    };
+    let (last, shape) = (terms.len(), [terms, &[format.width()]].concat());
+    for (index, own) in pieces(0..*columns, format.width()).enumerate() {
+        let panel = ViewMut::new(&mut to[format.row(index, 0)..format.row(index + 1, 0)], &shape)?;
+        copy_into(&Serial, matrix.slice(last, own.clone())?, panel.slice(last, 0..own.len())?)?;
+    }
+    Ok(())
 }
 
 impl<T: Element> fmt::Debug for PackedMatrix<T> {

@@ -34,7 +34,9 @@ pub trait Element:
 pub(crate) trait Sealed: Pod {
     /// Not `Real`, which would clash with that of a user's own trait.
     type RealPart: Real;
-    const IS_COMPLEX: bool;
+    /// How many of those there are.
+    const REALS: isize;
+    const IS_COMPLEX: bool = Self::REALS == 2;
 
     fn parts(self) -> [Self::RealPart; 2];
 }
@@ -42,8 +44,10 @@ pub(crate) trait Sealed: Pod {
 pub(crate) trait Real:
     Element + Sealed<RealPart = Self> + PartialOrd + Div<Output = Self>
 {
-    /// Picks whichever of two values is made for this type, so that generic code can call code
-    /// that is compiled once, in this crate.
+    /// The nearest to a constant.
+    fn of(constant: f64) -> Self;
+
+    /// Picks whichever of two values is made for this type.
     fn select<F: Family>(single: F::Of<f32>, double: F::Of<f64>) -> F::Of<Self>;
 }
 
@@ -51,6 +55,31 @@ pub(crate) trait Real:
 pub(crate) trait Family {
     type Of<T: Real>;
 }
+
+/// `$function` for the type `$real`, as a pointer of type `$pointer`. In both, `T` stands for that type.
+///
+/// A generic function is compiled in the crate that calls it, at that crate's level of optimisation.
+/// This one is compiled once, here, and a program links it only for the types that it uses.
+macro_rules! compiled_here {
+    ($real:ty, $function:expr, $pointer:ty) => {{
+        struct Pointer;
+        impl $crate::tensor::Family for Pointer {
+            type Of<T: $crate::tensor::Real> = &'static $pointer;
+        }
+        let single = {
+            type T = f32;
+            static SINGLE: $pointer = $function;
+            &SINGLE
+        };
+        let double = {
+            type T = f64;
+            static DOUBLE: $pointer = $function;
+            &DOUBLE
+        };
+        *<$real as $crate::tensor::Real>::select::<Pointer>(single, double)
+    }};
+}
+pub(crate) use compiled_here;
 
 macro_rules! elements {
     ($real:ty, $choice:tt) => {
@@ -61,7 +90,7 @@ macro_rules! elements {
 
         impl Sealed for $real {
             type RealPart = Self;
-            const IS_COMPLEX: bool = false;
+            const REALS: isize = 1;
 
             fn parts(self) -> [Self; 2] {
                 [self, 0.0]
@@ -69,6 +98,11 @@ macro_rules! elements {
         }
 
         impl Real for $real {
+            #[inline(always)]
+            fn of(constant: f64) -> Self {
+                constant as $real
+            }
+
             #[inline]
             fn select<F: Family>(single: F::Of<f32>, double: F::Of<f64>) -> F::Of<Self> {
                 (single, double).$choice
@@ -82,7 +116,7 @@ macro_rules! elements {
 
         impl Sealed for Complex<$real> {
             type RealPart = $real;
-            const IS_COMPLEX: bool = true;
+            const REALS: isize = 2;
 
             fn parts(self) -> [$real; 2] {
                 [self.re, self.im]

@@ -5,16 +5,18 @@ mod error;
 mod layout;
 #[cfg(feature = "ndarray-0_17")]
 mod ndarray;
+mod operand;
 mod owned;
 mod view;
 mod view_mut;
 
 pub use element::Element;
-pub(crate) use element::{Family, Real};
+pub(crate) use element::{Family, Real, compiled_here};
 pub use error::Error;
 pub(crate) use error::refuse;
 pub use layout::Layout;
 pub(crate) use layout::MAX_RANK;
+pub use operand::Operand;
 pub(crate) use owned::CACHE_LINE;
 pub use owned::Tensor;
 pub use view::View;

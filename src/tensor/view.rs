@@ -29,7 +29,7 @@ pub struct View<'a, T> {
 
 // SAFETY: a view is a shared borrow of its elements.
 unsafe impl<T: Sync> Send for View<'_, T> {}
-// SAFETY: as above.
+// SAFETY: nothing writes through a view, so threads that share one only read.
 unsafe impl<T: Sync> Sync for View<'_, T> {}
 
 impl<'a, T: Element> View<'a, T> {
@@ -66,8 +66,8 @@ impl<'a, T: Element> View<'a, T> {
     ///
     /// # Safety
     /// Every element of the layout must be aligned, initialised and in one allocation, and nothing
-    /// may write to it during `'a`. A view that is only asked for shapes or scratch, and never read
-    /// or printed, needs none of that.
+    /// may write to it during `'a`. To ask a kernel for shapes or scratch where there are no elements
+    /// yet, give it the [`Layout`] itself as its [`Operand`](super::Operand).
     #[inline]
     pub unsafe fn from_raw_parts(first: *const T, layout: Layout) -> Self {
         Self { first, layout, borrow: PhantomData }

@@ -7,12 +7,13 @@ use std::fmt::Debug;
 
 use smallvec::SmallVec;
 
+use super::gemm::{self, Operands, Product};
 use super::options::{Options, option_setters};
-use super::{Isa, gemm};
-use crate::executor::Executor;
-use crate::tensor::{Element, Error, Layout, MAX_RANK, View, ViewMut, refuse};
+use super::runtime::Scratch;
+use crate::Executor;
+use crate::tensor::{Element, Error, Layout, MAX_RANK, Operand, ViewMut, refuse};
 use pairing::Pairing;
-pub use unary::{copy_into, copy_on, reduce};
+pub use unary::reduce;
 
 /// `out = activation(α · Σ a · b + β · out + bias)` for tensors of any rank, written into the
 /// caller's memory.
@@ -36,8 +37,8 @@ pub use unary::{copy_into, copy_on, reduce};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Contract<'a, T: Element> {
-    a: View<'a, T>,
-    b: View<'a, T>,
+    a: Operand<'a, T>,
+    b: Operand<'a, T>,
     pairing: Pairing,
     options: Options<'a, T>,
 }
@@ -48,15 +49,15 @@ impl<'a, T: Element> Contract<'a, T> {
     /// # Errors
     /// If the labels do not fit the shapes or each other, or the work cannot be counted in 61 bits.
     pub fn new<L: PartialEq + Debug>(
-        a: impl Into<View<'a, T>>,
+        a: impl Into<Operand<'a, T>>,
         a_labels: impl IntoIterator<Item = L>,
-        b: impl Into<View<'a, T>>,
+        b: impl Into<Operand<'a, T>>,
         b_labels: impl IntoIterator<Item = L>,
         output_labels: impl IntoIterator<Item = L>,
     ) -> Result<Self, Error> {
         let (a, b) = (a.into(), b.into());
         let (a_labels, b_labels) = (collect(a_labels)?, collect(b_labels)?);
-        let factors = [(a.layout(), &a_labels[..]), (b.layout(), &b_labels[..])];
+        let factors = [(&a.layout, &a_labels[..]), (&b.layout, &b_labels[..])];
         let pairing = Pairing::new(factors, &collect(output_labels)?)?;
         Ok(Self { a, b, pairing, options: Options::new() })
     }
@@ -77,8 +78,8 @@ impl<'a, T: Element> Contract<'a, T> {
     /// # Ok::<(), unsnag::Error>(())
     /// ```
     pub fn over(
-        a: impl Into<View<'a, T>>,
-        b: impl Into<View<'a, T>>,
+        a: impl Into<Operand<'a, T>>,
+        b: impl Into<Operand<'a, T>>,
         pairs: &[(usize, usize)],
     ) -> Result<Self, Error> {
         let (a, b) = (a.into(), b.into());
@@ -125,37 +126,39 @@ impl<'a, T: Element> Contract<'a, T> {
         executor: &(impl Executor + ?Sized),
         out: impl Into<ViewMut<'o, T>>,
     ) -> Result<(), Error> {
-        self.run_on(Isa::current(), &executor, &mut out.into())
+        self.run_on(&executor, &mut out.into())
     }
 
     /// What each thread needs for an output with this layout.
     ///
     /// # Errors
     /// As for [`run`](Self::run).
-    pub fn scratch(&self, out: &Layout) -> Result<gemm::Scratch, Error> {
-        self.pairing.check_output(out.shape())?;
-        let (anywhere, bias) = (std::ptr::dangling_mut::<T>(), self.options.check(out.shape())?);
-        let mut product =
-            self.pairing.product([anywhere.cast_const(); 2], (anywhere, out), bias.as_ref());
-        self.options.apply(&mut product);
-        Ok(gemm::scratch(&mut product, Isa::current()))
+    pub fn scratch(&self, out: &Layout) -> Result<Scratch, Error> {
+        let mut product = Product::new::<T>();
+        self.describe(&mut product, std::ptr::null_mut(), out)?;
+        Ok(gemm::scratch::<T::RealPart>(&mut product))
     }
 
-    pub(super) fn run_on(
+    fn run_on(&self, executor: &dyn Executor, out: &mut ViewMut<'_, T>) -> Result<(), Error> {
+        self.options.check_elements(&self.a, &self.b)?;
+        let mut product = Product::new::<T>();
+        let operands = self.describe(&mut product, out.as_mut_ptr(), out.layout())?;
+        gemm::announce("contract", &product);
+        // SAFETY: the operands have elements, and each axis has their extent and strides, or stride 0.
+        // The borrow of the output keeps it apart from the rest.
+        unsafe { gemm::run(&product, &operands, executor) }
+    }
+
+    /// Checks the call, and gives `product` its axes.
+    fn describe(
         &self,
-        isa: Isa,
-        executor: &dyn Executor,
-        out: &mut ViewMut<'_, T>,
-    ) -> Result<(), Error> {
+        product: &mut Product,
+        c: *mut T,
+        out: &Layout,
+    ) -> Result<Operands<T::RealPart>, Error> {
         self.pairing.check_output(out.shape())?;
-        let bias = self.options.check(out.shape())?;
-        let factors = [self.a.as_ptr(), self.b.as_ptr()];
-        let mut product =
-            self.pairing.product(factors, (out.as_mut_ptr(), out.layout()), bias.as_ref());
-        self.options.apply(&mut product);
-        // SAFETY: each axis has the extent and strides of the views, or stride 0. The borrow of the
-        // output keeps it apart from the rest.
-        unsafe { gemm::run(&mut product, isa, executor) }
+        self.pairing.add_axes(product, out, self.options.check(out.shape())?.as_ref());
+        Ok(self.options.operands(&self.a, &self.b, c).bind(product))
     }
 }
 
@@ -171,20 +174,8 @@ fn collect<L>(labels: impl IntoIterator<Item = L>) -> Result<SmallVec<[L; 8]>, E
 pub fn scratch<T: Element>(
     a: (&Layout, &[u32]),
     b: Option<(&Layout, &[u32])>,
-    (out, labels): (&Layout, &[u32]),
-) -> Result<gemm::Scratch, Error> {
-    let anywhere = std::ptr::dangling_mut::<T>();
-    let mut product = match b {
-        Some(b) => Pairing::new([a, b], labels)?.product(
-            [anywhere; 2].map(<*mut T>::cast_const),
-            (anywhere, out),
-            None,
-        ),
-        None => match unary::pairing(a, labels)? {
-            pairing if pairing.sums_nothing() => return Ok(gemm::Scratch::default()),
-            pairing => unary::sum(&pairing, anywhere, &T::RealPart::ONE, (anywhere, out)),
-        },
-    };
-    Options::<T>::new().apply(&mut product);
-    Ok(gemm::scratch(&mut product, Isa::current()))
+    out: (&Layout, &[u32]),
+) -> Result<Scratch, Error> {
+    let Some(b) = b else { return unary::scratch::<T>(a, out) };
+    Contract::<T>::new(a.0, a.1, b.0, b.1, out.1)?.scratch(out.0)
 }

@@ -4,8 +4,9 @@ use std::fmt::Debug;
 
 use smallvec::SmallVec;
 
-use crate::kernels::gemm::{Axis, Product, is_countable};
-use crate::tensor::{Element, Error, Layout, refuse};
+use crate::kernels::axes::Axis;
+use crate::kernels::gemm::{Product, is_countable};
+use crate::tensor::{Error, Layout, refuse};
 
 /// A label's extent, and its stride in each factor.
 type Shared = (usize, [isize; 2]);
@@ -108,16 +109,8 @@ impl Pairing {
         })
     }
 
-    /// The plain product of factors at `a` and `b`.
-    pub fn product<T: Element>(
-        &self,
-        [a, b]: [*const T; 2],
-        (c, out): (*mut T, &Layout),
-        bias: Option<&Layout>,
-    ) -> Product<T::RealPart> {
-        let mut product = Product::new(a, b, c);
+    pub fn add_axes(&self, product: &mut Product, out: &Layout, bias: Option<&Layout>) {
         self.kept(out, bias).for_each(|axis| product.keep(axis));
         self.summed.iter().rev().for_each(|&(len, strides)| product.sum(len, strides));
-        product
     }
 }

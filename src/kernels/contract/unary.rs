@@ -1,65 +1,13 @@
-//! Contractions of one operand: copies, diagonals and sums.
+//! Contractions of one operand: copies, diagonals and sums. A sum is a product with ones.
 
 use super::pairing::Pairing;
-use crate::executor::Executor;
-use crate::kernels::Isa;
-use crate::kernels::gemm::{self, Axis, Product};
+use crate::Executor;
+use crate::kernels::copy;
+use crate::kernels::gemm::{self, Operands, Product};
+use crate::kernels::runtime::Scratch;
 use crate::tensor::{Element, Error, Layout, View, ViewMut};
 
-/// Copies `from`, broadcast to the shape of `to`, with every bit kept. Any strides will do, so a
-/// [permuted](View::permute) view gives a transposition.
-///
-/// # Errors
-/// If the shapes do not fit, or the executor cancels.
-///
-/// ```
-/// use unsnag::{Serial, Tensor};
-///
-/// let channels_first = Tensor::from_fn(&[3, 2, 2], |i| i as f32)?;
-/// let mut channels_last = Tensor::zeros(&[2, 2, 3])?;
-/// unsnag::copy_into(&Serial, channels_first.view().permute(&[1, 2, 0])?, &mut channels_last)?;
-/// assert_eq!(channels_last.as_slice()[..4], [0.0, 4.0, 8.0, 1.0]);
-/// # Ok::<(), unsnag::Error>(())
-/// ```
-pub fn copy_into<'a, 'o, T: Element>(
-    executor: &(impl Executor + ?Sized),
-    from: impl Into<View<'a, T>>,
-    to: impl Into<ViewMut<'o, T>>,
-) -> Result<(), Error> {
-    copy_on(Isa::current(), &executor, &from.into(), &mut to.into())
-}
-
-pub fn copy_on<T: Element>(
-    isa: Isa,
-    executor: &dyn Executor,
-    from: &View<'_, T>,
-    to: &mut ViewMut<'_, T>,
-) -> Result<(), Error> {
-    let mut product = Product::new(from.as_ptr(), std::ptr::null(), to.as_mut_ptr());
-    let source = from.layout().broadcast(to.shape())?;
-    for ((len, from), &to) in source.axes().zip(to.layout().strides()) {
-        product.keep(Axis { len, strides: [from, 0, to, 0] });
-    }
-    // SAFETY: the axes are those of the views, and the borrow of the output keeps it apart.
-    unsafe { gemm::copy(&mut product, isa, executor) }
-}
-
-pub fn pairing(a: (&Layout, &[u32]), output: &[u32]) -> Result<Pairing, Error> {
-    Pairing::new([a, (&Layout::row_major(&[])?, &[])], output)
-}
-
-/// A sum is a product with ones.
-pub fn sum<T: Element>(
-    pairing: &Pairing,
-    a: *const T,
-    one: &T::RealPart,
-    out: (*mut T, &Layout),
-) -> Product<T::RealPart> {
-    let mut product = pairing.product([a, std::ptr::from_ref(one).cast()], out, None);
-    product.make_b_real();
-    product.scale(T::ONE.parts(), T::ZERO.parts());
-    product
-}
+type Labelled<'a> = (&'a Layout, &'a [u32]);
 
 /// Sums over the labels that the output lacks, and copies if there are none.
 pub fn reduce<T: Element>(
@@ -67,14 +15,37 @@ pub fn reduce<T: Element>(
     (a, labels): (&View<'_, T>, &[u32]),
     (out, output): (&mut ViewMut<'_, T>, &[u32]),
 ) -> Result<(), Error> {
-    let (pairing, one) = (pairing((a.layout(), labels), output)?, T::RealPart::ONE);
-    pairing.check_output(out.shape())?;
-    let mut product = sum(&pairing, a.as_ptr(), &one, (out.as_mut_ptr(), out.layout()));
-    // SAFETY: each axis has the extent and strides of the views, and every stride of `one` is 0.
-    unsafe {
-        match pairing.sums_nothing() {
-            true => gemm::copy(&mut product, Isa::current(), executor),
-            false => gemm::run(&mut product, Isa::current(), executor),
-        }
+    let (c, one) = (out.as_mut_ptr(), T::RealPart::ONE);
+    let pairing = pairing((a.layout(), labels), (out.layout(), output))?;
+    if pairing.sums_nothing() {
+        // SAFETY: each axis has the extent and strides of the views, and the output's borrow keeps it apart.
+        return unsafe { copy::run(a.as_ptr(), c, pairing.kept(out.layout(), None), executor) };
     }
+    let mut product = sum::<T>(&pairing, out.layout());
+    let operands = Operands::new(a.as_ptr().cast(), &one, c.cast()).bind(&mut product);
+    gemm::announce("sum", &product);
+    // SAFETY: each axis has the extent and strides of the views, and every stride of `one` is 0.
+    unsafe { gemm::run(&product, &operands, executor) }
+}
+
+pub fn scratch<T: Element>(a: Labelled<'_>, out: Labelled<'_>) -> Result<Scratch, Error> {
+    let (pairing, nowhere) = (pairing(a, out)?, std::ptr::null_mut::<T::RealPart>());
+    if pairing.sums_nothing() {
+        return Ok(Scratch::default());
+    }
+    let mut product = sum::<T>(&pairing, out.0);
+    Operands::new(nowhere, nowhere, nowhere).bind(&mut product);
+    Ok(gemm::scratch::<T::RealPart>(&mut product))
+}
+
+fn pairing(a: Labelled<'_>, (out, labels): Labelled<'_>) -> Result<Pairing, Error> {
+    let pairing = Pairing::new([a, (&Layout::row_major(&[])?, &[])], labels)?;
+    pairing.check_output(out.shape()).map(|()| pairing)
+}
+
+fn sum<T: Element>(pairing: &Pairing, out: &Layout) -> Product {
+    let mut product = Product::new::<T>();
+    pairing.add_axes(&mut product, out, None);
+    product.make_b_real();
+    product
 }

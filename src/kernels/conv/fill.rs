@@ -3,9 +3,9 @@
 use smallvec::SmallVec;
 
 use super::geometry::{Span, inside};
-use crate::kernels::Isa;
-use crate::kernels::gemm::{self, Axis};
-use crate::tensor::Element;
+use crate::kernels::axes::{Axes, Axis, C};
+use crate::kernels::copy::Permute;
+use crate::kernels::simd::SimdReal;
 
 /// How one axis of a patch is filled: runs of `len` positions of the input, `step` apart. The run
 /// of index `i` starts at `start + i · gap`.
@@ -29,7 +29,7 @@ impl Runs {
 }
 
 /// An axis of space as a patch holds it.
-pub struct Side {
+pub struct PatchAxis {
     pub runs: Runs,
     pub span: Span,
     pub from: isize,
@@ -41,21 +41,22 @@ pub struct Side {
 ///
 /// # Safety
 /// The part must be writable, and the input readable where it is not padding.
-pub unsafe fn fill<T: Element>(
-    isa: Isa,
-    sides: &[Side],
+pub unsafe fn fill<T: SimdReal>(
+    sides: &[PatchAxis],
     from: Option<*const T>,
     to: *mut T,
     axes: &mut SmallVec<[Axis; 6]>,
 ) {
-    let Some((side @ &Side { runs, span, .. }, inner)) = sides.split_last() else {
-        let axes = axes.iter().map(|&Axis { len, strides: [a, _, c, _] }| Axis {
+    let Some((side @ &PatchAxis { runs, span, .. }, inner)) = sides.split_last() else {
+        let own = |&Axis { len, strides: [a, _, c, _] }| Axis {
             len,
             strides: [from.map_or(0, |_| a), 0, c, 0],
-        });
-        // SAFETY: the caller's promise, and every stride of the zero is 0.
+        };
+        let (mut axes, zero): (Axes, _) = (axes.iter().map(own).collect(), T::ZERO);
+        axes.arrange(C);
+        // SAFETY: the caller promises both sides, and every stride of the zero is 0.
         return unsafe {
-            gemm::permute(from.unwrap_or(&T::ZERO).cast::<T::RealPart>(), to.cast(), axes, isa)
+            Permute { from: from.unwrap_or(&zero), to, axes: &axes, is_streaming: false }.run()
         };
     };
     for run in 0..runs.count {
@@ -72,8 +73,8 @@ pub unsafe fn fill<T: Element>(
                     len: range.len(),
                     strides: [side.from.wrapping_mul(runs.step as isize), 0, side.to, 0],
                 });
-                // SAFETY: the caller's promise, for a part of it.
-                unsafe { fill(isa, inner, from, to, axes) };
+                // SAFETY: this is a part of what the caller promises, and `inside` left the padding out.
+                unsafe { fill(inner, from, to, axes) };
                 axes.pop();
             }
         }

@@ -31,6 +31,19 @@ pub enum Padding<'a> {
     Explicit(&'a [(usize, usize)]),
 }
 
+impl<'a> Padding<'a> {
+    /// For keeping one: a rule that borrows nothing, and the amounts that overrule it if it is explicit.
+    pub fn into_parts(self) -> (Padding<'static>, Option<&'a [(usize, usize)]>) {
+        match self {
+            Self::Valid => (Padding::Valid, None),
+            Self::SameUpper => (Padding::SameUpper, None),
+            Self::SameLower => (Padding::SameLower, None),
+            Self::Causal => (Padding::Causal, None),
+            Self::Explicit(ends) => (Padding::Valid, Some(ends)),
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Geometry {
     pub stride: Option<PerAxis<usize>>,
@@ -70,13 +83,8 @@ struct Setting {
 
 impl Geometry {
     pub fn set_padding(&mut self, padding: Padding<'_>) {
-        (self.rule, self.explicit) = match padding {
-            Padding::Valid => (Padding::Valid, None),
-            Padding::SameUpper => (Padding::SameUpper, None),
-            Padding::SameLower => (Padding::SameLower, None),
-            Padding::Causal => (Padding::Causal, None),
-            Padding::Explicit(ends) => (Padding::Valid, Some(ends.into())),
-        };
+        let (rule, explicit) = padding.into_parts();
+        (self.rule, self.explicit) = (rule, explicit.map(Into::into));
     }
 
     fn settings(&self, image: &[usize], filter: &[usize]) -> Result<PerAxis<Setting>, Error> {

@@ -1,9 +1,12 @@
 //! The gradient of the filter, from the axes of the forward convolution.
 
 use super::geometry::Span;
-use super::windows::{Part, Slide, Stretch, Take, Windows};
-use crate::kernels::gemm::{A, Axis, B, BIAS, C, Product};
-use crate::tensor::{Element, Error};
+use super::parts::{Part, Take};
+use super::windows::{Slide, Stretch, Windows};
+use crate::kernels::axes::{A, Axis, B, BIAS, C};
+use crate::kernels::gemm::{Operands, Product};
+use crate::kernels::simd::SimdReal;
+use crate::tensor::Error;
 
 /// The first has all the taps, even if no output does.
 fn regions(slide: &Slide) -> impl Iterator<Item = Stretch> {
@@ -19,16 +22,16 @@ fn swapped(Axis { len, strides }: Axis) -> Axis {
 /// A holds the input and B the gradient of the output, and C gets that of the filter. Each region
 /// of the output adds to the taps that it has, so no padding is ever read. The first `uncut` axes
 /// are yet to be cut into regions.
-pub fn for_each_region<T: Element>(
+pub fn for_each_region<T: SimdReal>(
     forward: &Windows<T>,
     uncut: usize,
     take: Take<'_, T>,
 ) -> Result<(), Error> {
     let Some(axis) = uncut.checked_sub(1) else { return take(Part::Whole(&mut product(forward))) };
-    let (slide, [alpha, mut beta]) = (forward.slides[axis], forward.scales);
-    regions(&slide).try_for_each(|[outputs, taps]| {
-        let mut part =
-            Windows { scales: [alpha, std::mem::replace(&mut beta, T::ONE)], ..forward.clone() };
+    let slide = forward.slides[axis];
+    regions(&slide).enumerate().try_for_each(|(index, [outputs, taps])| {
+        let mut part = forward.clone();
+        part.operands.epilogue = part.operands.epilogue.for_pass(index == 0, true);
         part.advance(outputs.start, swapped(slide.outputs()).strides);
         part.advance(taps.start, swapped(slide.taps()).strides);
         part.slides[axis].span = Span { outputs: outputs.len(), taps: taps.len(), ..slide.span };
@@ -36,14 +39,13 @@ pub fn for_each_region<T: Element>(
     })
 }
 
-fn product<T: Element>(region: &Windows<T>) -> Product<T::RealPart> {
-    let mut product = Product::new(region.first_window(), region.b, region.c);
+fn product<T: SimdReal>(region: &Windows<T>) -> (Product, Operands<T>) {
+    let mut product = Product::new::<T>();
     let kept = [region.outs, region.ins].into_iter().chain(region.slides.iter().map(Slide::taps));
     kept.chain([region.groups]).for_each(|axis| product.keep(swapped(axis)));
     for Axis { len, strides } in region.slides.iter().map(Slide::outputs).chain([region.batch]) {
         product.sum(len, [strides[A], strides[C]]);
     }
-    let [alpha, beta] = region.scales;
-    product.scale(alpha.parts(), beta.parts());
-    product
+    let operands = region.at_first_window().bind(&mut product);
+    (product, operands)
 }

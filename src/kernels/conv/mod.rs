@@ -3,7 +3,9 @@
 mod fill;
 mod geometry;
 mod gradient;
+mod kind;
 mod packed;
+mod parts;
 mod passes;
 mod patch;
 mod regions;
@@ -12,21 +14,23 @@ mod windows;
 
 pub use geometry::Padding;
 use geometry::{Geometry, Span};
+use kind::Kind;
 pub use packed::PackedFilter;
-use windows::{Part, Slide, Take, Windows};
+use packed::Packing;
+use windows::{Slide, Windows};
 
-use super::float_modes;
-use super::gemm::{self, Axis, Scratch, Source};
-use super::options::Options;
-use super::{Activation, Isa};
-use crate::executor::Executor;
-use crate::tensor::{Element, Error, Layout, MAX_RANK, View, ViewMut, refuse};
+use super::activation::Activation;
+use super::axes::Axis;
+use super::options::{Options, option_setters};
+use super::runtime::{Scratch, float_modes};
+use crate::Executor;
+use crate::tensor::{Element, Error, Layout, MAX_RANK, Operand, ViewMut, compiled_here, refuse};
 
 /// `out = activation(α · convolution + β · out + bias)`, written into the caller's memory.
 ///
 /// Images have the axes batch, channel, and then one to three of space. Filters have out channel,
 /// in channel of the group, and space. As in every ML library, the filter is not flipped. Any
-/// strides will do: channels-last data is a [permuted](View::permute) view, and is the fastest.
+/// strides will do: channels-last data is a [permuted](crate::View::permute) view, and is the fastest.
 ///
 /// ```
 /// use unsnag::{Conv, Padding, Serial, Tensor, View};
@@ -41,25 +45,17 @@ use crate::tensor::{Element, Error, Layout, MAX_RANK, View, ViewMut, refuse};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Conv<'a, T: Element> {
-    image: View<'a, T>,
+    image: Operand<'a, T>,
     /// The filter, or the gradient of the output.
-    other: View<'a, T>,
-    kind: Kind<'a, T>,
+    other: Operand<'a, T>,
+    kind: Kind<'a>,
     geometry: Geometry,
     options: Options<'a, T>,
 }
 
-#[derive(Clone, Debug)]
-enum Kind<'a, T: Element> {
-    Forward(Option<&'a PackedFilter<T>>),
-    Transposed,
-    /// With the filter's extents in space.
-    FilterGradient(geometry::PerAxis<usize>),
-}
-
 impl<'a, T: Element> Conv<'a, T> {
     /// The plain convolution: strides and dilations of 1, one group, and no padding.
-    pub fn new(input: impl Into<View<'a, T>>, filter: impl Into<View<'a, T>>) -> Self {
+    pub fn new(input: impl Into<Operand<'a, T>>, filter: impl Into<Operand<'a, T>>) -> Self {
         let (geometry, options) = (Geometry::default(), Options::new());
         Self {
             image: input.into(),
@@ -71,9 +67,9 @@ impl<'a, T: Element> Conv<'a, T> {
     }
 
     /// The same, with a filter that was packed earlier, and its number of groups.
-    pub fn with_packed(input: impl Into<View<'a, T>>, filter: &'a PackedFilter<T>) -> Self {
-        Self { kind: Kind::Forward(Some(filter)), ..Self::new(input, filter.view()) }
-            .groups(filter.groups())
+    pub fn with_packed(input: impl Into<Operand<'a, T>>, filter: &'a PackedFilter<T>) -> Self {
+        Self { kind: Kind::Forward(Some(&filter.packing)), ..Self::new(input, filter.operand()) }
+            .groups(filter.packing.groups)
     }
 
     /// The transposed convolution. It takes the gradient of a convolution's output to that of its
@@ -91,7 +87,7 @@ impl<'a, T: Element> Conv<'a, T> {
     /// assert_eq!(longer.as_slice(), [1.0, 10.0, 2.0, 20.0]);
     /// # Ok::<(), unsnag::Error>(())
     /// ```
-    pub fn transposed(input: impl Into<View<'a, T>>, filter: impl Into<View<'a, T>>) -> Self {
+    pub fn transposed(input: impl Into<Operand<'a, T>>, filter: impl Into<Operand<'a, T>>) -> Self {
         Self { kind: Kind::Transposed, ..Self::new(input, filter) }
     }
 
@@ -108,8 +104,8 @@ impl<'a, T: Element> Conv<'a, T> {
     /// # Ok::<(), unsnag::Error>(())
     /// ```
     pub fn filter_gradient(
-        input: impl Into<View<'a, T>>,
-        output_gradient: impl Into<View<'a, T>>,
+        input: impl Into<Operand<'a, T>>,
+        output_gradient: impl Into<Operand<'a, T>>,
         size: &[usize],
     ) -> Self {
         Self { kind: Kind::FilterGradient(size.into()), ..Self::new(input, output_gradient) }
@@ -140,41 +136,7 @@ impl<'a, T: Element> Conv<'a, T> {
         self
     }
 
-    /// Scales the convolution. With 0, neither operand is read.
-    pub fn alpha(mut self, alpha: T) -> Self {
-        self.options.alpha = alpha;
-        self
-    }
-
-    /// Adds this multiple of what the output held. With 0, the output is not read.
-    pub fn beta(mut self, beta: T) -> Self {
-        self.options.beta = beta;
-        self
-    }
-
-    /// Adds a value for each output channel, or with more axes than one, a tensor that broadcasts to
-    /// the output.
-    pub fn bias(mut self, bias: impl Into<View<'a, T>>) -> Self {
-        self.options.bias = Some(bias.into());
-        self
-    }
-
-    /// Multiplies each element by its factor and then adds its [`bias`](Self::bias), as a batch
-    /// normalisation does. The two must have the same shape and strides.
-    pub fn scale_and_bias(
-        mut self,
-        factors: impl Into<View<'a, T>>,
-        bias: impl Into<View<'a, T>>,
-    ) -> Self {
-        self.options.factors = Some(factors.into());
-        self.bias(bias)
-    }
-
-    /// Applies a function to each element, last of all.
-    pub fn activation(mut self, activation: Activation) -> Self {
-        self.options.activation = activation;
-        self
-    }
+    option_setters!('a, real);
 
     /// The shape that the output must have. For a transposed convolution it is the usual one: the
     /// smallest, or the input's times the stride if the padding is a rule.
@@ -221,23 +183,20 @@ impl<'a, T: Element> Conv<'a, T> {
     /// # Errors
     /// As for [`run`](Self::run).
     pub fn scratch(&self, out: &Layout) -> Result<Scratch, Error> {
-        let (mut most, isa) = (Scratch::default(), Isa::current());
-        let mut add = |part: Part<'_, T>| {
-            most = most.max(match part {
-                Part::Whole(product) => gemm::scratch(product, isa),
-                Part::InPlace(windows) => windows.scratch(),
-                Part::Patched(windows) => patch::Patches::new(windows, isa).scratch(),
-            });
-            Ok(())
+        let scratch = compiled_here!(
+            T::RealPart,
+            kind::scratch,
+            fn(&Kind<'_>, &Windows<T>) -> Result<Scratch, Error>
+        );
+        let of = |conv: &Conv<'_, T>| {
+            let windows = conv.describe(std::ptr::null_mut(), out)?;
+            windows.map_or(Ok(Scratch::default()), |windows| scratch(&conv.kind, &windows))
         };
-        self.for_each_part((std::ptr::dangling_mut(), out), isa, &mut add)?;
-        if let Kind::Forward(None) = self.kind {
-            let outline = PackedFilter::outline(self.other.shape(), self.geometry.groups, isa)?;
-            let packed =
-                Conv { other: outline.view(), kind: Kind::Forward(Some(&outline)), ..self.clone() };
-            packed.for_each_part((std::ptr::dangling_mut(), out), isa, &mut add)?;
-        }
-        Ok(most)
+        let own = of(self)?;
+        let Kind::Forward(None) = self.kind else { return Ok(own) };
+        let packing = Packing::new::<T::RealPart>(self.other.shape(), self.geometry.groups)?;
+        let (other, kind) = (Operand::from(&packing.layout), Kind::Forward(Some(&packing)));
+        Ok(own.max(of(&Conv { other, kind, ..self.clone() })?))
     }
 
     /// Computes the convolution, with the same bits on any executor.
@@ -250,58 +209,43 @@ impl<'a, T: Element> Conv<'a, T> {
         executor: &(impl Executor + ?Sized),
         out: impl Into<ViewMut<'o, T>>,
     ) -> Result<(), Error> {
-        self.run_on(Isa::current(), &executor, &mut out.into())
+        self.run_on(&executor, &mut out.into())
     }
 
-    pub(super) fn run_on(
-        &self,
-        isa: Isa,
-        executor: &dyn Executor,
-        out: &mut ViewMut<'_, T>,
-    ) -> Result<(), Error> {
-        let memo = match self.kind {
-            Kind::Forward(packed) => packed.map(|packed| &packed.memo),
-            _ => None,
-        };
-        // SAFETY: the parts reach only elements of the views. The borrow of the output keeps it
-        // apart from the rest.
-        let mut run = |part: Part<'_, T>| unsafe {
-            match part {
-                Part::Whole(product) => gemm::run(product, isa, executor),
-                Part::InPlace(windows) => windows.run(memo, isa, executor),
-                Part::Patched(windows) => patch::Patches::new(windows, isa).run(executor),
-            }
-        };
-        let out = (out.as_mut_ptr(), out.layout());
-        float_modes::with_default(|| self.for_each_part(out, isa, &mut run))
+    fn run_on(&self, executor: &dyn Executor, out: &mut ViewMut<'_, T>) -> Result<(), Error> {
+        self.options.check_elements(&self.image, &self.other)?;
+        let Some(windows) = self.describe(out.as_mut_ptr(), out.layout())? else { return Ok(()) };
+        let run = compiled_here!(
+            T::RealPart,
+            kind::run,
+            unsafe fn(&Kind<'_>, &Windows<T>, &dyn Executor) -> Result<(), Error>
+        );
+        // SAFETY: the operands have elements, and the windows have their extents and strides. The
+        // borrow of the output keeps it apart from the rest.
+        float_modes::with_default(|| unsafe { run(&self.kind, &windows, executor) })
     }
 
-    /// Checks everything, and then calls `take` with parts that add up to the convolution.
-    fn for_each_part(
-        &self,
-        out: (*mut T, &Layout),
-        isa: Isa,
-        take: Take<'_, T>,
-    ) -> Result<(), Error> {
+    /// Checks the call, and gives its windows unless the output is empty.
+    fn describe(&self, c: *mut T, out: &Layout) -> Result<Option<Windows<T::RealPart>>, Error> {
         if T::IS_COMPLEX {
             refuse!(Unsupported, "convolution is not implemented for complex numbers");
         }
-        let (image, other) = (self.image.layout(), self.other.layout());
-        let bias = self.bias_over(out.1.shape())?;
+        let (image, other) = (&self.image.layout, &self.other.layout);
+        let bias = self.bias_over(out.shape())?;
         // As the forward convolution has them.
         let [input, filter, output] = match &self.kind {
-            Kind::Forward(_) => [image, other, out.1],
-            Kind::Transposed => [out.1, other, image],
-            Kind::FilterGradient(_) => [image, out.1, other],
+            Kind::Forward(_) => [image, other, out],
+            Kind::Transposed => [out, other, image],
+            Kind::FilterGradient(_) => [image, out, other],
         };
         let spans = self.geometry.spans(input.shape(), filter.shape())?;
         geometry::check_output(&spans, input.shape(), filter.shape(), output.shape())?;
         match &self.kind {
-            Kind::Forward(Some(packed)) if packed.groups() != self.geometry.groups => {
+            Kind::Forward(Some(packed)) if packed.groups != self.geometry.groups => {
                 refuse!(
                     Shape,
                     "the filter was packed for {} groups, not {}",
-                    packed.groups(),
+                    packed.groups,
                     self.geometry.groups
                 )
             }
@@ -317,21 +261,14 @@ impl<'a, T: Element> Conv<'a, T> {
             {
                 refuse!(Unsupported, "the gradient of a filter takes no bias and no activation")
             }
-            _ if out.1.is_empty() => return Ok(()),
-            _ => {}
-        }
-
-        let windows = self.windows(out, [input, filter, output], bias.as_ref(), &spans);
-        match self.kind {
-            Kind::Forward(_) => windows.for_each_part(isa, take),
-            Kind::Transposed => transposed::for_each_phase(&windows, isa, take),
-            Kind::FilterGradient(_) => gradient::for_each_region(&windows, spans.len(), take),
+            _ if out.is_empty() => Ok(None),
+            _ => Ok(Some(self.windows(c, [input, filter, output], bias.as_ref(), &spans))),
         }
     }
 
     fn bias_over(&self, shape: &[usize]) -> Result<Option<Layout>, Error> {
         self.options.check_factors()?;
-        match (self.options.bias.as_ref().map(View::layout), shape) {
+        match (self.options.bias.as_ref().map(|bias| &bias.layout), shape) {
             (Some(bias), [_, channels, ..]) if bias.rank() == 1 => {
                 if bias.len() != *channels {
                     refuse!(
@@ -351,20 +288,18 @@ impl<'a, T: Element> Conv<'a, T> {
     /// The axes as the forward convolution has them, and the operands as this one does.
     fn windows(
         &self,
-        out: (*mut T, &Layout),
+        c: *mut T,
         [input, filter, output]: [&Layout; 3],
         bias: Option<&Layout>,
         spans: &[Span],
-    ) -> Windows<T> {
+    ) -> Windows<T::RealPart> {
         let groups = self.geometry.groups;
         let (ins, outs) = (filter.shape()[1], filter.shape()[0] / groups);
         let bias_stride = |axis: usize| bias.map_or(0, |bias| bias.strides()[axis]);
         let [input, filter, output] = [input, filter, output].map(Layout::strides);
         let times = |stride: isize, len: usize| stride.wrapping_mul(len as isize);
-        let (mut group_stride, mut source) = (times(filter[0], outs), Source::Strided);
-        if let Kind::Forward(Some(packed)) = self.kind {
-            (group_stride, source) = packed.source;
-        }
+        let group_stride =
+            self.kind.packing().map_or(times(filter[0], outs), |it| it.group_step as isize);
         let (written, [ins_bias, outs_bias]) = match self.kind {
             Kind::Transposed => (ins, [bias_stride(1), 0]),
             _ => (outs, [0, bias_stride(1)]),
@@ -374,10 +309,7 @@ impl<'a, T: Element> Conv<'a, T> {
             strides: [input[axis], filter[axis], output[axis], bias_stride(axis)],
         };
         Windows {
-            a: self.image.as_ptr(),
-            b: self.other.as_ptr(),
-            c: out.0,
-            bias: self.options.affine(),
+            operands: self.options.operands(&self.image, &self.other, c),
             batch: Axis {
                 len: self.image.shape()[0],
                 strides: [input[0], 0, output[0], bias_stride(0)],
@@ -394,9 +326,7 @@ impl<'a, T: Element> Conv<'a, T> {
             ins: Axis { len: ins, strides: [input[1], filter[1], 0, ins_bias] },
             outs: Axis { len: outs, strides: [0, filter[0], output[1], outs_bias] },
             slides: spans.iter().zip(2..2 + spans.len()).rev().map(slide).collect(),
-            source,
-            scales: [self.options.alpha, self.options.beta],
-            activation: self.options.activation,
+            packed_b: self.kind.packing().and_then(|packing| packing.format),
         }
     }
 }

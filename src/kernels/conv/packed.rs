@@ -3,11 +3,9 @@
 use std::fmt;
 
 use super::regions::{Memo, memo_bytes};
-use crate::executor::Serial;
-use crate::kernels::Isa;
-use crate::kernels::contract::copy_on;
-use crate::kernels::gemm::{self, Source};
-use crate::tensor::{Element, Error, Layout, Tensor, View, ViewMut, refuse};
+use crate::kernels::gemm::{self, PanelFormat};
+use crate::kernels::packed::pack;
+use crate::tensor::{Element, Error, Layout, Operand, Tensor, View, refuse};
 
 /// A filter for [`Conv::with_packed`](super::Conv::with_packed), copied into the order that the
 /// kernel reads. It helps most on small images.
@@ -25,12 +23,42 @@ use crate::tensor::{Element, Error, Layout, Tensor, View, ViewMut, refuse};
 #[derive(Clone)]
 pub struct PackedFilter<T: Element> {
     data: Tensor<T>,
+    pub(super) packing: Packing,
+}
+
+/// All about a packed filter but its elements.
+#[derive(Clone)]
+pub struct Packing {
     /// The filter's shape, with the output channels fastest, then the input channels, then space.
-    layout: Layout,
-    groups: usize,
-    /// How far apart the groups are, and how each is stored.
-    pub(super) source: (isize, Source),
-    pub(super) memo: Memo,
+    pub layout: Layout,
+    pub groups: usize,
+    /// That of each group. There is none if the elements lie as the layout says.
+    pub format: Option<PanelFormat>,
+    pub group_step: usize,
+    pub memo: Memo,
+}
+
+impl Packing {
+    pub fn new<T>(shape: &[usize], groups: usize) -> Result<Self, Error> {
+        let rank = shape.len();
+        if !(3..=5).contains(&rank) || groups == 0 || !shape[0].is_multiple_of(groups) {
+            refuse!(Shape, "no convolution with {groups} groups has a filter of shape {shape:?}");
+        }
+        let order: Vec<_> = [rank - 1, rank - 2].into_iter().chain(0..rank - 2).collect();
+        let layout =
+            Layout::row_major(&[&shape[2..], &[shape[1], shape[0]]].concat())?.permute(&order)?;
+        // Vectors run across the groups of a depthwise filter, so it has no panels.
+        let (outs, has_panels) =
+            (shape[0] / groups, shape[..2] != [groups, 1] && !layout.is_empty());
+        let format =
+            has_panels.then(|| gemm::panel_format(size_of::<T>(), layout.len() / shape[0], outs));
+        let group_step = format.map_or(1, |format| format.len(outs));
+        Ok(Self { layout, groups, format, group_step, memo: Memo::new() })
+    }
+
+    fn len(&self) -> usize {
+        self.format.map_or(self.layout.len(), |_| self.group_step.saturating_mul(self.groups))
+    }
 }
 
 impl<T: Element> PackedFilter<T> {
@@ -39,7 +67,18 @@ impl<T: Element> PackedFilter<T> {
     /// # Errors
     /// If no such convolution has a filter of this shape, or the memory cannot be had.
     pub fn new<'a>(filter: impl Into<View<'a, T>>, groups: usize) -> Result<Self, Error> {
-        Self::for_isa(filter.into(), groups, Isa::current())
+        let filter = filter.into();
+        let (packing, rank) =
+            (Packing::new::<T::RealPart>(filter.shape(), groups)?, filter.shape().len());
+        let mut data = Tensor::zeros(&[packing.len()])?;
+        let source = filter.permute(&(2..rank).chain([1, 0]).collect::<Vec<_>>())?;
+        let parts = packing.format.map_or(1, |_| groups);
+        let (outs, len) = (filter.shape()[0] / parts, packing.len() / parts);
+        for part in 0..parts {
+            let own = source.slice(rank - 1, part * outs..(part + 1) * outs)?;
+            pack(&own, packing.format, &mut data.as_mut_slice()[part * len..][..len])?;
+        }
+        Ok(Self { data, packing })
     }
 
     /// The most memory that a filter of this shape keeps. Some kilobytes of that are taken when it
@@ -48,86 +87,32 @@ impl<T: Element> PackedFilter<T> {
     /// # Errors
     /// If no such convolution has a filter of this shape.
     pub fn bytes_for(shape: &[usize], groups: usize) -> Result<usize, Error> {
-        let storage = Self::storage(shape, groups, Isa::current())?;
-        let elements = Layout::row_major(&storage)?.len().saturating_mul(size_of::<T>());
+        let elements =
+            Packing::new::<T::RealPart>(shape, groups)?.len().saturating_mul(size_of::<T>());
         Ok(elements.saturating_add(memo_bytes(Layout::row_major(&shape[2..])?.len())))
-    }
-
-    /// Groups, panels, terms and columns. Vectors run across the groups of a depthwise filter, so
-    /// it is all one panel.
-    fn storage(shape: &[usize], groups: usize, isa: Isa) -> Result<[usize; 4], Error> {
-        if !(3..=5).contains(&shape.len()) || groups == 0 || !shape[0].is_multiple_of(groups) {
-            refuse!(Shape, "no convolution with {groups} groups has a filter of shape {shape:?}");
-        }
-        let (outs, terms) = (shape[0] / groups, Layout::row_major(&shape[1..])?.len());
-        if outs == 0 || outs == 1 && shape[1] == 1 {
-            return Ok([1, 1, terms, shape[0]]);
-        }
-        let width = gemm::panel_width::<T::RealPart>(isa, outs);
-        Ok([groups, outs.div_ceil(width), terms, width])
-    }
-
-    /// With no elements, so that it can only be planned for.
-    pub(super) fn outline(shape: &[usize], groups: usize, isa: Isa) -> Result<Self, Error> {
-        let (storage, rank) =
-            (Layout::row_major(&Self::storage(shape, groups, isa)?)?, shape.len());
-        let order: Vec<_> = [rank - 1, rank - 2].into_iter().chain(0..rank - 2).collect();
-        let layout =
-            Layout::row_major(&[&shape[2..], &[shape[1], shape[0]]].concat())?.permute(&order)?;
-        let is_plain = shape[..2] == [groups, 1] || storage.is_empty();
-        let source = if is_plain {
-            (1, Source::Strided)
-        } else {
-            (storage.strides()[0], Source::Panels(storage.shape()[2]))
-        };
-        Ok(Self { data: Tensor::zeros(&[0])?, layout, groups, source, memo: Memo::new() })
-    }
-
-    /// The result must be used with `isa`.
-    pub(in crate::kernels) fn for_isa(
-        filter: View<'_, T>,
-        groups: usize,
-        isa: Isa,
-    ) -> Result<Self, Error> {
-        let storage @ [parts, panels, terms, width] = Self::storage(filter.shape(), groups, isa)?;
-        let (mut data, rank) = (Tensor::zeros(&storage)?, filter.shape().len());
-        let source = filter.permute(&(2..rank).chain([1, 0]).collect::<Vec<_>>())?;
-        let outs = filter.shape()[0] / parts;
-        for (index, panel) in
-            data.as_mut_slice().chunks_exact_mut((terms * width).max(1)).enumerate()
-        {
-            let (first, len) = (
-                index / panels * outs + index % panels * width,
-                width.min(outs - index % panels * width),
-            );
-            let shape = [&source.shape()[..rank - 1], &[width]].concat();
-            let mut panel = ViewMut::new(panel, &shape)?.slice(rank - 1, 0..len)?;
-            copy_on(isa, &Serial, &source.slice(rank - 1, first..first + len)?, &mut panel)?;
-        }
-        Ok(Self { data, ..Self::outline(filter.shape(), groups, isa)? })
     }
 
     /// The shape of the filter.
     pub fn shape(&self) -> &[usize] {
-        self.layout.shape()
+        self.packing.layout.shape()
     }
 
-    pub(super) fn groups(&self) -> usize {
-        self.groups
+    pub(super) fn operand(&self) -> Operand<'_, T> {
+        Operand::packed(self.data.as_slice(), &self.packing.layout)
     }
+}
 
-    /// The storage, with the filter's shape. Its elements are in place only for `Source::Strided`.
-    pub(super) fn view(&self) -> View<'_, T> {
-        // SAFETY: the storage has at least as many elements, and is borrowed. An outline is never run.
-        unsafe { View::from_raw_parts(self.data.as_slice().as_ptr(), self.layout.clone()) }
+impl fmt::Debug for Packing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PackedFilter")
+            .field("shape", &self.layout.shape())
+            .field("groups", &self.groups)
+            .finish_non_exhaustive()
     }
 }
 
 impl<T: Element> fmt::Debug for PackedFilter<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("PackedFilter")
-            .field("shape", &self.shape())
-            .field("groups", &self.groups)
-            .finish_non_exhaustive()
+        self.packing.fmt(f)
     }
 }

@@ -3,9 +3,9 @@
 use smallvec::SmallVec;
 
 use super::windows::Windows;
-use crate::kernels::gemm::{self, B, Source, even_piece};
-use crate::kernels::{Activation, Isa};
-use crate::tensor::Element;
+use crate::kernels::axes::B;
+use crate::kernels::pieces::even_piece;
+use crate::tensor::Real;
 
 /// The taps along an axis of space, or after those the channels: in all, and in one pass.
 struct Cut {
@@ -17,24 +17,23 @@ struct Cut {
 pub struct Passes {
     /// The fastest first. A pass is a range of terms in this order.
     cuts: SmallVec<[Cut; 4]>,
-    isa: Isa,
 }
 
 impl Passes {
     /// Each has at most `room` terms. The windows must have some.
-    pub fn new<T: Element>(whole: &Windows<T>, mut room: usize, isa: Isa) -> Self {
+    pub fn new<T: Real>(whole: &Windows<T>, mut room: usize) -> Self {
         let lens = whole.slides.iter().map(|slide| slide.span.taps).chain([whole.ins.len]);
         let mut cuts: SmallVec<[Cut; 4]> =
             lens.enumerate().map(|(axis, len)| Cut { axis, len, extent: len }).collect();
         // Cutting channels copies nothing twice, but panels have them fastest.
-        if whole.source != Source::Strided {
+        if whole.packed_b.is_some() {
             cuts.rotate_right(1);
         }
         for cut in &mut cuts {
             cut.extent = even_piece(cut.len, room, 1);
             room = (room / cut.len).max(1);
         }
-        Self { cuts, isa }
+        Self { cuts }
     }
 
     pub fn len(&self) -> usize {
@@ -42,15 +41,11 @@ impl Passes {
     }
 
     /// One pass of `whole`, whose terms must be those that were given to `new`.
-    pub fn get<T: Element>(&self, whole: &Windows<T>, mut index: usize) -> Windows<T> {
+    pub fn get<T: Real>(&self, whole: &Windows<T>, mut index: usize) -> Windows<T> {
         let mut pass = whole.clone();
-        if index > 0 {
-            pass.scales[1] = T::ONE;
-        }
-        if index + 1 < self.len() {
-            (pass.bias, pass.activation) = (None, Activation::Identity);
-        }
-        let mut in_panel = gemm::panel_width::<T::RealPart>(self.isa, whole.outs.len) as isize;
+        pass.operands.epilogue =
+            whole.operands.epilogue.for_pass(index == 0, index + 1 == self.len());
+        let mut terms_below = 1;
         for &Cut { axis, len, extent } in &self.cuts {
             let start = index % len.div_ceil(extent) * extent;
             index /= len.div_ceil(extent);
@@ -65,9 +60,9 @@ impl Passes {
                     pass.ins.strides
                 }
             };
-            if whole.source != Source::Strided {
-                strides[B] = in_panel;
-                in_panel = in_panel.wrapping_mul(len as isize);
+            if let Some(format) = whole.packed_b {
+                strides[B] = format.row(0, terms_below) as isize;
+                terms_below *= len;
             }
             pass.advance(start, strides);
         }

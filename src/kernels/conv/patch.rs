@@ -3,38 +3,26 @@
 
 use smallvec::SmallVec;
 
-use super::fill::{Runs, Side, fill};
+use super::fill::{PatchAxis, Runs, fill};
 use super::geometry::Span;
 use super::passes::Passes;
-use super::regions::{InPlace, MAX_TAPS};
+use super::regions::InPlace;
 use super::windows::Windows;
-use crate::executor::{Executor, Limited};
-use crate::kernels::Isa;
-use crate::kernels::gemm::{
-    self, A, Arena, Axis, C, Crew, Purpose, Scratch, Source, even_piece, useful_threads,
-};
-use crate::kernels::simd::CACHE_LINE;
-use crate::tensor::{Element, Error};
-
-const MAX_BYTES: usize = 512 << 10;
-/// Of one pass, so that a patch has room for many.
-const MAX_WINDOW_BYTES: usize = MAX_BYTES / 8;
-/// A patch has as many groups as make the channels of a position this long.
-const CHANNEL_BYTES: usize = 4 * CACHE_LINE;
-/// Each patch reads the whole filter, so it needs more positions the larger that is, and many more
-/// if it must pack the filter too.
-const FILTER_BYTES_PER_POSITION: usize = 256;
-const POSITIONS: [usize; 2] = [100, 256];
-const POSITIONS_TO_PACK_FOR: usize = 1024;
-/// In vector multiply-adds: enough to hide the cost of planning a patch.
-const AMPLE_WORK: usize = 1 << 18;
-const FEWEST_PATCHES: usize = 4;
+use crate::Executor;
+use crate::kernels::axes::{A, Axes, Axis, C};
+use crate::kernels::copy::Permute;
+use crate::kernels::gemm::{self, Product, Stage};
+use crate::kernels::pieces::even_piece;
+use crate::kernels::runtime::{Arena, Dispatcher, Limited, Purpose, Scratch};
+use crate::kernels::simd::{CACHE_LINE, SimdReal};
+use crate::kernels::tuning::conv::*;
+use crate::kernels::tuning::regions::TILE_TERMS;
+use crate::tensor::Error;
 
 type Extents = SmallVec<[usize; 5]>;
 
 pub struct Patches<'a, T> {
     whole: &'a Windows<T>,
-    isa: Isa,
     passes: Passes,
     /// The first pass over the groups of one patch. No other is larger.
     largest: Windows<T>,
@@ -47,27 +35,28 @@ pub struct Patches<'a, T> {
     work: usize,
 }
 
-impl<'a, T: Element> Patches<'a, T> {
+impl<'a, T: SimdReal> Patches<'a, T> {
     /// The windows must have some terms.
-    pub fn new(whole: &'a Windows<T>, isa: Isa) -> Self {
-        let Windows { batch, groups, ins, outs, slides, source, .. } = whole;
-        let (is_lanewise, channels) = (whole.suits_lanes(), CHANNEL_BYTES / size_of::<T>());
-        let multiple = if is_lanewise { CACHE_LINE / size_of::<T>() } else { 1 };
+    pub fn new(whole: &'a Windows<T>) -> Self {
+        let Windows { batch, groups, ins, outs, slides, packed_b, .. } = whole;
+        let (is_depthwise, channels) =
+            (whole.suits_depthwise_kernel(), CHANNEL_BYTES / size_of::<T>());
+        let multiple = if is_depthwise { CACHE_LINE / size_of::<T>() } else { 1 };
         let together = even_piece(groups.len, (channels / ins.len).max(1), multiple);
-        let room = MAX_WINDOW_BYTES / size_of::<T>() / together;
-        let passes = Passes::new(whole, if is_lanewise { room.min(MAX_TAPS) } else { room }, isa);
+        let room = WINDOW_BYTES / size_of::<T>() / together;
+        let passes = Passes::new(whole, if is_depthwise { room.min(MAX_TAPS) } else { room });
         let mut largest = passes.get(whole, 0);
         largest.groups.len = together;
 
         // Vectors can follow a row of the input only if the windows do.
-        let follows_rows = slides[0].outputs().strides[A] == 1 && *source == Source::Strided;
+        let follows_rows = slides[0].outputs().strides[A] == 1 && packed_b.is_none();
         let bytes_of = |terms: usize| {
             (together * outs.len).saturating_mul(terms).saturating_mul(size_of::<T>())
         };
         let (filter_bytes, per_position) =
-            (bytes_of(largest.terms()), bytes_of(whole.terms() + 8) / CACHE_LINE + 1);
-        let for_filter = match *source != Source::Strided || whole.is_depthwise() {
-            true => (filter_bytes / FILTER_BYTES_PER_POSITION).clamp(POSITIONS[0], POSITIONS[1]),
+            (bytes_of(largest.terms()), bytes_of(whole.terms() + TILE_TERMS) / CACHE_LINE + 1);
+        let for_filter = match packed_b.is_some() || whole.is_depthwise() {
+            true => (filter_bytes / FILTER_BYTES_PER_POSITION).clamp(MIN_POSITIONS, MAX_POSITIONS),
             false => POSITIONS_TO_PACK_FOR,
         };
         let all = whole.positions() * groups.len.div_ceil(together);
@@ -78,13 +67,12 @@ impl<'a, T: Element> Patches<'a, T> {
             slides.iter().map(|slide| slide.span.outputs).chain([batch.len, groups.len]).collect();
         let mut patches = Self {
             whole,
-            isa,
             passes,
             largest,
             extents: lens[1..].iter().map(|_| 1).chain([together]).collect(),
             lens,
-            is_channels_last: is_lanewise || !follows_rows,
-            is_staged: is_lanewise && groups.strides[C] != 1,
+            is_channels_last: is_depthwise || !follows_rows,
+            is_staged: is_depthwise && groups.strides[C] != 1,
             work: all.saturating_mul(per_position),
         };
         patches.grow_to(positions);
@@ -98,7 +86,7 @@ impl<'a, T: Element> Patches<'a, T> {
             let mut extent = (positions / self.positions()).clamp(1, len);
             loop {
                 self.extents[axis] = even_piece(len, extent, 1);
-                if extent == 1 || self.bytes() <= MAX_BYTES {
+                if extent == 1 || self.bytes() <= PATCH_BYTES {
                     break;
                 }
                 extent = extent * 3 / 4;
@@ -142,7 +130,7 @@ impl<'a, T: Element> Patches<'a, T> {
         arena.used()
     }
 
-    fn len(&self) -> usize {
+    pub fn len(&self) -> usize {
         self.lens.iter().zip(&self.extents).map(|(len, extent)| len.div_ceil(*extent)).product()
     }
 
@@ -158,12 +146,16 @@ impl<'a, T: Element> Patches<'a, T> {
     }
 
     /// Makes `part` read from `patch`. Returns the axes of the copy there: of space, and the rest.
-    fn redirect(&self, part: &mut Windows<T>, patch: *const T) -> (SmallVec<[Side; 3]>, [Axis; 3]) {
+    fn redirect(
+        &self,
+        part: &mut Windows<T>,
+        patch: *const T,
+    ) -> (SmallVec<[PatchAxis; 3]>, [Axis; 3]) {
         let mut step = if self.is_channels_last { self.channels() as isize } else { 1 };
         let mut sides = SmallVec::new();
         for slide in &mut part.slides {
             let (span, runs) = (slide.span, Runs::new(&slide.span, slide.span.outputs));
-            sides.push(Side { runs, span, from: slide.strides[A], to: step });
+            sides.push(PatchAxis { runs, span, from: slide.strides[A], to: step });
             let (stride, dilation) =
                 if runs.gap == 0 { (span.stride, span.dilation) } else { (1, runs.len) };
             (slide.span, slide.strides[A]) =
@@ -178,7 +170,7 @@ impl<'a, T: Element> Patches<'a, T> {
             (&mut part.groups, strides[1]),
             (&mut part.batch, strides[2]),
         ];
-        part.a = patch;
+        part.operands.a = patch;
         (
             sides,
             rest.map(|(axis, to)| Axis {
@@ -189,27 +181,40 @@ impl<'a, T: Element> Patches<'a, T> {
     }
 
     /// Makes `part` write to `stage`, if it must. Returns the axes of the copy from there.
-    fn redirect_outputs(&self, part: &mut Windows<T>, stage: *mut T) -> SmallVec<[Axis; 5]> {
-        let mut axes = SmallVec::new();
-        if self.is_staged {
-            part.c = stage;
-            let mut add = |len: usize, stride: &mut isize, step: usize| {
-                let former = std::mem::replace(stride, step as isize);
-                axes.push(Axis { len, strides: [step as isize, 0, former, 0] });
-            };
-            add(part.groups.len, &mut part.groups.strides[C], 1);
-            let mut step = self.channels();
-            for slide in &mut part.slides {
-                add(slide.span.outputs, &mut slide.strides[C], step);
-                step *= slide.span.outputs;
-            }
-            add(part.batch.len, &mut part.batch.strides[C], step);
+    fn redirect_outputs(&self, part: &mut Windows<T>, stage: *mut T) -> Option<Axes> {
+        let mut axes = self.is_staged.then(Axes::new)?;
+        part.operands.c = stage;
+        let mut add = |len: usize, stride: &mut isize, step: usize| {
+            let former = std::mem::replace(stride, step as isize);
+            axes.push(Axis { len, strides: [step as isize, 0, former, 0] });
+        };
+        add(part.groups.len, &mut part.groups.strides[C], 1);
+        let mut step = self.channels();
+        for slide in &mut part.slides {
+            add(slide.span.outputs, &mut slide.strides[C], step);
+            step *= slide.span.outputs;
         }
-        axes
+        add(part.batch.len, &mut part.batch.strides[C], step);
+        axes.arrange(C);
+        Some(axes)
     }
 
-    fn lanewise<'b>(&self, pass: &'b Windows<T>) -> Option<InPlace<'b, T>> {
-        self.whole.suits_lanes().then(|| InPlace::new(pass, self.isa))?
+    fn depthwise<'b>(&self, pass: &'b Windows<T>) -> Option<InPlace<'b, T>> {
+        self.whole.suits_depthwise_kernel().then(|| InPlace::new(pass).ok())?
+    }
+
+    /// One pass of one patch, only to be planned for.
+    fn outline(&self, index: usize, pass: usize) -> Windows<T> {
+        let mut part = self.get(index);
+        self.redirect_outputs(&mut part, std::ptr::null_mut());
+        let mut pass = self.passes.get(&part, pass);
+        self.redirect(&mut pass, std::ptr::null());
+        pass
+    }
+
+    pub fn first_product(&self) -> Product {
+        let pass = self.outline(0, 0);
+        self.depthwise(&pass).map_or_else(|| pass.product(), |windows| windows.product()).0
     }
 
     pub fn scratch(&self) -> Scratch {
@@ -219,15 +224,10 @@ impl<'a, T: Element> Patches<'a, T> {
         let per_groups = len / self.lens[axis].div_ceil(self.extents[axis]);
         let mut most = Scratch::of(Purpose::Patch, self.bytes());
         for index in [0, per_groups - 1, len - per_groups, len - 1] {
-            let mut part = self.get(index);
-            self.redirect_outputs(&mut part, std::ptr::dangling_mut());
-            for mut pass in
-                [0, last_pass.min(1), last_pass].map(|pass| self.passes.get(&part, pass))
-            {
-                self.redirect(&mut pass, std::ptr::dangling());
-                most = most.max(match self.lanewise(&pass) {
+            for pass in [0, last_pass.min(1), last_pass].map(|pass| self.outline(index, pass)) {
+                most = most.max(match self.depthwise(&pass) {
                     Some(windows) => windows.scratch(),
-                    None => gemm::scratch(&mut pass.product(), self.isa),
+                    None => gemm::scratch::<T>(&mut pass.product().0),
                 });
             }
         }
@@ -238,14 +238,15 @@ impl<'a, T: Element> Patches<'a, T> {
     /// The windows must be valid.
     pub unsafe fn run(&self, executor: &dyn Executor) -> Result<(), Error> {
         let (len, bytes, room) = (self.len(), self.bytes(), self.room());
-        let threads = useful_threads(self.work, || executor.parallelism());
-        Crew::new(executor).share_indices(threads, len, 1, &|indices| {
+        let dispatcher = Dispatcher::new(executor);
+        let threads = dispatcher.threads_for(self.work);
+        dispatcher.in_order(threads, len, 1, &|indices| {
             // Threads that run out of patches help with the last ones.
             let helpers = if indices.start + threads < len { 1 } else { threads };
             Arena::with(Purpose::Patch, bytes, |mut arena| {
                 let room = room.map(|len| arena.take_elements::<T>(len));
-                // SAFETY: the caller's promise, and each patch is given to one thread.
-                unsafe { self.compute(indices.start, room, &Limited::new(executor, helpers)) }
+                // SAFETY: the caller promises valid windows, and each patch is given to one thread.
+                unsafe { self.compute(indices.start, room, &Limited(executor, helpers)) }
             })?
         })
     }
@@ -258,35 +259,27 @@ impl<'a, T: Element> Patches<'a, T> {
         [patch, stage]: [*mut T; 2],
         executor: &dyn Executor,
     ) -> Result<(), Error> {
-        let (mut part, isa) = (self.get(index), self.isa);
-        let c = part.c.cast::<T::RealPart>();
+        let mut part = self.get(index);
+        let (to, reads_c) = (part.operands.c, part.operands.epilogue.reads_c());
         let outputs = self.redirect_outputs(&mut part, stage);
-        if self.is_staged && part.scales[1] != T::ZERO {
-            let back =
-                |axis: &Axis| Axis { strides: [axis.strides[C], 0, axis.strides[A], 0], ..*axis };
-            // SAFETY: the caller's promise; C is initialised unless β is 0.
-            unsafe { gemm::permute(c, stage.cast(), outputs.iter().map(back), isa) };
-        }
-        for pass in 0..self.passes.len() {
-            if crate::kernels::ambient::is_cancelled(executor) {
-                return Err(Error::Cancelled);
-            }
+        let copy = |axes| Stage::Box(Permute { from: stage, to, axes, is_streaming: false });
+        let sum = |pass| {
+            Dispatcher::new(executor).check_cancel()?;
             let mut pass = self.passes.get(&part, pass);
-            let input = pass.a;
+            let input = pass.operands.a;
             let (sides, rest) = self.redirect(&mut pass, patch);
-            // SAFETY: the caller's promise, and the pass reads only what was just filled.
+            // SAFETY: the caller promises the input and the room, and the pass reads only what was just filled.
             unsafe {
-                fill(isa, &sides, Some(input), patch, &mut rest.into_iter().collect());
-                match self.lanewise(&pass) {
-                    Some(windows) => windows.run(None, isa, executor)?,
-                    None => gemm::run(&mut pass.product(), isa, executor)?,
+                fill(&sides, Some(input), patch, &mut rest.into_iter().collect());
+                if let Some(windows) = self.depthwise(&pass) {
+                    return windows.run(None, executor);
                 }
+                let (product, operands) = pass.product();
+                gemm::run(&product, &operands, executor)
             }
-        }
-        if self.is_staged {
-            // SAFETY: the caller's promise, and the first pass wrote all of the stage.
-            unsafe { gemm::permute(stage.cast(), c, outputs.into_iter(), isa) };
-        }
-        Ok(())
+        };
+        let stage = outputs.as_ref().map_or(Stage::None, copy);
+        // SAFETY: the caller promises these outputs and the stage's room, all of which the first pass writes.
+        unsafe { stage.around(reads_c, || (0..self.passes.len()).try_for_each(sum)) }
     }
 }

@@ -6,26 +6,20 @@ use smallvec::{SmallVec, smallvec};
 
 use super::geometry::PerAxis;
 use super::windows::{Slide, Stretch, Windows};
-use crate::executor::Executor;
-use crate::kernels::Isa;
-use crate::kernels::gemm::{
-    self, A, Arena, Axes, Axis, B, BIAS, C, Columns, Offsets, Purpose, Region, Regions, Run,
-    Scratch, Source, even_piece,
+use crate::Executor;
+use crate::kernels::axes::{A, Axes, Axis, B, BIAS, C, Offsets};
+use crate::kernels::copy::Permute;
+use crate::kernels::gemm::{self, Operands, Product, Region, Regions, Run};
+use crate::kernels::pieces::even_piece;
+use crate::kernels::runtime::{Arena, Purpose, Scratch};
+use crate::kernels::simd::{Isa, SimdReal};
+use crate::kernels::tuning::conv::{
+    DEPTH_BYTES, MAX_COPIED_BYTES, MAX_LISTED, MAX_REGIONS, MAX_TAPS, MIN_GROUPS,
+    SMALL_FILTER_BYTES,
 };
-use crate::tensor::{Element, Error};
+use crate::tensor::Error;
 
-/// Each region lists its taps, and with many regions most are too thin for whole tiles.
-pub const MAX_TAPS: usize = 256;
-const MAX_REGIONS: usize = 256;
-/// The lists are made anew for each call, and past 9 regions of 9 runs, on the heap.
-const MAX_LISTED: usize = 8192;
-/// The terms of one pass, if that is more than one tap.
-const DEPTH_BYTES: usize = 6 << 10;
 const _: () = assert!(MAX_TAPS <= DEPTH_BYTES / size_of::<f64>(), "depthwise takes one pass");
-/// A filter that is not packed is read in place if it is this small, or is one panel anyway.
-const SMALL_FILTER_BYTES: usize = 32 << 10;
-/// A depthwise filter that needs a larger copy goes through patches, some groups at a time.
-const MAX_COPIED_BYTES: usize = 512 << 10;
 
 const INLINE_REGIONS: usize = 9;
 type List = SmallVec<[Region; INLINE_REGIONS]>;
@@ -62,7 +56,6 @@ struct Side {
 
 pub struct InPlace<'a, T> {
     whole: &'a Windows<T>,
-    storage: Columns,
     /// Between the terms of one tap in the filter, and between the taps along each axis.
     term_step: isize,
     tap_steps: PerAxis<isize>,
@@ -70,52 +63,66 @@ pub struct InPlace<'a, T> {
     taps_per_pass: usize,
 }
 
-impl<'a, T: Element> InPlace<'a, T> {
-    /// None if the operands do not suit. The windows must have some terms.
-    pub fn new(whole: &'a Windows<T>, isa: Isa) -> Option<Self> {
+impl<'a, T: SimdReal> InPlace<'a, T> {
+    /// The windows must have some terms. An error says why the operands do not suit.
+    pub fn new(whole: &'a Windows<T>) -> Result<Self, &'static str> {
         let Windows { groups, ins, outs, slides, .. } = whole;
-        let (terms, width) = (whole.terms(), gemm::panel_width::<T::RealPart>(isa, outs.len));
-        let is_depthwise = whole.is_depthwise();
-        let across = if is_depthwise { groups } else { outs };
+        let require = |holds: bool, why| if holds { Ok(()) } else { Err(why) };
+        let across = if whole.is_depthwise() { groups } else { outs };
         let [a, b, c, bias] = across.strides;
-        if whole.taps() > MAX_TAPS || across.len < 2 || c != 1 || !matches!(bias, 0 | 1) {
-            return None;
-        }
+        require(whole.taps() <= MAX_TAPS, "the window has many taps")?;
+        require(across.len > 1 && c == 1, "the output's channels are not adjacent")?;
+        require(matches!(bias, 0 | 1), "the bias's channels are not adjacent")?;
         // An empty input's strides were never checked against any memory.
-        if slides.iter().any(|slide| slide.span.len == 0) {
-            return None;
-        }
+        require(slides.iter().all(|slide| slide.span.len > 0), "the input is empty")?;
         let (mut term_step, mut tap_steps): (_, PerAxis<_>) =
             (ins.strides[B], slides.iter().map(|slide| slide.strides[B]).collect());
-        let storage = match whole.source {
-            Source::Strided if is_depthwise && a == 1 && groups.len >= 4 => {
-                if b != 1 {
-                    tap_steps = dense_steps(slides, groups.len);
-                }
-                Columns::Single
+        if whole.is_depthwise() {
+            require(a == 1 && whole.packed_b.is_none(), "the input's channels are not adjacent")?;
+            require(groups.len >= MIN_GROUPS, "too few groups to fill a vector")?;
+            if b != 1 {
+                tap_steps = dense_steps(slides, groups.len);
             }
-            _ if is_depthwise || isa == Isa::Portable || ins.len > 1 && ins.strides[A] != 1 => {
-                return None;
+        } else {
+            require(Isa::current() != Isa::Portable, "the portable kernel takes no regions")?;
+            require(ins.len == 1 || ins.strides[A] == 1, "the input's channels are not adjacent")?;
+            if let Some(format) = whole.packed_b {
+                term_step = format.row(0, 1) as isize;
+                tap_steps = dense_steps(slides, format.row(0, ins.len));
+            } else {
+                let width = gemm::panel_format(size_of::<T>(), 0, outs.len).width();
+                let len = (groups.len * outs.len).saturating_mul(whole.terms());
+                let is_near =
+                    term_step.unsigned_abs() <= width || len <= SMALL_FILTER_BYTES / size_of::<T>();
+                require(b == 1 && 2 * outs.len > width && is_near, "the filter needs packing")?;
             }
-            Source::Panels(terms) => {
-                term_step = width as isize;
-                tap_steps = dense_steps(slides, ins.len * width);
-                Columns::Panels(terms)
-            }
-            Source::Strided => {
-                let is_near = term_step.unsigned_abs() <= width
-                    || (groups.len * outs.len).saturating_mul(terms)
-                        <= SMALL_FILTER_BYTES / size_of::<T>();
-                (b == 1 && 2 * outs.len > width && is_near)
-                    .then_some(Columns::Adjacent(term_step))?
-            }
-        };
+        }
         let taps_per_pass =
             even_piece(whole.taps(), (DEPTH_BYTES / size_of::<T>() / ins.len).max(1), 1);
         let regions: usize = slides.iter().map(|slide| slide.stretches().count()).product();
-        let are_few = regions <= MAX_REGIONS && regions * whole.taps() <= MAX_LISTED;
-        let windows = Self { whole, storage, term_step, tap_steps, regions, taps_per_pass };
-        (are_few && windows.copied_bytes() <= MAX_COPIED_BYTES).then_some(windows)
+        require(
+            regions <= MAX_REGIONS && regions * whole.taps() <= MAX_LISTED,
+            "it has many borders",
+        )?;
+        let windows = Self { whole, term_step, tap_steps, regions, taps_per_pass };
+        require(windows.copied_bytes() <= MAX_COPIED_BYTES, "the filter is large").map(|()| windows)
+    }
+
+    /// The offsets of its rows and terms in A are those that `list` gives.
+    pub fn product(&self) -> (Product, Operands<T>) {
+        let (whole, mut product) = (self.whole, Product::new::<T>());
+        product.batch.push(whole.groups);
+        product.m.push(Axis { len: whole.positions(), strides: [0; 4] });
+        product.n.push(whole.outs);
+        product.sum(whole.terms(), [0, self.term_step]);
+        product.packed_b = whole.packed_b;
+        product.regions = Some(Regions {
+            passes: whole.taps().div_ceil(self.taps_per_pass),
+            depth: self.taps_per_pass * whole.ins.len,
+            is_depthwise: whole.is_depthwise(),
+        });
+        let operands = whole.operands.bind(&mut product);
+        (product, operands)
     }
 
     fn list(&self, regions: &mut List) {
@@ -133,12 +140,7 @@ impl<'a, T: Element> InPlace<'a, T> {
         let origin = std::array::from_fn(|operand| {
             xs.origin[operand] + ys.origin[operand] + zs.origin[operand]
         });
-        regions.push(Region {
-            origin,
-            rows: Axes::new(),
-            runs: SmallVec::new(),
-            passes: SmallVec::new(),
-        });
+        regions.push(Region { origin, ..Region::default() });
         let region = regions.last_mut().expect("it was just added");
         for axis in [xs.outputs, ys.outputs, zs.outputs, self.whole.batch] {
             region.rows.push(axis);
@@ -193,7 +195,7 @@ impl<'a, T: Element> InPlace<'a, T> {
     fn add_run(&self, region: &mut Region, run: Run, pass: usize) {
         let is_next = |last: &&mut Run| {
             let len = last.len as isize;
-            !matches!(self.storage, Columns::Single)
+            !self.whole.is_depthwise()
                 && region.passes.last() == Some(&pass)
                 && [last.a + len, last.b.wrapping_add(self.term_step.wrapping_mul(len))]
                     == [run.a, run.b]
@@ -210,7 +212,7 @@ impl<'a, T: Element> InPlace<'a, T> {
     /// Vectors run across the groups of a depthwise filter, so it is copied unless they are adjacent.
     fn copied_bytes(&self) -> usize {
         let Windows { groups, .. } = self.whole;
-        let is_copied = matches!(self.storage, Columns::Single) && groups.strides[B] != 1;
+        let is_copied = self.whole.is_depthwise() && groups.strides[B] != 1;
         (usize::from(is_copied) * groups.len * self.whole.taps()).saturating_mul(size_of::<T>())
     }
 
@@ -221,31 +223,24 @@ impl<'a, T: Element> InPlace<'a, T> {
     }
 
     /// # Safety
-    /// The windows must be valid, and the CPU must have `isa`, which is the one that was given to `new`.
-    pub unsafe fn run(
-        &self,
-        memo: Option<&Memo>,
-        isa: Isa,
-        executor: &dyn Executor,
-    ) -> Result<(), Error> {
-        let (Windows { b, groups, slides, .. }, bytes) = (self.whole, self.copied_bytes());
+    /// The windows must be valid. A memo must be that of their filter.
+    pub unsafe fn run(&self, memo: Option<&Memo>, executor: &dyn Executor) -> Result<(), Error> {
+        let (Windows { operands, groups, slides, .. }, bytes) = (self.whole, self.copied_bytes());
         if bytes == 0 {
-            // SAFETY: the caller's promise.
-            return unsafe { self.run_with(*b, memo, isa, executor) };
+            // SAFETY: the caller promises valid windows, and `tap_steps` are the filter's own.
+            return unsafe { self.run_with(operands.b, memo, executor) };
         }
         Arena::with(Purpose::Stage, bytes, |mut arena| {
-            let copy = arena.take_elements::<T>(bytes / size_of::<T>());
-            let axes = slides
-                .iter()
-                .map(Slide::taps)
-                .zip(self.tap_steps.iter().copied())
-                .chain([(*groups, 1)]);
-            let axes = axes
-                .map(|(Axis { len, strides }, to)| Axis { len, strides: [strides[B], 0, to, 0] });
-            // SAFETY: the caller's promise, and the copy has room for every tap of every group.
+            let to = arena.take_elements::<T>(bytes / size_of::<T>());
+            let taps = slides.iter().map(Slide::taps).zip(self.tap_steps.iter().copied());
+            let copied =
+                |(Axis { len, strides }, to)| Axis { len, strides: [strides[B], 0, to, 0] };
+            let mut axes: Axes = taps.chain([(*groups, 1)]).map(copied).collect();
+            axes.arrange(C);
+            // SAFETY: the caller promises the filter, and the copy has room for every tap of every group.
             unsafe {
-                gemm::permute(b.cast::<T::RealPart>(), copy.cast(), axes, isa);
-                self.run_with(copy, memo, isa, executor)
+                Permute { from: operands.b, to, axes: &axes, is_streaming: false }.run();
+                self.run_with(to, memo, executor)
             }
         })?
     }
@@ -256,11 +251,10 @@ impl<'a, T: Element> InPlace<'a, T> {
         &self,
         b: *const T,
         memo: Option<&Memo>,
-        isa: Isa,
         executor: &dyn Executor,
     ) -> Result<(), Error> {
-        let &Windows { a, c, bias, groups, ins, outs, scales, activation, .. } = self.whole;
-        let (axes, mut own) = ((self.whole.slides.clone(), [self.whole.batch, ins]), List::new());
+        let (axes, mut own) =
+            ((self.whole.slides.clone(), [self.whole.batch, self.whole.ins]), List::new());
         let regions = match memo.and_then(Memo::get).filter(|listed| listed.axes == axes) {
             Some(listed) => &listed.regions[..],
             None => {
@@ -271,25 +265,10 @@ impl<'a, T: Element> InPlace<'a, T> {
                 &own
             }
         };
-        let [alpha, beta] = scales.map(|scale| scale.parts()[0]);
-        let regions = Regions {
-            regions,
-            a: a.cast(),
-            b: b.cast(),
-            c: c.cast(),
-            bias: bias.map(gemm::Affine::cast),
-            groups,
-            columns: outs,
-            storage: self.storage,
-            passes: self.whole.taps().div_ceil(self.taps_per_pass),
-            depth: self.taps_per_pass * ins.len,
-            alpha,
-            beta,
-            activation,
-        };
-        // SAFETY: the caller's promise. The regions cover the output once, and their runs are the
-        // taps that lie inside the input.
-        unsafe { gemm::run_regions(&regions, isa, executor) }
+        let (product, operands) = self.product();
+        // SAFETY: the caller promises valid windows. The regions cover the output once, and their
+        // runs are the taps that lie inside the input.
+        unsafe { gemm::run_in_regions(&product, &Operands { b, ..operands }, regions, executor) }
     }
 }
 

@@ -1,21 +1,18 @@
 //! The transposed convolution, from the axes of the forward convolution.
 
 use super::geometry::Span;
-use super::windows::{Slide, Take, Windows};
-use crate::kernels::Isa;
-use crate::kernels::gemm::{A, C};
-use crate::tensor::{Element, Error, refuse};
+use super::parts::{self, Take};
+use super::windows::{Slide, Windows};
+use crate::kernels::axes::{A, C};
+use crate::kernels::simd::SimdReal;
+use crate::tensor::{Error, refuse};
 
 /// Each is planned by itself, even if only to measure its scratch.
 const MAX_PHASES: usize = 1 << 20;
 
 /// A holds the gradient of the output, and C gets that of the input. The positions of C that are a
 /// stride apart are all reached by the same taps, so each such phase is a convolution of stride 1.
-pub fn for_each_phase<T: Element>(
-    forward: &Windows<T>,
-    isa: Isa,
-    take: Take<'_, T>,
-) -> Result<(), Error> {
+pub fn for_each_phase<T: SimdReal>(forward: &Windows<T>, take: Take<'_, T>) -> Result<(), Error> {
     let mut whole = Windows { ins: forward.outs, outs: forward.ins, ..forward.clone() };
     for axis in [&mut whole.batch, &mut whole.groups, &mut whole.ins, &mut whole.outs] {
         axis.strides.swap(A, C);
@@ -58,7 +55,7 @@ pub fn for_each_phase<T: Element>(
             part.advance(phase, [0, 0, input, bias]);
             part.advance(last.unwrap_or(0), [0, filter, 0, 0]);
         }
-        part.for_each_part(isa, take)?;
+        parts::for_each(&part, take)?;
     }
     Ok(())
 }

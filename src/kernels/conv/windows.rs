@@ -3,19 +3,11 @@
 
 use std::ops::Range;
 
-use super::geometry::inside;
-use super::geometry::{PerAxis, Span};
-use super::regions::InPlace;
-use crate::kernels::gemm::{A, Axis, B, BIAS, C, Offsets, Product, Source};
-use crate::kernels::{Activation, Isa};
-use crate::tensor::{Element, Error};
-
-/// With fewer positions than this, or more than one in so many at the border, all go through patches.
-const MIN_INTERIOR: usize = 4096;
-const BORDER_SHARE: usize = 16;
-/// With fewer groups, most lanes would be idle.
-const MIN_GROUPS: usize = 4;
-const MIN_ROW_GROUPS: usize = 16;
+use super::geometry::{PerAxis, Span, inside};
+use crate::kernels::axes::{A, Axis, B, BIAS, C, Offsets};
+use crate::kernels::gemm::{Operands, PanelFormat, Product};
+use crate::kernels::tuning::conv::{MIN_GROUPS, MIN_ROW_GROUPS};
+use crate::tensor::Real;
 
 /// An axis of space, with its strides in the input, the filter, the output and the bias.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -70,13 +62,10 @@ impl Slide {
     }
 }
 
-/// It is valid as a [`Product`] is, but for the positions of A that are padding.
+/// It is valid if its operands are, but for the positions of A that are padding.
 #[derive(Clone)]
 pub struct Windows<T> {
-    pub a: *const T,
-    pub b: *const T,
-    pub c: *mut T,
-    pub bias: Option<crate::kernels::gemm::Affine<T>>,
+    pub operands: Operands<T>,
     pub batch: Axis,
     pub groups: Axis,
     /// The channels of one group.
@@ -84,24 +73,10 @@ pub struct Windows<T> {
     pub outs: Axis,
     /// From the last axis of space to the first.
     pub slides: PerAxis<Slide>,
-    pub source: Source,
-    /// α and β.
-    pub scales: [T; 2],
-    pub activation: Activation,
+    pub packed_b: Option<PanelFormat>,
 }
 
-// SAFETY: threads only read through it, but for the parts of C that each has claimed.
-unsafe impl<T: Send + Sync> Sync for Windows<T> {}
-
-pub enum Part<'a, T: Element> {
-    Whole(&'a mut Product<T::RealPart>),
-    InPlace(&'a InPlace<'a, T>),
-    Patched(&'a Windows<T>),
-}
-
-pub type Take<'a, T> = &'a mut dyn FnMut(Part<'_, T>) -> Result<(), Error>;
-
-impl<T: Element> Windows<T> {
+impl<T: Real> Windows<T> {
     pub fn positions(&self) -> usize {
         self.slides.iter().map(|slide| slide.span.outputs).product::<usize>() * self.batch.len
     }
@@ -119,7 +94,7 @@ impl<T: Element> Windows<T> {
     }
 
     /// Whether it pays to copy the operands so that each lane of a vector is one group.
-    pub fn suits_lanes(&self) -> bool {
+    pub fn suits_depthwise_kernel(&self) -> bool {
         let Self { groups, slides, .. } = self;
         let beats_positions = match &slides[..] {
             // Vectors can run along a dense row too, and need no copy if it has no padding.
@@ -138,10 +113,7 @@ impl<T: Element> Windows<T> {
 
     /// Moves the operands on by `count` times these strides.
     pub fn advance(&mut self, count: usize, strides: Offsets) {
-        let [a, b, c, bias] = strides.map(|stride| stride.wrapping_mul(count as isize));
-        (self.a, self.b, self.c) =
-            (self.a.wrapping_offset(a), self.b.wrapping_offset(b), self.c.wrapping_offset(c));
-        self.bias = self.bias.map(|first| first.wrapping_offset(bias));
+        self.operands = self.operands.offset(strides.map(|it| it.wrapping_mul(count as isize)));
     }
 
     /// Keeps only these outputs along an axis: those of space, then the batch, then the groups.
@@ -158,17 +130,17 @@ impl<T: Element> Windows<T> {
         self.advance(range.start, strides);
     }
 
-    /// Where the first tap of the first output is.
-    pub fn first_window(&self) -> *const T {
-        let moved = |a: *const T, slide: &Slide| {
-            a.wrapping_offset(slide.span.start.wrapping_mul(slide.strides[A]))
+    /// The operands, with A at the first tap of the first output.
+    pub fn at_first_window(&self) -> Operands<T> {
+        let moved = |operands: Operands<T>, slide: &Slide| {
+            operands.offset([slide.span.start.wrapping_mul(slide.strides[A]), 0, 0, 0])
         };
-        self.slides.iter().fold(self.a, moved)
+        self.slides.iter().fold(self.operands, moved)
     }
 
     /// It is valid if no window meets padding.
-    pub fn product(&self) -> Product<T::RealPart> {
-        let mut product = Product::new(self.first_window(), self.b, self.c);
+    pub fn product(&self) -> (Product, Operands<T>) {
+        let mut product = Product::new::<T>();
         product.keep(self.outs);
         product.sum(self.ins.len, [self.ins.strides[A], self.ins.strides[B]]);
         for slide in &self.slides {
@@ -177,47 +149,14 @@ impl<T: Element> Windows<T> {
             product.keep(slide.outputs());
         }
         product.keep(self.batch);
-        product.read_b_from(self.source);
-        product.keep_as_batch(self.groups);
-        product.scale(self.scales[0].parts(), self.scales[1].parts());
-        product.finish_with(self.bias, self.activation);
-        product
-    }
-
-    /// Calls `take` with parts that cover the output once.
-    pub fn for_each_part(&self, isa: Isa, take: Take<'_, T>) -> Result<(), Error> {
-        let all = self.positions();
-        let interior = self.slides.iter().map(|slide| slide.interior().len()).product::<usize>()
-            * self.batch.len;
-        let is_matmul = interior == all && self.taps() == 1 && self.groups.len == 1;
-        let reads_nothing = self.terms() == 0 || self.scales[0] == T::ZERO;
-        if !is_matmul
-            && !reads_nothing
-            && let Some(in_place) = InPlace::new(self, isa)
-        {
-            return take(Part::InPlace(&in_place));
+        product.packed_b = self.packed_b;
+        // Panels stay apart even if A is the same for all the groups.
+        if self.packed_b.is_some() {
+            product.batch.push(self.groups)
+        } else {
+            product.keep(self.groups)
         }
-        if !reads_nothing && self.suits_lanes() {
-            return take(Part::Patched(self));
-        }
-        if interior == all || reads_nothing {
-            return take(Part::Whole(&mut self.product()));
-        }
-        if interior < MIN_INTERIOR || all - interior > all / BORDER_SHARE {
-            return take(Part::Patched(self));
-        }
-        let mut rest = self.clone();
-        for (axis, slide) in self.slides.iter().enumerate().rev() {
-            let interior = slide.interior();
-            for border in [0..interior.start, interior.end..slide.span.outputs] {
-                if !border.is_empty() {
-                    let mut part = rest.clone();
-                    part.narrow(axis, border);
-                    take(Part::Patched(&part))?;
-                }
-            }
-            rest.narrow(axis, interior);
-        }
-        take(Part::Whole(&mut rest.product()))
+        let operands = self.at_first_window().bind(&mut product);
+        (product, operands)
     }
 }

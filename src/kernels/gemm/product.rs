@@ -1,12 +1,13 @@
-//! What the engine computes.
+//! What the engine computes, as plain data with no pointers.
 
 use std::ops::Range;
 
-use super::axes::{A, Axes, Axis, B, BIAS, C, Offsets};
-use super::finish::Affine;
-use super::plan::FAR_BYTES;
-use crate::kernels::Activation;
-use crate::tensor::{Element, Real};
+use super::pack::{Panel, PanelFormat};
+use crate::kernels::axes::{A, Axes, Axis, B, BIAS, C, Offsets};
+use crate::kernels::pieces::pieces;
+use crate::kernels::simd::CACHE_LINE;
+use crate::kernels::tuning::VERY_FAR_BYTES;
+use crate::tensor::Element;
 
 pub const MAX_MULTIPLICATIONS: u64 = (1 << 61) - 1;
 
@@ -23,32 +24,37 @@ pub fn is_countable(
         && outputs.saturating_mul(terms) <= MAX_MULTIPLICATIONS
 }
 
-/// `C = activation(α · A · B + β · C + bias)` for each item of a batch, where each of the four
-/// dimensions may be several axes of the operands.
-///
-/// At the offsets that the axes give, A, B and the bias must be readable, and C must be writable,
-/// distinct, and apart from the others. C must be initialised unless β is 0. Offsets count real
-/// numbers, so a complex element is 2 wide.
+/// The shape of `C = A · B` for each item of a batch, where each of the four dimensions may be
+/// several axes of the operands. Offsets count real numbers, so a complex element is 2 wide.
 #[derive(Clone)]
-pub struct Product<T> {
-    pub(super) batch: Axes,
+pub struct Product {
+    pub batch: Axes,
     /// The rows of A and C.
-    pub(super) m: Axes,
+    pub m: Axes,
     /// The columns of B and C, which vectors run along.
-    pub(super) n: Axes,
-    /// The sum.
-    pub(super) k: Axes,
-    pub(super) a: *const T,
-    pub(super) b: *const T,
-    pub(super) c: *mut T,
-    pub(super) bias: Option<Affine<T>>,
-    /// Real and imaginary parts.
-    pub(super) alpha: [T; 2],
-    pub(super) beta: [T; 2],
-    pub(super) activation: Activation,
-    /// Present if the elements are complex.
-    pub(super) complex: Option<Conjugate>,
-    pub(super) source: Source,
+    pub n: Axes,
+    /// The terms of the sum.
+    pub k: Axes,
+    pub real_bytes: usize,
+    /// How many real numbers an element is.
+    pub unit: isize,
+    /// Present if B was packed earlier. Its strides then only say which axes it has, the order of
+    /// its terms, and where each item of the batch starts.
+    pub packed_b: Option<PanelFormat>,
+    pub regions: Option<Regions>,
+
+    // What a route depends on in the operands.
+    pub(super) reads_c: bool,
+    pub(super) has_bias: bool,
+    /// Whether α and β are real.
+    pub(super) is_real: [bool; 2],
+    /// How far into a cache line A and B start, if that is known.
+    pub(super) line_offsets: Option<[usize; 2]>,
+
+    // How it derives from the product of the user's call.
+    pub(super) level: Level,
+    pub(super) is_transposed: bool,
+    pub(super) origin: Offsets,
     /// The sum is cut into this many parts, whose results lie one after another in C.
     pub(super) parts: usize,
     /// Whether A and B are parts of factors too large for the core's own caches.
@@ -57,80 +63,62 @@ pub struct Product<T> {
     pub(super) sums_in_order: bool,
 }
 
-// SAFETY: threads only read through a product, but for the blocks of C that each has claimed.
-unsafe impl<T: Send + Sync> Sync for Product<T> {}
-
-/// Which complex operands are conjugated.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Conjugate {
-    pub a: bool,
-    pub b: bool,
+/// Some routes cut a product into smaller ones. Each of those may take only routes further down.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Level {
+    Call,
+    /// Terms that did not fill a square, and those that did.
+    Edge,
+    Squares,
+    /// One of the two steps of a split sum.
+    Split,
+    Box,
 }
 
-/// How B is stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
-    Strided,
-    /// Some rows of a real matrix that has so many, as row-major panels of
-    /// [`panel_width`](super::panel_width) columns, the last padded. Its strides only say which axes it
-    /// has, the order of its terms, and where each item of the batch starts.
-    Panels(usize),
+/// The rows lie in regions that each sum only some of the terms, as the windows of a convolution do
+/// where they meet padding. The offsets of rows and terms in A and C then come from a list of
+/// [`Region`](super::Region)s. The batch is one axis, and the columns are adjacent in B and C.
+#[derive(Clone, Copy)]
+pub struct Regions {
+    /// How many passes the terms are summed in, and the most terms in one.
+    pub passes: usize,
+    pub depth: usize,
+    /// There is one column, one pass, and one term in each run. The items of the batch are adjacent
+    /// in A, B and C, and the bias repeats over them or is adjacent too.
+    pub is_depthwise: bool,
 }
 
-impl<T: Real> Product<T> {
-    /// `c = a · b`, of one element each until axes are added.
+impl Product {
+    /// Of one element each, until axes are added.
     #[inline]
-    pub fn new<E: Element<RealPart = T>>(a: *const E, b: *const E, c: *mut E) -> Self {
+    pub fn new<E: Element>() -> Self {
         Self {
             batch: Axes::new(),
             m: Axes::new(),
             n: Axes::new(),
             k: Axes::new(),
-            a: a.cast(),
-            b: b.cast(),
-            c: c.cast(),
-            bias: None,
-            alpha: [T::ONE, T::ZERO],
-            beta: [T::ZERO; 2],
-            activation: Activation::Identity,
-            complex: E::IS_COMPLEX.then(Conjugate::default),
-            source: Source::Strided,
+            real_bytes: size_of::<E::RealPart>(),
+            unit: E::REALS,
+            packed_b: None,
+            regions: None,
+            reads_c: false,
+            has_bias: false,
+            is_real: [true; 2],
+            line_offsets: None,
+            level: Level::Call,
+            is_transposed: false,
+            origin: [0; 4],
             parts: 1,
             is_far: [false; 2],
             sums_in_order: false,
         }
     }
 
-    /// How many real numbers an element is.
-    #[inline]
-    pub(super) fn unit(&self) -> isize {
-        if self.complex.is_some() { 2 } else { 1 }
-    }
-
-    #[inline]
-    pub(super) fn element_bytes(&self) -> usize {
-        self.unit() as usize * size_of::<T>()
-    }
-
-    #[inline]
-    fn in_reals(&self, axis: Axis) -> Axis {
-        // The stride of an axis too short to use it may be anything.
-        Axis { strides: axis.strides.map(|stride| stride.wrapping_mul(self.unit())), ..axis }
-    }
-
     /// Adds an axis of C, with strides in elements. If it leaves one factor alone, its items share
     /// that factor as rows or columns do.
     #[inline]
     pub fn keep(&mut self, axis: Axis) {
-        self.place(self.in_reals(axis));
-    }
-
-    /// The same, but panels of B stay apart even if A is the same for all.
-    pub fn keep_as_batch(&mut self, axis: Axis) {
-        match self.source {
-            Source::Strided => self.keep(axis),
-            Source::Panels(_) => self.batch.push(self.in_reals(axis)),
-        }
+        self.place(axis.scaled(self.unit));
     }
 
     #[inline]
@@ -145,53 +133,24 @@ impl<T: Real> Product<T> {
     /// Adds an axis to sum over, with its strides in A and B.
     #[inline]
     pub fn sum(&mut self, len: usize, [a, b]: [isize; 2]) {
-        let axis = self.in_reals(Axis { len, strides: [a, b, 0, 0] });
-        self.k.push(axis);
-    }
-
-    /// Sets α and β, after the axes. As in BLAS, α = 0 reads neither factor.
-    #[inline]
-    pub fn scale(&mut self, alpha: [T; 2], beta: [T; 2]) {
-        self.beta = beta;
-        if alpha == [T::ZERO; 2] || self.k.len() == 0 {
-            self.k = Axes::new();
-            self.k.push(Axis { len: 0, strides: [self.unit(), 0, 0, 0] });
-            // An empty factor's strides were never checked against any memory.
-            for axes in [&mut self.batch, &mut self.m, &mut self.n] {
-                axes.strides_mut().for_each(|(_, strides)| strides[A..=B].fill(0));
-            }
-            self.source = Source::Strided;
-            // The empty sum is then -0, the one number that leaves the sign of any zero alone.
-            self.alpha[0] = if beta == [T::ZERO; 2] { T::ONE } else { -T::ONE };
-        } else {
-            self.alpha = alpha;
-        }
-    }
-
-    #[inline]
-    pub fn finish_with<E: Element<RealPart = T>>(
-        &mut self,
-        bias: Option<Affine<E>>,
-        activation: Activation,
-    ) {
-        (self.bias, self.activation) = (bias.map(Affine::cast), activation);
-    }
-
-    #[inline]
-    pub fn conjugate(&mut self, conjugate: Conjugate) {
-        self.complex = self.complex.and(Some(conjugate));
+        self.k.push(Axis { len, strides: [a, b, 0, 0] }.scaled(self.unit));
     }
 
     /// Takes B's elements to be real, after the axes. α and β must be real too.
     pub fn make_b_real(&mut self) {
-        if self.complex.take().is_some() {
+        if std::mem::replace(&mut self.unit, 1) == 2 {
             self.m.push_fastest(Axis { len: 2, strides: [1, 0, 1, 1] });
         }
     }
 
     #[inline]
-    pub fn read_b_from(&mut self, source: Source) {
-        self.source = source;
+    pub(super) fn is_complex(&self) -> bool {
+        self.unit == 2
+    }
+
+    #[inline]
+    pub(super) fn element_bytes(&self) -> usize {
+        self.unit as usize * self.real_bytes
     }
 
     #[inline]
@@ -199,36 +158,75 @@ impl<T: Real> Product<T> {
         self.batch.len() * self.m.len() * self.n.len()
     }
 
+    #[inline]
+    pub(super) fn output_bytes(&self) -> usize {
+        self.outputs().saturating_mul(self.element_bytes())
+    }
+
     /// The axes of C.
     pub(super) fn kept(&self) -> impl Iterator<Item = &Axis> {
         self.n.iter().chain(self.m.iter()).chain(self.batch.iter())
     }
 
+    pub(super) fn b_starts_a_line(&self) -> bool {
+        let moved = (self.origin[B] as usize).wrapping_mul(self.real_bytes);
+        self.line_offsets.is_some_and(|it| it[B].wrapping_add(moved).is_multiple_of(CACHE_LINE))
+    }
+
+    /// The panels of some columns of a B that is read where it lies, from `term` on. They start at
+    /// a multiple of the tile's `width`, and `lanes` is a power of two.
+    #[inline]
+    pub(super) fn panels(
+        &self,
+        term: usize,
+        columns: Range<usize>,
+        [width, lanes]: [usize; 2],
+    ) -> impl Iterator<Item = Panel> {
+        let (step, packed) =
+            (self.k.even_run(B).0, self.packed_b.map(|it| (it, columns.start / width)));
+        pieces(columns, width).enumerate().map(move |(index, own)| match packed {
+            Some((format, first)) => format.panel(first + index, term),
+            None => {
+                let offset = self.n.locate(own.start)[B] + term as isize * step;
+                Panel { offset, step, is_ragged: own.len() & (lanes - 1) != 0 }
+            }
+        })
+    }
+
+    /// The item of the batch, the part of its sum, and that part's terms, for an index that counts
+    /// the parts within each item.
+    #[inline]
+    pub(super) fn part_of(&self, index: usize) -> (usize, usize, Range<usize>) {
+        let (terms, parts) = (self.k.len(), self.parts);
+        if parts == 1 {
+            return (index, 0, 0..terms);
+        }
+        // Even, so as not to cut through a complex number.
+        let start = |part: usize| terms.min(part * terms.div_ceil(parts).next_multiple_of(2));
+        (index / parts, index % parts, start(index % parts)..start(index % parts + 1))
+    }
+
+    pub(super) fn advance(&mut self, offsets: Offsets) {
+        self.origin = std::array::from_fn(|it| self.origin[it].wrapping_add(offsets[it]));
+    }
+
     /// The same product for a box of C.
-    pub(super) fn part(&self, origin: Offsets, axes: &[Axis]) -> Self {
-        let mut part = Self {
-            batch: Axes::new(),
-            m: Axes::new(),
-            n: Axes::new(),
-            k: self.k.clone(),
-            a: self.a.wrapping_offset(origin[A]),
-            b: self.b.wrapping_offset(origin[B]),
-            c: self.c.wrapping_offset(origin[C]),
-            bias: self.bias.map(|bias| bias.wrapping_offset(origin[BIAS])),
-            is_far: [&self.m, &self.n].map(|own| {
-                (self.batch.len() * own.len()).saturating_mul(self.k.len())
-                    > FAR_BYTES / self.element_bytes()
-            }),
-            ..*self
-        };
+    pub(super) fn for_box(&self, origin: Offsets, axes: &[Axis]) -> Self {
+        let is_far = [&self.m, &self.n].map(|own| {
+            (self.batch.len() * own.len()).saturating_mul(self.k.len())
+                > VERY_FAR_BYTES / self.element_bytes()
+        });
+        let [batch, m, n] = [Axes::new(), Axes::new(), Axes::new()];
+        let mut part = Self { batch, m, n, k: self.k.clone(), level: Level::Box, is_far, ..*self };
+        part.advance(origin);
         axes.iter().for_each(|&axis| part.place(axis));
         part
     }
 
-    /// Makes it write to `dense`, with the columns fastest. Returns the axes of C as it was, with
-    /// the strides of `dense` as those of the factor `role`.
-    pub(super) fn redirect(&mut self, dense: *mut T, role: usize) -> Axes {
-        let (mut former, mut step) = (Axes::new(), self.unit());
+    /// Makes C dense, with the columns fastest. Returns the axes of C as it was, with the dense
+    /// strides as those of the factor `role`.
+    pub(super) fn make_c_dense(&mut self, role: usize) -> Axes {
+        let (mut former, mut step) = (Axes::new(), self.unit);
         for axes in [&mut self.n, &mut self.m, &mut self.batch] {
             for (len, strides) in axes.strides_mut() {
                 let mut both = [0, 0, strides[C], strides[BIAS]];
@@ -238,39 +236,19 @@ impl<T: Real> Product<T> {
             }
             axes.fuse();
         }
-        self.c = dense;
+        self.origin[C] = 0;
         former
-    }
-
-    /// The item of the batch, the part of its sum, and that part's terms, for a block's `item`.
-    #[inline]
-    pub(super) fn part_of(&self, item: usize) -> (usize, usize, Range<usize>) {
-        let (terms, parts) = (self.k.len(), self.parts);
-        if parts == 1 {
-            return (item, 0, 0..terms);
-        }
-        // Even, so as not to cut through a complex number.
-        let start = |part: usize| terms.min(part * terms.div_ceil(parts).next_multiple_of(2));
-        (item / parts, item % parts, start(item % parts)..start(item % parts + 1))
-    }
-
-    /// Whether vectors would fit the rows of A and C, and not the columns.
-    #[inline]
-    pub(super) fn is_column_major(&self) -> bool {
-        self.source == Source::Strided
-            && self.m.unit_extent(C, 1) > 1
-            && self.m.unit_extent(A, 1) > 1
     }
 
     /// Turns the product into its transpose, which has the same elements.
     pub(super) fn transpose(&mut self) {
         std::mem::swap(&mut self.m, &mut self.n);
-        std::mem::swap(&mut self.a, &mut self.b);
+        self.is_transposed ^= true;
+        self.origin.swap(A, B);
         self.is_far.reverse();
-        self.complex = self.complex.map(|Conjugate { a, b }| Conjugate { a: b, b: a });
-        let swap = |(_, strides): (usize, &mut Offsets)| strides.swap(A, B);
+        self.line_offsets.iter_mut().for_each(|offsets| offsets.reverse());
         for axes in [&mut self.batch, &mut self.m, &mut self.n, &mut self.k] {
-            axes.strides_mut().for_each(swap);
+            axes.swap(A, B);
         }
     }
 }

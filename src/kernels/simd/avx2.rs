@@ -4,6 +4,7 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
+use super::isa::Isa;
 use super::vector::{Routine, Simd, intrinsics, pin};
 
 #[derive(Clone, Copy)]
@@ -24,7 +25,7 @@ impl Avx2 {
     /// They must be writable.
     #[inline(always)]
     unsafe fn store_bytes(self, mut to: *mut f32, bytes: usize, vector: __m256) {
-        // SAFETY: the caller's promise, and `self` proves that the CPU has the instructions.
+        // SAFETY: only those bytes are stored, and `self` proves that the CPU has the instructions.
         unsafe {
             let mut rest = _mm256_castps256_ps128(vector);
             if bytes & 16 != 0 {
@@ -60,28 +61,21 @@ impl Avx2 {
 macro_rules! vectors {
     (
         $real:ty, $vector:ty, $lanes:literal,
-        $splat:ident $add:ident $mul:ident $fma:ident $max:ident
+        $splat:ident $add:ident $mul:ident $fma:ident
         $load:ident $store:ident $stream:ident $load_masked:ident
     ) => {
         impl Simd<$real> for Avx2 {
             type Vector = $vector;
-            const LANES: usize = $lanes;
-            const REGISTERS: usize = 16;
-
-            #[target_feature(enable = "avx2,fma")]
-            unsafe fn enter<R: Routine<$real>>(routine: &R) {
-                // SAFETY: the caller's promise.
-                unsafe { routine.run(Self(())) }
-            }
+            const ISA: Isa = Isa::Avx2;
 
             pin!($vector, "avx", ymm_reg);
 
             intrinsics! {
+                $real, "avx2,fma", $load, $store;
                 fn splat(value: $real) = $splat(value);
                 fn add(a: $vector, b: $vector) = $add(a, b);
                 fn mul(a: $vector, b: $vector) = $mul(a, b);
                 fn mul_add(a: $vector, b: $vector, c: $vector) = $fma(a, b, c);
-                fn max(a: $vector, b: $vector) = $max(a, b);
             }
 
             #[inline(always)]
@@ -90,33 +84,21 @@ macro_rules! vectors {
             }
 
             #[inline(always)]
-            unsafe fn load(self, from: *const $real) -> $vector {
-                // SAFETY: the caller's promise.
-                unsafe { $load(from) }
-            }
-
-            #[inline(always)]
-            unsafe fn store(self, to: *mut $real, vector: $vector) {
-                // SAFETY: the caller's promise.
-                unsafe { $store(to, vector) }
-            }
-
-            #[inline(always)]
-            unsafe fn store_bypassing(self, to: *mut $real, vector: $vector) {
-                // SAFETY: the caller's promise.
+            unsafe fn store_streaming(self, to: *mut $real, vector: $vector) {
+                // SAFETY: the caller promises a writable, aligned vector, and a fence.
                 unsafe { $stream(to, vector) }
             }
 
             #[inline(always)]
             unsafe fn load_first(self, from: *const $real, len: usize) -> $vector {
                 let mask = self.mask(len * size_of::<$real>());
-                // SAFETY: the caller's promise; masked lanes are not touched. A plain load is faster.
+                // SAFETY: the caller promises `len` lanes, and masked ones are not touched.
                 unsafe { if len == $lanes { $load(from) } else { $load_masked(from, mask) } }
             }
 
             #[inline(always)]
             unsafe fn store_first(self, to: *mut $real, len: usize, vector: $vector) {
-                // SAFETY: the caller's promise.
+                // SAFETY: the caller promises `len` writable lanes.
                 unsafe {
                     match len {
                         $lanes => $store(to, vector),
@@ -130,11 +112,11 @@ macro_rules! vectors {
 
 vectors!(
     f32, __m256, 8,
-    _mm256_set1_ps _mm256_add_ps _mm256_mul_ps _mm256_fmadd_ps _mm256_max_ps
+    _mm256_set1_ps _mm256_add_ps _mm256_mul_ps _mm256_fmadd_ps
     _mm256_loadu_ps _mm256_storeu_ps _mm256_stream_ps _mm256_maskload_ps
 );
 vectors!(
     f64, __m256d, 4,
-    _mm256_set1_pd _mm256_add_pd _mm256_mul_pd _mm256_fmadd_pd _mm256_max_pd
+    _mm256_set1_pd _mm256_add_pd _mm256_mul_pd _mm256_fmadd_pd
     _mm256_loadu_pd _mm256_storeu_pd _mm256_stream_pd _mm256_maskload_pd
 );

@@ -2,6 +2,7 @@
 
 use std::arch::x86_64::*;
 
+use super::isa::Isa;
 use super::vector::{Routine, Simd, intrinsics, pin};
 
 #[derive(Clone, Copy)]
@@ -23,28 +24,21 @@ macro_rules! exchange_indices {
 macro_rules! vectors {
     (
         $real:ty, $vector:ty, $index:ty, $lanes:literal,
-        $splat:ident $add:ident $mul:ident $fma:ident $max:ident $permute:ident
+        $splat:ident $add:ident $mul:ident $fma:ident $permute:ident
         $load:ident $store:ident $stream:ident $load_masked:ident $store_masked:ident
     ) => {
         impl Simd<$real> for Avx512 {
             type Vector = $vector;
-            const LANES: usize = $lanes;
-            const REGISTERS: usize = 32;
-
-            #[target_feature(enable = "avx512f")]
-            unsafe fn enter<R: Routine<$real>>(routine: &R) {
-                // SAFETY: the caller's promise.
-                unsafe { routine.run(Self(())) }
-            }
+            const ISA: Isa = Isa::Avx512;
 
             pin!($vector, "avx512f", zmm_reg);
 
             intrinsics! {
+                $real, "avx512f", $load, $store;
                 fn splat(value: $real) = $splat(value);
                 fn add(a: $vector, b: $vector) = $add(a, b);
                 fn mul(a: $vector, b: $vector) = $mul(a, b);
                 fn mul_add(a: $vector, b: $vector, c: $vector) = $fma(a, b, c);
-                fn max(a: $vector, b: $vector) = $max(a, b);
             }
 
             #[inline(always)]
@@ -55,32 +49,20 @@ macro_rules! vectors {
             }
 
             #[inline(always)]
-            unsafe fn load(self, from: *const $real) -> $vector {
-                // SAFETY: the caller's promise.
-                unsafe { $load(from) }
-            }
-
-            #[inline(always)]
-            unsafe fn store(self, to: *mut $real, vector: $vector) {
-                // SAFETY: the caller's promise.
-                unsafe { $store(to, vector) }
-            }
-
-            #[inline(always)]
-            unsafe fn store_bypassing(self, to: *mut $real, vector: $vector) {
-                // SAFETY: the caller's promise.
+            unsafe fn store_streaming(self, to: *mut $real, vector: $vector) {
+                // SAFETY: the caller promises a writable, aligned vector, and a fence.
                 unsafe { $stream(to, vector) }
             }
 
             #[inline(always)]
             unsafe fn load_first(self, from: *const $real, len: usize) -> $vector {
-                // SAFETY: the caller's promise; masked lanes are not touched.
+                // SAFETY: the caller promises `len` lanes, and masked ones are not touched.
                 unsafe { $load_masked(((1u32 << len) - 1) as _, from) }
             }
 
             #[inline(always)]
             unsafe fn store_first(self, to: *mut $real, len: usize, vector: $vector) {
-                // SAFETY: the caller's promise; masked lanes are not touched.
+                // SAFETY: the caller promises `len` lanes, and masked ones are not touched.
                 unsafe { $store_masked(to, ((1u32 << len) - 1) as _, vector) }
             }
         }
@@ -89,11 +71,11 @@ macro_rules! vectors {
 
 vectors!(
     f32, __m512, i32, 16,
-    _mm512_set1_ps _mm512_add_ps _mm512_mul_ps _mm512_fmadd_ps _mm512_max_ps _mm512_permutex2var_ps
+    _mm512_set1_ps _mm512_add_ps _mm512_mul_ps _mm512_fmadd_ps _mm512_permutex2var_ps
     _mm512_loadu_ps _mm512_storeu_ps _mm512_stream_ps _mm512_maskz_loadu_ps _mm512_mask_storeu_ps
 );
 vectors!(
     f64, __m512d, i64, 8,
-    _mm512_set1_pd _mm512_add_pd _mm512_mul_pd _mm512_fmadd_pd _mm512_max_pd _mm512_permutex2var_pd
+    _mm512_set1_pd _mm512_add_pd _mm512_mul_pd _mm512_fmadd_pd _mm512_permutex2var_pd
     _mm512_loadu_pd _mm512_storeu_pd _mm512_stream_pd _mm512_maskz_loadu_pd _mm512_mask_storeu_pd
 );

@@ -31,7 +31,7 @@ fn ask_level2() -> Option<usize> {
 }
 
 /// Whether the CPU is a Skylake, Cascade Lake or Cooper Lake server. Its cores have few requests to
-/// memory in flight, so stores that bypass the caches, and prefetches that the hardware would have
+/// memory in flight, so streaming stores, and prefetches that the hardware would have
 /// made anyway, hold up the rest.
 #[inline]
 pub fn is_skylake_server() -> bool {
@@ -56,9 +56,9 @@ fn intel_model() -> Option<(u8, u8)> {
     None
 }
 
-/// Orders this thread's stores that bypassed the caches as if they had been plain ones.
+/// Orders this thread's streaming stores as if they had been plain ones.
 #[inline(always)]
-pub fn fence_bypassing_stores() {
+pub fn fence_streaming_stores() {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 CPU has the instruction.
     unsafe {

@@ -2,6 +2,7 @@
 
 use std::arch::aarch64::*;
 
+use super::isa::Isa;
 use super::vector::{Routine, Simd, intrinsics};
 
 #[derive(Clone, Copy)]
@@ -29,54 +30,35 @@ impl Neon {
 
 macro_rules! vectors {
     (
-        $real:ty, $vector:ty, $lanes:literal,
-        $splat:ident $add:ident $mul:ident $fma:ident $max:ident $exchange:ident
+        $real:ty, $vector:ty,
+        $splat:ident $add:ident $mul:ident $fma:ident $exchange:ident
         $load:ident $store:ident
     ) => {
         impl Simd<$real> for Neon {
             type Vector = $vector;
-            const LANES: usize = $lanes;
-            const REGISTERS: usize = 32;
-
-            #[target_feature(enable = "neon")]
-            unsafe fn enter<R: Routine<$real>>(routine: &R) {
-                // SAFETY: the caller's promise.
-                unsafe { routine.run(Self(())) }
-            }
+            const ISA: Isa = Isa::Neon;
 
             intrinsics! {
+                $real, "neon", $load, $store;
                 fn splat(value: $real) = $splat(value);
                 fn add(a: $vector, b: $vector) = $add(a, b);
                 fn mul(a: $vector, b: $vector) = $mul(a, b);
                 fn mul_add(a: $vector, b: $vector, c: $vector) = $fma(c, a, b);
-                fn max(a: $vector, b: $vector) = $max(a, b);
             }
 
             #[inline(always)]
             fn exchange(self, a: $vector, b: $vector, block: usize) -> [$vector; 2] {
                 self.$exchange(a, b, block)
             }
-
-            #[inline(always)]
-            unsafe fn load(self, from: *const $real) -> $vector {
-                // SAFETY: the caller's promise.
-                unsafe { $load(from) }
-            }
-
-            #[inline(always)]
-            unsafe fn store(self, to: *mut $real, vector: $vector) {
-                // SAFETY: the caller's promise.
-                unsafe { $store(to, vector) }
-            }
         }
     };
 }
 
 vectors!(
-    f32, float32x4_t, 4,
-    vdupq_n_f32 vaddq_f32 vmulq_f32 vfmaq_f32 vmaxq_f32 exchange_f32 vld1q_f32 vst1q_f32
+    f32, float32x4_t,
+    vdupq_n_f32 vaddq_f32 vmulq_f32 vfmaq_f32 exchange_f32 vld1q_f32 vst1q_f32
 );
 vectors!(
-    f64, float64x2_t, 2,
-    vdupq_n_f64 vaddq_f64 vmulq_f64 vfmaq_f64 vmaxq_f64 exchange_f64 vld1q_f64 vst1q_f64
+    f64, float64x2_t,
+    vdupq_n_f64 vaddq_f64 vmulq_f64 vfmaq_f64 exchange_f64 vld1q_f64 vst1q_f64
 );

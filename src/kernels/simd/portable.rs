@@ -1,58 +1,65 @@
-//! Arrays in place of vectors, for packing and writing back on any CPU.
+//! Arrays in place of vectors, for any CPU.
 
 use std::array::from_fn;
 
+use super::isa::Isa;
 use super::vector::{Routine, Simd};
 use crate::tensor::Real;
 
 #[derive(Clone, Copy)]
-pub struct Portable;
+pub struct Arrays<const LANES: usize>;
 
-const LANES: usize = 4;
+pub type Portable = Arrays<{ Isa::Portable.lanes(1) }>;
+/// One number at a time.
+pub type Scalar = Arrays<1>;
 
-impl<T: Real> Simd<T> for Portable {
+impl<T: Real, const LANES: usize> Simd<T> for Arrays<LANES> {
     type Vector = [T; LANES];
+    const ISA: Isa = Isa::Portable;
     const LANES: usize = LANES;
-    const REGISTERS: usize = 16;
 
+    #[inline(never)]
     unsafe fn enter<R: Routine<T>>(routine: &R) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller promises a valid routine.
         unsafe { routine.run(Self) }
     }
 
+    #[inline(always)]
     fn splat(self, value: T) -> Self::Vector {
         [value; LANES]
     }
 
+    #[inline(always)]
     fn add(self, a: Self::Vector, b: Self::Vector) -> Self::Vector {
         from_fn(|i| a[i] + b[i])
     }
 
+    #[inline(always)]
     fn mul(self, a: Self::Vector, b: Self::Vector) -> Self::Vector {
         from_fn(|i| a[i] * b[i])
     }
 
     /// Rounds twice: a fused one would be a slow library call on the CPUs that come here.
+    #[inline(always)]
     fn mul_add(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector {
         from_fn(|i| a[i] * b[i] + c[i])
     }
 
-    fn max(self, a: Self::Vector, b: Self::Vector) -> Self::Vector {
-        from_fn(|i| if a[i] > b[i] { a[i] } else { b[i] })
-    }
-
+    #[inline(always)]
     fn exchange(self, a: Self::Vector, b: Self::Vector, block: usize) -> [Self::Vector; 2] {
         [0, block]
             .map(|odd| from_fn(|i| if i & block == 0 { a[i + odd] } else { b[i - block + odd] }))
     }
 
+    #[inline(always)]
     unsafe fn load(self, from: *const T) -> Self::Vector {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller promises `LANES` readable elements.
         unsafe { from.cast::<Self::Vector>().read() }
     }
 
+    #[inline(always)]
     unsafe fn store(self, to: *mut T, vector: Self::Vector) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller promises `LANES` writable elements.
         unsafe { to.cast::<Self::Vector>().write(vector) }
     }
 }

@@ -1,8 +1,9 @@
 //! What the kernels need from an instruction set.
 //!
-//! Everything between [`Simd::enter`] and the intrinsics must be `#[inline(always)]` and free of
-//! closures, or it is compiled without the instruction set.
+//! Everything between [`Simd::enter`] and the intrinsics must be `#[inline(always)]`, closures too,
+//! or it is compiled without the instruction set.
 
+use super::isa::Isa;
 use crate::tensor::Real;
 
 /// The most elements in any vector.
@@ -11,20 +12,21 @@ pub const MAX_LANES: usize = 16;
 /// Code that is written once and compiled for each instruction set.
 pub trait Routine<T: Real> {
     /// # Safety
-    /// As the implementing type says.
+    /// It must be valid, as the implementing type says.
     unsafe fn run<S: Simd<T>>(&self, simd: S);
 }
 
 /// Vectors of `T`. A value of the implementing type proves that the CPU has the instructions.
 pub trait Simd<T: Real>: Copy {
-    type Vector: Copy;
-    const LANES: usize;
-    const REGISTERS: usize;
+    type Vector: bytemuck::Pod;
+    const ISA: Isa;
+    const LANES: usize = Self::ISA.lanes(size_of::<T>());
+    const REGISTERS: usize = Self::ISA.registers();
 
     /// Runs `routine`, compiled with the instruction set.
     ///
     /// # Safety
-    /// The CPU must have the instruction set, and the routine's own conditions must hold.
+    /// The CPU must have the instruction set, and the routine must be valid.
     unsafe fn enter<R: Routine<T>>(routine: &R);
 
     fn splat(self, value: T) -> Self::Vector;
@@ -32,8 +34,6 @@ pub trait Simd<T: Real>: Copy {
     fn mul(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// `a · b + c`.
     fn mul_add(self, a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
-    /// `b` where it is NaN or not below `a`, and `a` elsewhere. Of two zeros, either.
-    fn max(self, a: Self::Vector, b: Self::Vector) -> Self::Vector;
 
     /// Returns `vector`, and keeps the compiler from moving its computation past later loads. In an
     /// unrolled loop it would otherwise do all the loads first, and run out of registers.
@@ -54,14 +54,14 @@ pub trait Simd<T: Real>: Copy {
     /// `LANES` elements must be writable.
     unsafe fn store(self, to: *mut T, vector: Self::Vector);
 
-    /// Stores straight to memory, if the instruction set can.
+    /// Stores straight to memory, past the caches, if the instruction set can.
     ///
     /// # Safety
     /// As for `store`, at a multiple of the vector's size. Nothing may use the elements before this
-    /// thread calls [`fence_bypassing_stores`](super::fence_bypassing_stores).
+    /// thread calls [`fence_streaming_stores`](super::fence_streaming_stores).
     #[inline(always)]
-    unsafe fn store_bypassing(self, to: *mut T, vector: Self::Vector) {
-        // SAFETY: the caller's promise.
+    unsafe fn store_streaming(self, to: *mut T, vector: Self::Vector) {
+        // SAFETY: the caller promises a writable vector.
         unsafe { self.store(to, vector) }
     }
 
@@ -72,7 +72,7 @@ pub trait Simd<T: Real>: Copy {
     #[inline(always)]
     unsafe fn load_first(self, from: *const T, len: usize) -> Self::Vector {
         let mut lanes = [T::ZERO; MAX_LANES];
-        // SAFETY: the caller's promise, and `lanes` holds any vector.
+        // SAFETY: the caller promises `len` readable elements, and `lanes` holds any vector.
         unsafe {
             if len == Self::LANES {
                 return self.load(from);
@@ -89,7 +89,7 @@ pub trait Simd<T: Real>: Copy {
     #[inline(always)]
     unsafe fn store_first(self, to: *mut T, len: usize, vector: Self::Vector) {
         let mut lanes = [T::ZERO; MAX_LANES];
-        // SAFETY: the caller's promise, and `lanes` holds any vector.
+        // SAFETY: the caller promises `len` writable elements, and `lanes` holds any vector.
         unsafe {
             if len == Self::LANES {
                 return self.store(to, vector);
@@ -141,16 +141,69 @@ fn exchange_all<T: Real, S: Simd<T>, const BLOCK: usize>(
     }
 }
 
-/// Implements methods of [`Simd`] that are one intrinsic each.
+/// The sum of each vector's lanes. Each halving step handles two vectors at once.
+#[inline(always)]
+pub fn add_up_lanes<T: Real, S: Simd<T>>(
+    simd: S,
+    mut vectors: [S::Vector; MAX_LANES],
+) -> [T; MAX_LANES] {
+    #[inline(always)]
+    fn halve<T: Real, S: Simd<T>, const BLOCK: usize>(
+        simd: S,
+        vectors: &mut [S::Vector; MAX_LANES],
+    ) {
+        if BLOCK < S::LANES {
+            for pair in 0..MAX_LANES / BLOCK / 2 {
+                let [even, odd] = simd.exchange(vectors[2 * pair], vectors[2 * pair + 1], BLOCK);
+                vectors[pair] = simd.add(even, odd);
+            }
+        }
+    }
+    halve::<T, S, 1>(simd, &mut vectors);
+    halve::<T, S, 2>(simd, &mut vectors);
+    halve::<T, S, 4>(simd, &mut vectors);
+    halve::<T, S, 8>(simd, &mut vectors);
+    let mut totals = [T::ZERO; MAX_LANES];
+    for (totals, &vector) in totals.chunks_exact_mut(S::LANES).zip(&vectors) {
+        // SAFETY: the chunk is a vector long.
+        unsafe { simd.store(totals.as_mut_ptr(), vector) };
+    }
+    totals
+}
+
+/// Implements the methods of [`Simd`] that every instruction set has in the same form.
 #[allow(unused_macros)]
 macro_rules! intrinsics {
-    ($(fn $name:ident($($argument:ident: $type:ty),*) = $body:expr;)*) => {$(
-        #[inline(always)]
-        fn $name(self, $($argument: $type),*) -> Self::Vector {
-            // SAFETY: `self` proves that the CPU has the instruction.
-            unsafe { $body }
+    (
+        $real:ty, $features:literal, $load:ident, $store:ident;
+        $(fn $name:ident($($argument:ident: $type:ty),*) = $body:expr;)*
+    ) => {
+        #[target_feature(enable = $features)]
+        unsafe fn enter<R: Routine<$real>>(routine: &R) {
+            // SAFETY: the caller promises a valid routine, and the CPU that the token stands for.
+            unsafe { routine.run(Self(())) }
         }
-    )*};
+
+        #[inline(always)]
+        unsafe fn load(self, from: *const $real) -> Self::Vector {
+            // SAFETY: the caller promises a readable vector, and this load needs no alignment.
+            unsafe { $load(from) }
+        }
+
+        #[inline(always)]
+        unsafe fn store(self, to: *mut $real, vector: Self::Vector) {
+            // SAFETY: the caller promises a writable vector, and this store needs no alignment.
+            unsafe { $store(to, vector) }
+        }
+
+        $(
+            #[inline(always)]
+            fn $name(self, $($argument: $type),*) -> Self::Vector {
+                // SAFETY: `self` proves that the CPU has the instruction.
+                unsafe { $body }
+            }
+        )*
+    };
 }
 
 /// Implements [`Simd::pin`].

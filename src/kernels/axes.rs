@@ -1,0 +1,284 @@
+//! Several axes of the operands, counted through as one dimension of a product.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::pieces::fill;
+
+/// Indices into [`Axis::strides`].
+pub const A: usize = 0;
+pub const B: usize = 1;
+pub const C: usize = 2;
+pub const BIAS: usize = 3;
+
+pub type Offsets = [isize; 4];
+
+/// Room for offsets.
+pub type Table<'a> = &'a mut [MaybeUninit<isize>];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Axis {
+    pub len: usize,
+    /// In A, B, C and the bias; 0 in an operand that lacks the axis.
+    pub strides: Offsets,
+}
+
+impl Axis {
+    /// With every stride so many times as long. That of an axis too short to use it may be anything.
+    #[inline]
+    pub fn scaled(self, factor: isize) -> Self {
+        Self { strides: self.strides.map(|stride| stride.wrapping_mul(factor)), ..self }
+    }
+}
+
+/// The fastest axis comes first. None has length 1, so an empty list is a dimension of 1.
+#[derive(Debug)]
+pub struct Axes {
+    axes: SmallVec<[Axis; 2]>,
+    len: usize,
+}
+
+impl Axes {
+    #[inline]
+    pub fn new() -> Self {
+        Self { axes: SmallVec::new(), len: 1 }
+    }
+
+    /// Adds the slowest axis so far.
+    #[inline]
+    pub fn push(&mut self, axis: Axis) {
+        if axis.len != 1 {
+            self.axes.push(axis);
+            self.len *= axis.len;
+        }
+    }
+
+    pub fn push_fastest(&mut self, axis: Axis) {
+        self.axes.insert(0, axis);
+        self.len *= axis.len;
+    }
+
+    /// Takes out the first axis that `is_wanted` accepts.
+    pub fn remove(&mut self, is_wanted: impl FnMut(&Axis) -> bool) -> Option<Axis> {
+        let index = self.axes.iter().position(is_wanted)?;
+        let axis = self.axes.remove(index);
+        self.len = self.iter().map(|axis| axis.len).product();
+        Some(axis)
+    }
+
+    /// Adds the two parts of a complex element as an axis of A and C.
+    pub fn spell_out(&mut self, unit: isize) {
+        if unit == 2 {
+            self.push_fastest(Axis { len: 2, strides: [1, 0, 1, 0] });
+        }
+    }
+
+    /// Makes each of two operands take the other's strides.
+    #[inline]
+    pub fn swap(&mut self, one: usize, other: usize) {
+        self.strides_mut().for_each(|(_, strides)| strides.swap(one, other));
+    }
+
+    pub fn without_fastest(&self) -> Self {
+        self.iter().skip(1).copied().collect()
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = &Axis> {
+        self.axes.iter()
+    }
+
+    #[inline]
+    pub fn strides_mut(&mut self) -> impl Iterator<Item = (usize, &mut Offsets)> {
+        self.axes.iter_mut().map(|axis| (axis.len, &mut axis.strides))
+    }
+
+    /// Orders the axes as they lie in `operand`, and fuses neighbours that every operand allows.
+    #[inline]
+    pub fn arrange(&mut self, operand: usize) {
+        if self.axes.len() > 1 {
+            // Repeats go last: they are no reason to break up a contiguous run.
+            self.axes.sort_by_key(|axis| axis.strides[operand].unsigned_abs().wrapping_sub(1));
+            self.fuse();
+        }
+    }
+
+    pub fn fuse(&mut self) {
+        self.axes.dedup_by(|slow, fast| {
+            let follows =
+                fast.strides.map(|stride| stride.wrapping_mul(fast.len as isize)) == slow.strides;
+            fast.len *= if follows { slow.len } else { 1 };
+            follows
+        });
+    }
+
+    /// The extent of the axis that has stride `unit` in `operand`, or 1 if none has.
+    #[inline]
+    pub fn unit_extent(&self, operand: usize, unit: isize) -> usize {
+        self.iter().find(|axis| axis.strides[operand] == unit).map_or(1, |axis| axis.len)
+    }
+
+    /// Whether two operands each have their unit stride here, on different axes.
+    pub fn crosses(&self, one: usize, other: usize, unit: isize) -> bool {
+        let fastest = |operand: usize| self.iter().position(|axis| axis.strides[operand] == unit);
+        fastest(one).zip(fastest(other)).is_some_and(|(one, other)| one != other)
+    }
+
+    /// The distance between the first two indices in `operand`, and how many keep that distance.
+    #[inline]
+    pub fn even_run(&self, operand: usize) -> (isize, usize) {
+        let step = self.axes.first().map_or(1, |axis| axis.strides[operand]);
+        let mut run = 1;
+        for axis in &self.axes {
+            if axis.strides[operand] != step.wrapping_mul(run as isize) {
+                break;
+            }
+            run *= axis.len;
+        }
+        (step, run)
+    }
+
+    /// The distance between neighbours in `operand`, if it is the same throughout.
+    #[inline]
+    pub fn step(&self, operand: usize) -> Option<isize> {
+        let (step, run) = self.even_run(operand);
+        (run == self.len).then_some(step)
+    }
+
+    /// How many indices at a time are adjacent in `operand`.
+    #[inline]
+    pub fn contiguous(&self, operand: usize) -> usize {
+        match self.even_run(operand) {
+            (1, run) => run,
+            _ => 1,
+        }
+    }
+
+    /// Whether the indices are adjacent in `operand`, throughout or in multiples of `run`.
+    #[inline]
+    pub fn is_in_runs_of(&self, operand: usize, run: usize) -> bool {
+        let contiguous = self.contiguous(operand);
+        contiguous == self.len || contiguous.is_multiple_of(run)
+    }
+
+    /// Where `index` is along each axis.
+    #[inline]
+    fn digits(&self, mut index: usize) -> impl Iterator<Item = (usize, &Axis)> {
+        self.axes.iter().map(move |axis| {
+            let digit;
+            (digit, index) = if index < axis.len.max(1) {
+                (index, 0)
+            } else {
+                (index % axis.len, index / axis.len)
+            };
+            (digit, axis)
+        })
+    }
+
+    /// Where `index` is in each operand.
+    #[inline]
+    pub fn locate(&self, index: usize) -> Offsets {
+        let mut offsets = [0; 4];
+        for (digit, axis) in self.digits(index) {
+            for (offset, stride) in offsets.iter_mut().zip(axis.strides) {
+                *offset += digit as isize * stride;
+            }
+        }
+        offsets
+    }
+
+    /// `range` as runs along the fastest axis, each with where it starts.
+    #[inline]
+    pub fn runs(&self, mut range: Range<usize>) -> impl Iterator<Item = (Offsets, Axis)> {
+        let fastest = self.axes.first().copied().unwrap_or(Axis { len: 1, strides: [0; 4] });
+        std::iter::from_fn(move || {
+            let start = (!range.is_empty()).then_some(range.start)?;
+            let within = if start < fastest.len { start } else { start % fastest.len };
+            let len = range.len().min(fastest.len - within);
+            range.start += len;
+            Some((self.locate(start), Axis { len, ..fastest }))
+        })
+    }
+
+    /// Fills `table` with the offsets in `operand` of the indices from `start` on.
+    #[inline]
+    pub fn tabulate<'a>(
+        &self,
+        operand: usize,
+        start: usize,
+        table: &'a mut [MaybeUninit<isize>],
+    ) -> &'a [isize] {
+        if let Some(step) = self.step(operand) {
+            return count(table, start as isize * step, step);
+        }
+        self.tabulate_unevenly(operand, start, table);
+        // SAFETY: `tabulate_unevenly` wrote every entry.
+        unsafe { &*(std::ptr::from_mut(table) as *const [isize]) }
+    }
+
+    #[inline(never)]
+    fn tabulate_unevenly(
+        &self,
+        operand: usize,
+        start: usize,
+        mut table: &mut [MaybeUninit<isize>],
+    ) {
+        let (mut digits, mut offset) = (SmallVec::<[usize; 64]>::new(), 0);
+        for (digit, axis) in self.digits(start) {
+            digits.push(digit);
+            offset += digit as isize * axis.strides[operand];
+        }
+        let fastest = self.axes[0];
+        while !table.is_empty() {
+            let run;
+            (run, table) = table.split_at_mut(table.len().min(fastest.len - digits[0]));
+            count(run, offset, fastest.strides[operand]);
+            offset -= std::mem::take(&mut digits[0]) as isize * fastest.strides[operand];
+            for (digit, axis) in digits.iter_mut().zip(&self.axes).skip(1) {
+                if *digit + 1 < axis.len {
+                    *digit += 1;
+                    offset += axis.strides[operand];
+                    break;
+                }
+                offset -= std::mem::take(digit) as isize * axis.strides[operand];
+            }
+        }
+    }
+}
+
+impl Default for Axes {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Clone for Axes {
+    /// The derived one copies an axis at a time, which shows in a small product.
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { axes: SmallVec::from_slice(&self.axes), len: self.len }
+    }
+}
+
+impl FromIterator<Axis> for Axes {
+    #[inline]
+    fn from_iter<I: IntoIterator<Item = Axis>>(fastest_first: I) -> Self {
+        let mut axes = Self::new();
+        fastest_first.into_iter().for_each(|axis| axes.push(axis));
+        axes
+    }
+}
+
+/// Fills `table` with offsets from `first`, `step` apart.
+#[inline]
+pub fn count(table: Table<'_>, first: isize, step: isize) -> &[isize] {
+    let mut offset = first.wrapping_sub(step);
+    fill(table, std::iter::repeat_with(|| (offset = offset.wrapping_add(step), offset).1))
+}

@@ -1,0 +1,255 @@
+//! Copies a tensor from one layout to another, transposing in registers where they cross.
+
+use std::mem::MaybeUninit;
+
+use super::streaming::{BUFFER_LEN, StreamBuffer};
+use crate::kernels::axes::{A, Axes, C, count};
+use crate::kernels::pieces::pieces;
+use crate::kernels::simd::{self, MAX_LANES, Routine, Simd, SimdReal, transpose};
+use crate::kernels::tuning::copy::{LONG_RUNS, MIN_TRANSPOSED};
+use crate::tensor::Real;
+
+/// How many offsets are tabulated at a time. The buffer holds a vector's length of such rows.
+const TABLE: usize = BUFFER_LEN / MAX_LANES;
+
+/// A copy on one thread. It is valid if `from` is readable at the axes' offsets in A, and `to`
+/// writable at those in C. The axes are arranged as in C.
+pub struct Permute<'a, T> {
+    pub from: *const T,
+    pub to: *mut T,
+    pub axes: &'a Axes,
+    /// Whether to write with streaming stores.
+    pub is_streaming: bool,
+}
+
+// SAFETY: threads only read through it, but for the boxes of `to` that each has claimed.
+unsafe impl<T: Send + Sync> Sync for Permute<'_, T> {}
+
+impl<T: SimdReal> Permute<'_, T> {
+    /// # Safety
+    /// It must be valid.
+    #[inline]
+    pub unsafe fn run(&self) {
+        // SAFETY: the caller promises a valid copy.
+        unsafe { simd::enter(self) }
+    }
+}
+
+impl<T: Real> Permute<'_, T> {
+    /// Axes that are one run in the destination, others that are one in the source, and the rest.
+    fn crossing(&self) -> Option<[Axes; 3]> {
+        let (mut rest, mut runs) = (self.axes.clone(), [Axes::new(), Axes::new()]);
+        // The shorter run grows first, so that neither takes an axis that the other needs more.
+        let mut grow = |side: usize, runs: &mut [Axes; 2]| {
+            let len = Some(runs[side].len()).filter(|&len| len < LONG_RUNS[side])?;
+            let axis = rest.remove(|axis| axis.strides[[C, A][side]] == len as isize)?;
+            runs[side].push(axis);
+            Some(())
+        };
+        grow(0, &mut runs).and_then(|()| grow(1, &mut runs))?;
+        loop {
+            // Streaming stores need long runs most, since they take only whole lines.
+            let head_start = if self.is_streaming { MAX_LANES } else { 1 };
+            let shorter = usize::from(runs[1].len() * head_start < runs[0].len());
+            if grow(shorter, &mut runs).or_else(|| grow(1 - shorter, &mut runs)).is_none() {
+                let [written, read] = runs;
+                return (written.len() * read.len() >= MIN_TRANSPOSED)
+                    .then_some([written, read, rest]);
+            }
+        }
+    }
+
+    /// # Safety
+    /// The permutation must be valid.
+    #[inline(always)]
+    unsafe fn by_runs<S: Simd<T>>(&self, simd: S, buffer: Option<&mut StreamBuffer<T>>) {
+        let (len, strides) =
+            self.axes.iter().next().map_or((1, [0; 4]), |axis| (axis.len, axis.strides));
+        let is_long = len > TABLE;
+        let mut buffer = buffer.filter(|_| strides[C] == 1 && (strides[A] == 1 || !is_long));
+        let rest = self.axes.without_fastest();
+        let [mut from_table, mut to_table] = [[MaybeUninit::uninit(); TABLE]; 2];
+        for runs in pieces(0..rest.len(), TABLE) {
+            let from = rest.tabulate(A, runs.start, &mut from_table[..runs.len()]);
+            let to = rest.tabulate(C, runs.start, &mut to_table[..runs.len()]);
+            for (&from, &to) in from.iter().zip(to) {
+                let (from, mut to) = (self.from.wrapping_offset(from), self.to.wrapping_offset(to));
+                // SAFETY: this is one run of a valid copy, and what is reserved is filled in at once.
+                unsafe {
+                    match &mut buffer {
+                        Some(buffer) if is_long => {
+                            buffer.write(simd, from, to, len);
+                            continue;
+                        }
+                        Some(buffer) => to = buffer.reserve(simd, to, len),
+                        None => {}
+                    }
+                    copy_run(simd, (from, strides[A]), (to, strides[C]), len);
+                }
+            }
+        }
+        if let Some(buffer) = buffer {
+            // SAFETY: each run that was reserved has been copied.
+            unsafe { buffer.flush(simd) };
+        }
+    }
+
+    /// # Safety
+    /// The permutation must be valid, and these be its axes.
+    #[inline(always)]
+    unsafe fn by_squares<S: Simd<T>>(
+        &self,
+        simd: S,
+        [written, read, rest]: &[Axes; 3],
+        mut buffer: Option<&mut StreamBuffer<T>>,
+    ) {
+        let [mut from_table, mut to_table] = [[MaybeUninit::uninit(); TABLE]; 2];
+        let mut buffer_rows = [MaybeUninit::uninit(); MAX_LANES];
+        for along_to in pieces(0..written.len(), TABLE) {
+            let from_rows = written.tabulate(A, along_to.start, &mut from_table[..along_to.len()]);
+            let buffer_rows =
+                count(&mut buffer_rows, 0, along_to.len().next_multiple_of(S::LANES) as isize);
+            for along_from in pieces(0..read.len(), TABLE) {
+                let to_rows = read.tabulate(C, along_from.start, &mut to_table[..along_from.len()]);
+                for index in 0..rest.len() {
+                    let origin = rest.locate(index);
+                    let from = self.from.wrapping_offset(origin[A]).wrapping_add(along_from.start);
+                    let to = self.to.wrapping_offset(origin[C]).wrapping_add(along_to.start);
+                    for (i, to_rows) in to_rows.chunks(S::LANES).enumerate() {
+                        let (first, rows) = match &mut buffer {
+                            Some(buffer) => (buffer.room(), &buffer_rows[..to_rows.len()]),
+                            None => (to, to_rows),
+                        };
+                        // SAFETY: these are rows of a valid copy, and the buffer has room for a band.
+                        unsafe {
+                            band(simd, from.wrapping_add(i * S::LANES), from_rows, first, rows)
+                        };
+                        let Some(buffer) = &buffer else { continue };
+                        for (&row, &to_row) in rows.iter().zip(to_rows) {
+                            // SAFETY: the band has filled this row, whose place is part of a valid copy.
+                            unsafe {
+                                buffer.write(
+                                    simd,
+                                    first.offset(row),
+                                    to.wrapping_offset(to_row),
+                                    along_to.len(),
+                                )
+                            };
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl<T: Real> Routine<T> for Permute<'_, T> {
+    #[inline(always)]
+    unsafe fn run<S: Simd<T>>(&self, simd: S) {
+        let mut own;
+        let buffer = match self.is_streaming {
+            true => {
+                own = StreamBuffer::new();
+                Some(&mut own)
+            }
+            false => None,
+        };
+        // SAFETY: the caller promises a valid copy, and `crossing` only sorts its axes.
+        unsafe {
+            match &self.crossing() {
+                Some(crossing) => self.by_squares(simd, crossing, buffer),
+                None => self.by_runs(simd, buffer),
+            }
+        }
+    }
+}
+
+/// Transposes any number of rows into up to a vector's length of them.
+///
+/// # Safety
+/// As for [`square`].
+#[inline(always)]
+unsafe fn band<T: Real, S: Simd<T>>(
+    simd: S,
+    from: *const T,
+    from_rows: &[isize],
+    to: *mut T,
+    to_rows: &[isize],
+) {
+    for (index, from_rows) in from_rows.chunks(S::LANES).enumerate() {
+        let to = to.wrapping_add(index * S::LANES);
+        // The same call twice, so that the common case has constant sizes.
+        // SAFETY: the caller promises rows that are long enough on both sides.
+        unsafe {
+            if from_rows.len() == S::LANES && to_rows.len() == S::LANES {
+                square(simd, from, &from_rows[..S::LANES], to, &to_rows[..S::LANES]);
+            } else {
+                square(simd, from, from_rows, to, to_rows);
+            }
+        }
+    }
+}
+
+/// # Safety
+/// `len` elements, each a stride apart, must be readable and writable.
+#[inline(always)]
+unsafe fn copy_run<T: Real, S: Simd<T>>(
+    simd: S,
+    (from, from_stride): (*const T, isize),
+    (to, to_stride): (*mut T, isize),
+    len: usize,
+) {
+    // SAFETY: each arm stays within the `len` elements that the caller promises.
+    unsafe {
+        match (from_stride, to_stride, len) {
+            (1, 1, 2) => to.copy_from_nonoverlapping(from, 2),
+            (1, 1, _) if len < S::LANES => simd.store_first(to, len, simd.load_first(from, len)),
+            (1, 1, _) => {
+                for vector in 0..len.div_ceil(S::LANES) {
+                    // The last may overlap the one before, which is cheaper than a mask.
+                    let at = (vector * S::LANES).min(len - S::LANES);
+                    simd.store(to.add(at), simd.load(from.add(at)));
+                }
+            }
+            (0, 1, _) => {
+                let value = from.read();
+                for i in 0..len {
+                    to.add(i).write(value);
+                }
+            }
+            _ => {
+                for i in 0..len as isize {
+                    to.offset(i * to_stride).write(from.offset(i * from_stride).read());
+                }
+            }
+        }
+    }
+}
+
+/// Transposes up to a vector's length of rows.
+///
+/// # Safety
+/// Each row on one side must have as many adjacent elements as the other side has rows.
+#[inline(always)]
+unsafe fn square<T: Real, S: Simd<T>>(
+    simd: S,
+    from: *const T,
+    from_rows: &[isize],
+    to: *mut T,
+    to_rows: &[isize],
+) {
+    let mut square = [simd.splat(T::ZERO); MAX_LANES];
+    for (i, vector) in square[..S::LANES].iter_mut().enumerate() {
+        if let Some(&row) = from_rows.get(i) {
+            // SAFETY: the caller promises an element in this row for each of `to_rows`.
+            *vector = unsafe { simd.load_first(from.wrapping_offset(row), to_rows.len()) };
+        }
+    }
+    transpose(simd, &mut square);
+    for (i, &vector) in square[..S::LANES].iter().enumerate() {
+        if let Some(&row) = to_rows.get(i) {
+            // SAFETY: the caller promises room in this row for each of `from_rows`.
+            unsafe { simd.store_first(to.wrapping_offset(row), from_rows.len(), vector) };
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Threads claim blocks of C, and make a pass over each for every run of terms.
+//!
+//! `docs/engine.md` draws the loop nest.
+
+mod pass;
+mod read_a;
+mod read_b;
+mod tiling;
+mod write_c;
+
+use std::ops::Range;
+
+use crate::kernels::axes::C;
+use crate::kernels::gemm::operands::Operands;
+use crate::kernels::gemm::plan::{Blocked, Kernel, Route};
+use crate::kernels::gemm::ukernel::{Dots, Output};
+use crate::kernels::pieces::{even_piece, pieces};
+use crate::kernels::runtime::{Arena, Claims, Dispatcher, Purpose, Scratch};
+use crate::kernels::simd::{self, SimdReal};
+use crate::tensor::Error;
+use pass::{Pass, Setup};
+use read_a::ReaderA;
+use read_b::ReaderB;
+use tiling::{Block, Tiling};
+use write_c::WriterC;
+
+/// # Safety
+/// As for [`follow`](super::follow).
+pub unsafe fn run<T: SimdReal>(
+    route: &Route<'_>,
+    plan: &Blocked,
+    operands: &Operands<T>,
+    dispatcher: &Dispatcher<'_>,
+) -> Result<(), Error> {
+    let (setup, operands) = (Setup::new(route, plan), &operands.seen_by(&route.product));
+    let tiling = &Tiling::new(setup.product, plan, || dispatcher.executor.parallelism());
+    let claims = Claims::new(tiling.units);
+    dispatcher.share(tiling.threads, || claims.is_exhausted(), &|| {
+        Arena::with(Purpose::Blocks, Workspace::<T>::bytes(setup, tiling), |mut arena| {
+            let mut workspace = Workspace::new(setup, tiling, &mut arena);
+            // SAFETY: the caller promises valid operands, and each block is claimed by one thread.
+            tiling.blocks(&claims).try_for_each(|block| unsafe {
+                workspace.compute(setup, operands, &block, dispatcher)
+            })
+        })?
+    })
+}
+
+pub fn scratch<T: SimdReal>(route: &Route<'_>, plan: &Blocked) -> Scratch {
+    let largest = Tiling::largest(&route.product, plan);
+    Scratch::of(Purpose::Blocks, Workspace::<T>::bytes(Setup::new(route, plan), &largest))
+}
+
+/// One thread's scratch for one product.
+struct Workspace<'a, T> {
+    a: ReaderA<'a, T>,
+    b: ReaderB<'a, T>,
+    c: WriterC<'a, T>,
+}
+
+impl<'a, T: SimdReal> Workspace<'a, T> {
+    #[inline]
+    fn bytes(setup: Setup<'_>, tiling: &Tiling) -> usize {
+        let mut counter = Arena::counting();
+        Self::new(setup, tiling, &mut counter);
+        counter.used()
+    }
+
+    #[inline(always)]
+    fn new(setup: Setup<'_>, tiling: &Tiling, arena: &mut Arena<'a>) -> Self {
+        let (c, width) = (WriterC::new(setup, tiling, arena), setup.plan.width);
+        let a = ReaderA::new(setup, c.height, tiling.width > width, arena);
+        Self { a, b: ReaderB::new(setup, tiling.width.min(width), arena), c }
+    }
+
+    /// # Safety
+    /// The operands must be valid. The setup and the block must be of the workspace's tiling, and no
+    /// other thread may use the block's part of C.
+    #[inline]
+    unsafe fn compute(
+        &mut self,
+        setup @ Setup { product, machine, plan }: Setup<'_>,
+        operands: &Operands<T>,
+        block: &Block,
+        dispatcher: &Dispatcher<'_>,
+    ) -> Result<(), Error> {
+        let (item, part, all_terms) = product.part_of(block.item);
+        let mut origin = product.batch.locate(item);
+        origin[C] += (part * product.outputs()) as isize;
+        let operands = &operands.offset(origin);
+        let width = even_piece(block.columns.len(), plan.width, plan.tiles.size.width);
+
+        let passes = |rows: Range<usize>, output: Output<'_, T>| {
+            // An empty sum still takes one pass, to scale C.
+            let empty = all_terms.is_empty().then(|| all_terms.start..all_terms.start);
+            for terms in pieces(all_terms.clone(), plan.depth).chain(empty) {
+                let epilogue = &output
+                    .epilogue
+                    .for_pass(terms.start == all_terms.start, terms.end >= all_terms.end);
+                for columns in pieces(block.columns.clone(), width) {
+                    dispatcher.check_cancel()?;
+                    let strip = |column: usize| machine.strips(column - block.columns.start);
+                    let strips = strip(columns.start)..strip(columns.end);
+                    let output = Output { epilogue, ..output }.with_strips(strips, machine.lanes);
+                    let (rows, terms) = (rows.clone(), terms.clone());
+                    let pass = Pass { setup, operands, rows, columns, terms, output };
+                    // SAFETY: the pass is within the block, and the plan bounds its terms and columns.
+                    unsafe {
+                        match plan.tiles.kernel {
+                            Kernel::Tile | Kernel::Axpy => {
+                                self.a.multiply(&pass, self.b.panels(&pass))
+                            }
+                            Kernel::Dots => dots(&pass, &mut self.a, &mut self.b),
+                        }
+                    }
+                }
+            }
+            Ok(())
+        };
+        // SAFETY: the caller promises the block to this thread, and these are its item's operands.
+        unsafe { self.c.write(setup, operands, block, passes) }
+    }
+}
+
+/// # Safety
+/// The pass must be valid, and for the dots kernel.
+unsafe fn dots<T: SimdReal>(pass: &Pass<'_, T>, a: &mut ReaderA<'_, T>, b: &mut ReaderB<'_, T>) {
+    let (Pass { operands, output, terms, .. }, epilogue) = (pass, pass.output.epilogue);
+    // SAFETY: the caller promises a valid pass for dots.
+    let (b, b_columns) = unsafe { b.columns(pass) };
+    let dots = Dots {
+        a: operands.a.wrapping_add(terms.start),
+        a_rows: a.rows(pass),
+        b,
+        b_columns,
+        depth: terms.len(),
+        c: output.c,
+        c_rows: output.rows,
+        c_strip: output.strips.strips[0],
+        alpha: epilogue.alpha[0],
+        beta: epilogue.beta[0],
+    };
+    // SAFETY: the plan chose dots because A's terms are adjacent, and one strip holds a row.
+    unsafe {
+        simd::enter(&dots);
+        output.finish();
+    }
+}

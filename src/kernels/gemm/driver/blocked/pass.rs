@@ -1,0 +1,47 @@
+//! What the readers and the writer are told of the work at hand.
+
+use std::ops::Range;
+
+use crate::kernels::gemm::operands::Operands;
+use crate::kernels::gemm::plan::{Blocked, Machine, Route};
+use crate::kernels::gemm::product::Product;
+use crate::kernels::gemm::ukernel::Output;
+
+/// The parts of a blocked route.
+#[derive(Clone, Copy)]
+pub struct Setup<'a> {
+    pub product: &'a Product,
+    pub machine: &'a Machine,
+    pub plan: &'a Blocked,
+}
+
+impl<'a> Setup<'a> {
+    #[inline]
+    pub fn new(Route { product, machine, .. }: &'a Route<'_>, plan: &'a Blocked) -> Self {
+        Self { product, machine, plan }
+    }
+}
+
+/// Some terms of the sum, added to a part of a block. It is valid if the operands are, it lies
+/// within a block that this thread has claimed, and it is no larger than the workspace was made for.
+pub struct Pass<'a, T> {
+    pub setup: Setup<'a>,
+    /// Of this item of the batch.
+    pub operands: &'a Operands<T>,
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+    pub terms: Range<usize>,
+    pub output: Output<'a, T>,
+}
+
+/// Which item, rows or columns, and terms of a factor a buffer holds, so that passes can share them.
+pub struct Contents<T>(pub Option<(*const T, Range<usize>, Range<usize>)>);
+
+impl<T> Contents<T> {
+    /// Says whether these are not what is held, and notes them as held.
+    #[inline]
+    pub fn change_to(&mut self, item: *const T, kept: &Range<usize>, terms: &Range<usize>) -> bool {
+        let wanted = Some((item, kept.clone(), terms.clone()));
+        std::mem::replace(&mut self.0, wanted.clone()) != wanted
+    }
+}

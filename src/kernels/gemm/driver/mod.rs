@@ -1,0 +1,88 @@
+//! The loop nest of each route.
+
+mod blocked;
+mod direct;
+mod macro_kernel;
+mod regions;
+mod small;
+mod split;
+mod staged;
+
+pub use regions::Region;
+
+use super::operands::Operands;
+use super::plan::{Machine, Method, Route, route};
+use super::product::Product;
+use crate::kernels::runtime::{Dispatcher, Purpose, Scratch};
+use crate::kernels::simd::SimdReal;
+use crate::tensor::Error;
+
+/// `operands` are those of the user's call, also if the product is only a piece of that.
+///
+/// # Safety
+/// They must be valid for the product, and for its regions if it has any.
+pub unsafe fn run<T: SimdReal, const MAY_HAVE_REGIONS: bool>(
+    product: &Product,
+    operands: &Operands<T>,
+    regions: &[Region],
+    dispatcher: &Dispatcher<'_>,
+) -> Result<(), Error> {
+    let route = &route(product, Machine::current(size_of::<T>()));
+    // SAFETY: the caller promises valid operands, and a route only changes which elements are called what.
+    unsafe {
+        match &route.method {
+            Method::Regions(plan) if MAY_HAVE_REGIONS => {
+                regions::run(route, plan, operands, regions, dispatcher)
+            }
+            _ => follow(route, operands, dispatcher),
+        }
+    }
+}
+
+/// # Safety
+/// The operands must be valid for the route's product, and its machine have this CPU's instruction set.
+#[inline]
+pub(super) unsafe fn follow<T: SimdReal>(
+    route: &Route<'_>,
+    operands: &Operands<T>,
+    dispatcher: &Dispatcher<'_>,
+) -> Result<(), Error> {
+    // SAFETY: each driver needs what the caller promises, and the pieces of a valid product are valid.
+    unsafe {
+        match &route.method {
+            Method::Empty => Ok(()),
+            Method::Regions(_) => unreachable!("such a product comes with its list of regions"),
+            Method::Small(plan) => small::run(route, plan, operands, dispatcher),
+            Method::Squares(squares) => {
+                let pieces = squares.pieces(&route.product);
+                pieces.iter().enumerate().try_for_each(|(index, piece)| {
+                    let epilogue =
+                        operands.epilogue.for_pass(index == 0, index + 1 == pieces.len());
+                    run::<T, false>(piece, &Operands { epilogue, ..*operands }, &[], dispatcher)
+                })
+            }
+            Method::Split(plan) => split::run(route, plan, operands, dispatcher),
+            Method::Direct(plan) => direct::run(route, plan, operands, dispatcher),
+            Method::Staged(plan) => staged::run(route, plan, operands, dispatcher),
+            Method::Blocked(plan) => blocked::run(route, plan, operands, dispatcher),
+        }
+    }
+}
+
+/// The most that [`run`] takes on any one thread.
+pub fn scratch<T: SimdReal>(product: &Product) -> Scratch {
+    let route = &route(product, Machine::current(size_of::<T>()));
+    let most = |own, inner: &[Product]| inner.iter().map(scratch::<T>).fold(own, Scratch::max);
+    match &route.method {
+        Method::Empty | Method::Regions(_) | Method::Small(_) | Method::Direct(_) => {
+            Scratch::default()
+        }
+        Method::Squares(squares) => most(Scratch::default(), &squares.pieces(&route.product)),
+        Method::Split(split) => most(
+            Scratch::of(Purpose::Stage, split.bytes(&route.product)),
+            &split.steps(&route.product),
+        ),
+        Method::Staged(plan) => staged::scratch::<T>(route, plan),
+        Method::Blocked(plan) => blocked::scratch::<T>(route, plan),
+    }
+}

@@ -1,0 +1,234 @@
+//! Threads claim tiles of rows, counted through all the regions, for one block of B after another.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::macro_kernel::MacroKernel;
+use crate::kernels::axes::{A, Axes, BIAS, C, Offsets, Table, count};
+use crate::kernels::gemm::operands::Operands;
+use crate::kernels::gemm::pack::StripTable;
+use crate::kernels::gemm::plan::{InRegions, RegionBlocks, Route};
+use crate::kernels::gemm::product::Product;
+use crate::kernels::gemm::ukernel::{
+    BiasBlock, DEPTHWISE_ROWS, Depthwise, MAX_STRIPS, Output, Prefetcher, Run,
+};
+use crate::kernels::pieces::{even_piece, fill, pieces};
+use crate::kernels::runtime::Dispatcher;
+use crate::kernels::simd::SimdReal;
+use crate::kernels::tuning::regions::*;
+use crate::kernels::tuning::{MIN_CLAIM, MIN_WORK_PER_THREAD};
+use crate::tensor::Error;
+
+/// Rows that all sum the same terms.
+#[derive(Clone, Default)]
+pub struct Region {
+    /// Of its first row, in A, C and the bias.
+    pub origin: Offsets,
+    pub rows: Axes,
+    pub runs: SmallVec<[Run; 9]>,
+    /// The pass that each run belongs to, in order.
+    pub passes: SmallVec<[usize; 9]>,
+}
+
+struct Driver<'a, T> {
+    route: &'a Route<'a>,
+    operands: &'a Operands<T>,
+    regions: &'a [Region],
+    dispatcher: &'a Dispatcher<'a>,
+}
+
+/// # Safety
+/// As for [`run`](super::run), with the product's route on this machine.
+pub unsafe fn run<T: SimdReal>(
+    route: &Route<'_>,
+    plan: &InRegions,
+    operands: &Operands<T>,
+    regions: &[Region],
+    dispatcher: &Dispatcher<'_>,
+) -> Result<(), Error> {
+    let driver = Driver { route, operands, regions, dispatcher };
+    // SAFETY: the caller promises valid operands and regions, and the plan is theirs.
+    unsafe {
+        match plan {
+            &InRegions::Depthwise { depth } => driver.depthwise(depth),
+            InRegions::Tiled(blocks) => driver.tiled(blocks),
+        }
+    }
+}
+
+impl<T: SimdReal> Driver<'_, T> {
+    fn tiles(&self, height: usize) -> usize {
+        self.regions.iter().map(|region| region.rows.len().div_ceil(height)).sum()
+    }
+
+    /// Visits these tiles in bands of one region: its origin, its rows in A, C and the bias, and the
+    /// runs of this pass.
+    fn for_each_band(
+        &self,
+        height: usize,
+        tiles: Range<usize>,
+        pass: usize,
+        mut visit: impl FnMut(Offsets, [&[isize]; 3], &[Run]),
+    ) {
+        let [mut a_rows, mut c_rows, mut bias_rows] = [[MaybeUninit::uninit(); BAND_ROWS]; 3];
+        let (mut start, mut end) = (tiles.start * height, tiles.end * height);
+        for Region { origin, rows, runs, passes } in self.regions {
+            for band in pieces(start..end.min(rows.len()), BAND_ROWS) {
+                let [first, last] =
+                    [pass, pass + 1].map(|pass| passes.partition_point(|&it| it < pass));
+                let bias_len = self.operands.epilogue.bias.map_or(0, |_| band.len());
+                let rows = [
+                    rows.tabulate(A, band.start, &mut a_rows[..band.len()]),
+                    rows.tabulate(C, band.start, &mut c_rows[..band.len()]),
+                    rows.tabulate(BIAS, band.start, &mut bias_rows[..bias_len]),
+                ];
+                visit(*origin, rows, &runs[first..last]);
+            }
+            let whole = rows.len().next_multiple_of(height);
+            (start, end) = (start.saturating_sub(whole), end.saturating_sub(whole));
+        }
+    }
+
+    /// # Safety
+    /// As for `run`, for a depthwise product of this depth.
+    unsafe fn depthwise(&self, depth: usize) -> Result<(), Error> {
+        let Self { route: Route { product, machine, .. }, operands, dispatcher, .. } = *self;
+        let (groups, bias_repeats) = (product.batch.len(), product.batch.step(BIAS) == Some(0));
+        let per_tile = DEPTHWISE_COST
+            * DEPTHWISE_ROWS
+            * machine.strips(groups)
+            * (depth + DEPTHWISE_TILE_TERMS);
+        let (tiles, least) = (self.tiles(DEPTHWISE_ROWS), MIN_WORK_PER_THREAD.div_ceil(per_tile));
+        let threads = dispatcher.threads_for(tiles.saturating_mul(per_tile));
+        dispatcher.from_both_ends(threads, tiles.div_ceil(least), MAX_CLAIMED_TILES, &|units| {
+            self.for_each_band(
+                DEPTHWISE_ROWS,
+                units.start * least..units.end * least,
+                0,
+                |origin, rows, runs| {
+                    let Operands { a, b, c, epilogue, .. } = operands.offset(origin);
+                    // SAFETY: the caller promises these rows and runs for adjacent groups, and each tile
+                    // is given to one thread.
+                    unsafe {
+                        Depthwise { a, b, c, epilogue, rows, runs, depth, groups, bias_repeats }
+                            .run()
+                    }
+                },
+            );
+        })
+    }
+
+    /// # Safety
+    /// As for `run`, with the product's own blocks.
+    unsafe fn tiled(&self, plan: &RegionBlocks) -> Result<(), Error> {
+        let Self { route: Route { product, machine, .. }, dispatcher, .. } = *self;
+        let (items, columns, height) = (product.batch.len(), product.n.len(), plan.tiles.size.rows);
+        let across = columns.div_ceil(plan.width);
+        let (blocks, tiles) = (items.div_ceil(plan.items) * across, self.tiles(height));
+        let per_tile = [items, machine.strips(columns), plan.passes * plan.depth + TILE_TERMS]
+            .into_iter()
+            .fold(height, usize::saturating_mul);
+        let threads = dispatcher.threads_for(tiles.saturating_mul(per_tile));
+        let least = match blocks * plan.passes {
+            1 => MIN_CLAIM.div_ceil(per_tile),
+            _ => even_piece(tiles, (tiles * blocks / threads).clamp(1, MIN_CLAIMED_TILES), 1),
+        };
+        let (bands, most) = (tiles.div_ceil(least), MAX_CLAIMED_TILES.div_ceil(least));
+        dispatcher.from_both_ends(threads, blocks * bands, most, &|units| {
+            for block in units.start / bands..units.end.div_ceil(bands) {
+                let [start, end] = [units.start, units.end]
+                    .map(|unit| unit.saturating_sub(block * bands).min(bands) * least);
+                let (item, column) = (block / across * plan.items, block % across * plan.width);
+                let own =
+                    [item..items.min(item + plan.items), column..columns.min(column + plan.width)];
+                // SAFETY: the caller promises the product, and each tile of each block is given to one thread.
+                unsafe { self.block(plan, own, start..end) };
+            }
+        })
+    }
+
+    /// # Safety
+    /// As for `tiled`, and no other thread may use this part of C.
+    unsafe fn block(
+        &self,
+        plan: &RegionBlocks,
+        [items, columns]: [Range<usize>; 2],
+        tiles: Range<usize>,
+    ) {
+        let (product, lanes) = (&self.route.product, self.route.machine.lanes);
+        let (Product { batch, m, n, .. }, size) = (&**product, plan.tiles.size);
+        let mut room = [[MaybeUninit::uninit(); MAX_PANELS * MAX_STRIPS]; 2];
+        let [mut c_table, mut bias_table] =
+            room.each_mut().map(|room| StripTable::on(room, &mut []));
+        let strips = c_table.adjacent(columns.clone(), lanes);
+        let bias_strips = bias_table.cut(n, BIAS, columns.clone(), lanes);
+        let (mut panels, mut steps) =
+            ([MaybeUninit::uninit(); MAX_PANELS], [MaybeUninit::uninit(); MAX_TABULATED]);
+        let panels = fill(&mut panels, product.panels(0, columns, [size.width, lanes]));
+        let (b_step, first) = (panels[0].step, self.operands.offset(batch.locate(items.start)));
+        let next_item = batch.iter().next().map_or([0; 4], |axis| axis.strides);
+        // A streamed block is one panel, so tiles go down it in any case, and the next follows it.
+        let prefetcher = plan.streams_b.then(|| Prefetcher::new(b_step, m.len() / size.rows));
+        for pass in 0..plan.passes {
+            if let Some(prefetcher) = &prefetcher {
+                let next = panels[0].offset + ((pass + 1) * plan.depth) as isize * b_step;
+                prefetcher.aim(first.b.wrapping_offset(next), plan.depth);
+            }
+            let first = Operands {
+                epilogue: first.epilogue.for_pass(pass == 0, pass + 1 == plan.passes),
+                ..first
+            };
+            self.for_each_band(
+                size.rows,
+                tiles.clone(),
+                pass,
+                |origin, [a_rows, rows, bias_rows], runs| {
+                    if self.dispatcher.check_cancel().is_err() {
+                        return;
+                    }
+                    let (a_steps, a_runs) = tabulate(runs, b_step, &mut steps)
+                        .map_or((&[][..], runs), |steps| (steps, &[]));
+                    let (bias, mut item) =
+                        (BiasBlock { rows: bias_rows, strips: bias_strips }, first.offset(origin));
+                    for _ in items.clone() {
+                        let Operands { a, b, c, ref epilogue, .. } = item;
+                        let output = Output { c, rows, strips, bias, epilogue };
+                        let (tiles, b_next) = (&plan.tiles, prefetcher.as_ref());
+                        // SAFETY: the caller promises these rows and runs, for each item and column.
+                        unsafe {
+                            MacroKernel {
+                                tiles,
+                                a,
+                                a_rows,
+                                a_steps,
+                                a_runs,
+                                b,
+                                panels,
+                                b_next,
+                                output,
+                            }
+                            .run()
+                        };
+                        item = item.offset(next_item);
+                    }
+                },
+            );
+        }
+    }
+}
+
+/// Where each term is in A, if the runs are short and follow each other from the start of B.
+fn tabulate<'a>(runs: &[Run], b_step: isize, table: Table<'a>) -> Option<&'a [isize]> {
+    let mut len = 0;
+    for run in runs {
+        if run.len >= SHORT_RUN || run.b != b_step.wrapping_mul(len as isize) {
+            return None;
+        }
+        count(table.get_mut(len..len + run.len)?, run.a, 1);
+        len += run.len;
+    }
+    // SAFETY: those entries were just written.
+    (runs.len() > 1).then(|| unsafe { std::slice::from_raw_parts(table.as_ptr().cast(), len) })
+}

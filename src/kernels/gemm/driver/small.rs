@@ -1,0 +1,140 @@
+//! Tiles straight over the operands, with no scratch. Threads claim rows, counted through the batch.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use super::macro_kernel::even_tiles;
+use crate::kernels::axes::{A, B, BIAS, C, count};
+use crate::kernels::gemm::operands::Operands;
+use crate::kernels::gemm::pack::{Spacing, Strip, StripTable, Strips};
+use crate::kernels::gemm::plan::{Route, Small};
+use crate::kernels::gemm::ukernel::{
+    BiasBlock, MAX_ROWS, MAX_STRIPS, Output, Run, Tile, TileTable,
+};
+use crate::kernels::pieces::pieces;
+use crate::kernels::runtime::Dispatcher;
+use crate::kernels::simd::{MAX_LANES, SimdReal};
+use crate::kernels::tuning::MAX_CLAIM;
+use crate::kernels::tuning::small::{MAX_TERMS, TILE_TERMS};
+use crate::tensor::Error;
+
+/// # Safety
+/// As for [`follow`](super::follow).
+#[inline]
+pub unsafe fn run<T: SimdReal>(
+    route @ Route { product, machine, .. }: &Route<'_>,
+    plan: &Small,
+    operands: &Operands<T>,
+    dispatcher: &Dispatcher<'_>,
+) -> Result<(), Error> {
+    let [m, n] = plan.rows_and_columns(product);
+    let (len, per_row) =
+        (product.batch.len() * m.len(), (product.k.len() + TILE_TERMS) * machine.strips(n.len()));
+    let work = len.saturating_mul(per_row);
+    let most = if work <= MAX_CLAIM { len } else { MAX_CLAIM / per_row + 1 };
+    dispatcher.in_order(dispatcher.threads_for(work), len, most, &|rows| {
+        // SAFETY: the caller promises valid operands, and each row is given to one thread.
+        unsafe { compute(route, plan, operands, rows) };
+        Ok(())
+    })
+}
+
+/// # Safety
+/// As for `run`, and no other thread may use these rows of C.
+unsafe fn compute<T: SimdReal>(
+    route @ Route { product, machine, .. }: &Route<'_>,
+    plan: &Small,
+    operands: &Operands<T>,
+    Range { mut start, end }: Range<usize>,
+) {
+    let Small { is_transposed, row_steps: [a_step, c_step], term_steps: [a_term, b_step] } = *plan;
+    let ([m, n], terms, lanes) = (plan.rows_and_columns(product), product.k.len(), machine.lanes);
+    let (size, routines, epilogue) =
+        (machine.tile_for(n.len()), TileTable::current(), &operands.epilogue);
+    let mut table = [MaybeUninit::uninit(); MAX_TERMS];
+    let (a_runs, a_steps) = match a_term {
+        1 => (&[Run { a: 0, b: 0, len: terms }][..], &[][..]),
+        step => (&[][..], count(&mut table[..terms], 0, step)),
+    };
+    let [a_rows, c_rows] = [a_step, c_step]
+        .map(|step| std::array::from_fn::<_, MAX_ROWS, _>(|i| step.wrapping_mul(i as isize)));
+    let (alpha, beta) = (epilogue.alpha[0], epilogue.beta[0]);
+
+    let (mut item, mut first) =
+        if start < m.len() { (0, start) } else { (start / m.len(), start % m.len()) };
+    while start < end {
+        let (origin, height) = (product.batch.locate(item), (m.len() - first).min(end - start));
+        let (a, b) = (operands.a.wrapping_offset(origin[A]), operands.b.wrapping_offset(origin[B]));
+        let ((a, b), c) =
+            (if is_transposed { (b, a) } else { (a, b) }, operands.c.wrapping_offset(origin[C]));
+        for columns in pieces(0..n.len(), size.width) {
+            let strips: [_; MAX_STRIPS] = std::array::from_fn(|s| Strip {
+                offset: (columns.start + s * lanes) as isize,
+                len: columns.len().saturating_sub(s * lanes).min(lanes),
+                spacing: Spacing::Adjacent,
+            });
+            let c_strips = &strips[..machine.strips(columns.len())];
+            let (b, b_is_ragged) =
+                (b.wrapping_add(columns.start), machine.is_ragged(columns.len()));
+            let mut tile = Tile {
+                a_steps,
+                a_runs,
+                b,
+                b_step,
+                b_is_ragged,
+                c_strips,
+                alpha,
+                beta,
+                ..Tile::default()
+            };
+            for rows in even_tiles(height, size.rows) {
+                let row = (first + rows.start) as isize;
+                (tile.a, tile.a_rows) = (a.wrapping_offset(row * a_step), &a_rows[..rows.len()]);
+                (tile.c, tile.c_rows) = (c.wrapping_offset(row * c_step), &c_rows[..rows.len()]);
+                // SAFETY: the caller promises these rows, and the plan found their steps to be even.
+                unsafe { routines.run(&tile) };
+            }
+            if epilogue.finishes() {
+                // SAFETY: the caller promises these rows, whose sums the tiles have just written.
+                unsafe {
+                    finish(
+                        route,
+                        plan,
+                        &operands.offset(origin),
+                        [first..first + height, columns],
+                        c_strips,
+                    )
+                };
+            }
+        }
+        (item, first, start) = (item + 1, 0, start + height);
+    }
+}
+
+/// # Safety
+/// As for `compute`, with the operands of one item. C must hold the sums of this one panel.
+#[inline(never)]
+unsafe fn finish<T: SimdReal>(
+    Route { product, machine, .. }: &Route<'_>,
+    plan: &Small,
+    &Operands { c, ref epilogue, .. }: &Operands<T>,
+    [rows, columns]: [Range<usize>; 2],
+    strips: &[Strip],
+) {
+    const ROWS: usize = 64;
+    let ([m, n], strips) = (plan.rows_and_columns(product), Strips { strips, lanes: &[] });
+    let [mut c_rows, mut bias_rows] = [[MaybeUninit::uninit(); ROWS]; 2];
+    let mut room =
+        ([MaybeUninit::uninit(); MAX_STRIPS], [MaybeUninit::uninit(); MAX_STRIPS * MAX_LANES]);
+    let mut table = StripTable::on(&mut room.0, &mut room.1);
+    let bias_strips = table.cut(n, BIAS, columns, machine.lanes);
+    for own in pieces(rows, ROWS) {
+        let rows = m.tabulate(C, own.start, &mut c_rows[..own.len()]);
+        let bias = BiasBlock {
+            rows: m.tabulate(BIAS, own.start, &mut bias_rows[..own.len()]),
+            strips: bias_strips,
+        };
+        // SAFETY: the caller promises these rows and columns, in C and in the bias.
+        unsafe { Output { c, rows, strips, bias, epilogue }.finish() };
+    }
+}

@@ -1,0 +1,76 @@
+//! Where a product's operands are, and the numbers that go with them.
+
+use super::pack::Conjugate;
+use super::product::Product;
+use super::ukernel::Epilogue;
+use crate::kernels::axes::{A, Axes, Axis, B, BIAS, C, Offsets};
+use crate::kernels::simd::CACHE_LINE;
+use crate::tensor::Real;
+
+/// They are valid for a [`Product`] of their type if it was [bound](Self::bind) to them, and at the
+/// offsets that it gives, A, B and the bias are readable, and C is writable, distinct, and apart from
+/// the others. C must be initialised unless β is 0.
+#[derive(Clone, Copy)]
+pub struct Operands<T> {
+    pub a: *const T,
+    pub b: *const T,
+    pub c: *mut T,
+    pub conjugate: Conjugate,
+    pub epilogue: Epilogue<T>,
+}
+
+// SAFETY: threads only read through them, but for the parts of C that each has claimed.
+unsafe impl<T: Send + Sync> Sync for Operands<T> {}
+
+impl<T: Real> Operands<T> {
+    /// For `c = a · b`.
+    #[inline]
+    pub fn new(a: *const T, b: *const T, c: *mut T) -> Self {
+        Self { a, b, c, conjugate: Conjugate::default(), epilogue: Epilogue::PLAIN }
+    }
+
+    /// Tells a product that has all its axes what its route depends on. As in BLAS, α = 0 reads
+    /// neither factor.
+    #[inline]
+    pub fn bind(mut self, product: &mut Product) -> Self {
+        (product.reads_c, product.has_bias) =
+            (self.epilogue.reads_c(), self.epilogue.bias.is_some());
+        product.line_offsets = Some([self.a.addr() % CACHE_LINE, self.b.addr() % CACHE_LINE]);
+        if self.epilogue.alpha == [T::ZERO; 2] || product.k.len() == 0 {
+            product.k = Axes::new();
+            product.k.push(Axis { len: 0, strides: [product.unit, 0, 0, 0] });
+            // An empty factor's strides were never checked against any memory.
+            for axes in [&mut product.batch, &mut product.m, &mut product.n] {
+                axes.strides_mut().for_each(|(_, strides)| strides[A..=B].fill(0));
+            }
+            product.packed_b = None;
+            // The empty sum is then -0, the one number that leaves the sign of any zero alone.
+            self.epilogue.alpha = [if product.reads_c { -T::ONE } else { T::ONE }, T::ZERO];
+        }
+        product.is_real = [self.epilogue.alpha[1] == T::ZERO, self.epilogue.beta[1] == T::ZERO];
+        self
+    }
+
+    #[inline(always)]
+    pub fn offset(mut self, offsets: Offsets) -> Self {
+        self.a = self.a.wrapping_offset(offsets[A]);
+        self.b = self.b.wrapping_offset(offsets[B]);
+        self.c = self.c.wrapping_offset(offsets[C]);
+        self.epilogue.bias = self.epilogue.bias.map(|bias| bias.offset(offsets[BIAS]));
+        self
+    }
+
+    /// For the transposed product.
+    #[inline(always)]
+    pub(super) fn swapped_if(self, is_transposed: bool) -> Self {
+        let Self { a, b, conjugate, .. } = self;
+        let conjugate = Conjugate { a: conjugate.b, b: conjugate.a };
+        if is_transposed { Self { a: b, b: a, conjugate, ..self } } else { self }
+    }
+
+    /// Those of the user's call, as a product that derives from it has them.
+    #[inline]
+    pub(super) fn seen_by(&self, product: &Product) -> Self {
+        self.swapped_if(product.is_transposed).offset(product.origin)
+    }
+}

@@ -1,0 +1,237 @@
+//! Moves a block between strided memory and dense scratch: packing one way, writing back the other.
+
+use super::format::PanelFormat;
+use super::strips::{Spacing, Strip, Strips};
+use crate::kernels::simd::{self, MAX_LANES, Routine, Simd, SimdReal, prefetch_far, transpose};
+use crate::kernels::tuning::prefetch::PACKING_BYTES_AHEAD;
+use crate::tensor::Real;
+
+/// Element `j` of row `i` is at `strided + rows[i]` plus the offset of lane `j`. In the dense form
+/// it is column `j` of term `i`, and a short strip is padded with zeros.
+///
+/// It is valid if the source is readable, the destination writable, and a panel is whole vectors.
+pub struct Transfer<'a, T> {
+    pub strided: *mut T,
+    pub rows: &'a [isize],
+    pub strips: Strips<'a>,
+    pub dense: *mut T,
+    pub format: PanelFormat,
+}
+
+struct Directed<'a, T, const GATHER: bool>(&'a Transfer<'a, T>);
+
+impl<T: SimdReal> Transfer<'_, T> {
+    /// Copies to the dense form.
+    ///
+    /// # Safety
+    /// The transfer must be valid.
+    pub unsafe fn gather(&self) {
+        // SAFETY: the caller promises a valid transfer.
+        unsafe { simd::enter(&Directed::<T, true>(self)) }
+    }
+
+    /// Copies from the dense form.
+    ///
+    /// # Safety
+    /// The transfer must be valid.
+    pub unsafe fn scatter(&self) {
+        // SAFETY: the caller promises a valid transfer.
+        unsafe { simd::enter(&Directed::<T, false>(self)) }
+    }
+}
+
+impl<T: Real, const GATHER: bool> Routine<T> for Directed<'_, T, GATHER> {
+    #[inline(always)]
+    unsafe fn run<S: Simd<T>>(&self, simd: S) {
+        let Transfer { rows, strips, .. } = *self.0;
+        let mut irregular = false;
+        for strip in strips.strips {
+            irregular |= strip.spacing == Spacing::Irregular;
+        }
+        // The same call twice, so that the common case is simple.
+        // SAFETY: the caller promises a valid transfer.
+        unsafe {
+            match if irregular { period(rows) } else { None } {
+                None => self.by_rows(simd),
+                Some(1) => self.by_squares(simd, 1),
+                Some(period) => self.by_squares(simd, period),
+            }
+        }
+    }
+}
+
+/// How many rows apart neighbours in memory are, if any are.
+fn period(rows: &[isize]) -> Option<usize> {
+    let first = *rows.first().filter(|_| rows.len() > 2)?;
+    // The first row may end a run, and then the last is unlikely to start one.
+    let from_last = || rows.iter().rev().position(|&row| row == rows[rows.len() - 1] - 1);
+    rows.iter().position(|&row| row == first + 1).or_else(from_last)
+}
+
+impl<T: Real, const GATHER: bool> Directed<'_, T, GATHER> {
+    /// Follows the rows, which is the order of memory when strips are adjacent.
+    ///
+    /// # Safety
+    /// The transfer must be valid.
+    #[inline(always)]
+    unsafe fn by_rows<S: Simd<T>>(&self, simd: S) {
+        let Transfer { strided, rows, strips, dense, format } = *self.0;
+        // Short rows end before the hardware's prefetchers have caught on.
+        let rows_ahead = PACKING_BYTES_AHEAD.div_ceil(strips.strips.len() * size_of::<S::Vector>());
+        for (index, &row) in rows.iter().enumerate() {
+            let ahead = rows.get(index + rows_ahead).map_or(0, |later| later - row);
+            let row = strided.wrapping_offset(row);
+            let mut first_lane = 0;
+            for (panel, in_panel) in strips.strips.chunks(format.width() / S::LANES).enumerate() {
+                let mut slot = dense.wrapping_add(format.row(panel, index));
+                for strip in in_panel {
+                    prefetch_far(row.wrapping_offset(ahead + strip.offset));
+                    // SAFETY: this is a strip of a row of a valid transfer, with its slot.
+                    unsafe { Self::strip(simd, row, strip, strips.lanes, first_lane, slot) };
+                    (slot, first_lane) = (slot.wrapping_add(S::LANES), first_lane + S::LANES);
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    /// The strip of `row`, and a vector at `slot`, must be part of a valid transfer.
+    #[inline(always)]
+    unsafe fn strip<S: Simd<T>>(
+        simd: S,
+        row: *mut T,
+        strip: &Strip,
+        lanes: &[isize],
+        first_lane: usize,
+        slot: *mut T,
+    ) {
+        let start = row.wrapping_offset(strip.offset);
+        // SAFETY: the strip's elements and its slot are parts of a valid transfer.
+        unsafe {
+            match (strip.spacing, GATHER) {
+                (Spacing::Adjacent, true) if strip.len == S::LANES => {
+                    simd.store(slot, simd.load(start))
+                }
+                (Spacing::Adjacent, true) => simd.store(slot, simd.load_first(start, strip.len)),
+                (Spacing::Adjacent, false) => {
+                    simd.store_first(start, strip.len, simd.load_first(slot, strip.len))
+                }
+                (Spacing::Broken(first), _) => {
+                    let (first, rest) = (usize::from(first), strip.len - usize::from(first));
+                    let second = row.wrapping_offset(lanes[first_lane + first]);
+                    if GATHER {
+                        simd.store(slot, simd.load_first(start, first));
+                        simd.store_first(slot.add(first), rest, simd.load_first(second, rest));
+                    } else {
+                        simd.store_first(start, first, simd.load_first(slot, first));
+                        simd.store_first(second, rest, simd.load_first(slot.add(first), rest));
+                    }
+                }
+                (Spacing::Repeated, true) => {
+                    simd.store(slot, simd.splat(T::ZERO));
+                    simd.store_first(slot, strip.len, simd.splat(start.read()));
+                }
+                _ => {
+                    if GATHER && strip.len < S::LANES {
+                        simd.store(slot, simd.splat(T::ZERO));
+                    }
+                    for (lane, &offset) in lanes[first_lane..][..strip.len].iter().enumerate() {
+                        let (strided, dense) = (row.wrapping_offset(offset), slot.add(lane));
+                        if GATHER { dense.write(*strided) } else { strided.write(*dense) }
+                    }
+                }
+            }
+        }
+    }
+
+    /// Follows the lanes, when rows `period` apart are adjacent, and transposes in registers.
+    ///
+    /// # Safety
+    /// The transfer must be valid.
+    #[inline(always)]
+    unsafe fn by_squares<S: Simd<T>>(&self, simd: S, period: usize) {
+        let Transfer { strided, rows, strips, dense, format } = *self.0;
+        let (step, per_panel) = (format.row(0, period), format.width() / S::LANES);
+        for (index, lanes) in strips.lanes.chunks(S::LANES).enumerate() {
+            let (panel, within) = (index / per_panel, index % per_panel * S::LANES);
+            for mut at in 0..period {
+                while let Some(&first) = rows.get(at) {
+                    let run = adjacent_rows(&rows[at..], period, S::LANES);
+                    let (row, slot) = (
+                        strided.wrapping_offset(first),
+                        dense.wrapping_add(format.row(panel, at) + within),
+                    );
+                    // SAFETY: the transfer is valid, and these rows are adjacent.
+                    unsafe {
+                        // The same call twice, so that the common case has constant sizes.
+                        if run == S::LANES && lanes.len() == S::LANES {
+                            Self::square(simd, row, &lanes[..S::LANES], S::LANES, slot, step);
+                        } else if run > 1 {
+                            Self::square(simd, row, lanes, run, slot, step);
+                        } else {
+                            Self::strip(simd, row, &strips.strips[index], lanes, 0, slot);
+                        }
+                    }
+                    at += run * period;
+                }
+            }
+        }
+    }
+
+    /// Moves `run` adjacent rows of one strip.
+    ///
+    /// # Safety
+    /// Those rows of the strip must be part of a valid transfer.
+    #[inline(always)]
+    unsafe fn square<S: Simd<T>>(
+        simd: S,
+        row: *mut T,
+        lanes: &[isize],
+        run: usize,
+        slot: *mut T,
+        step: usize,
+    ) {
+        let mut square = [simd.splat(T::ZERO); MAX_LANES];
+        for (i, vector) in square[..S::LANES].iter_mut().enumerate() {
+            // SAFETY: lane `i` has `run` adjacent elements, and row `i` has a slot.
+            unsafe {
+                if GATHER && i < lanes.len() {
+                    *vector = simd.load_first(row.wrapping_offset(lanes[i]), run);
+                } else if !GATHER && i < run {
+                    *vector = simd.load_first(slot.add(i * step), lanes.len());
+                }
+            }
+        }
+        transpose(simd, &mut square);
+        for (i, &vector) in square[..S::LANES].iter().enumerate() {
+            // SAFETY: row `i` has a slot, and lane `i` has `run` adjacent elements.
+            unsafe {
+                if GATHER && i < run {
+                    simd.store(slot.add(i * step), vector);
+                } else if !GATHER && i < lanes.len() {
+                    simd.store_first(row.wrapping_offset(lanes[i]), run, vector);
+                }
+            }
+        }
+    }
+}
+
+/// How many rows `period` apart, from the first and up to `most`, are adjacent in memory.
+#[inline(always)]
+fn adjacent_rows(rows: &[isize], period: usize, most: usize) -> usize {
+    let mut gaps = 0;
+    if period == 1 && rows.len() >= most {
+        // No early exit, so that the usual case is a few vector instructions.
+        for (i, &row) in rows[..most].iter().enumerate() {
+            gaps |= (row - rows[0]) ^ i as isize;
+        }
+        if gaps == 0 {
+            return most;
+        }
+    }
+    let mut run = 1;
+    while run < most && rows.get(run * period) == Some(&(rows[0] + run as isize)) {
+        run += 1;
+    }
+    run
+}

@@ -1,0 +1,68 @@
+//! What a route depends on in the CPU.
+
+use crate::kernels::gemm::ukernel::{MAX_STRIPS, rows_that_fit};
+use crate::kernels::simd::{self, Isa};
+use crate::kernels::tuning::blocked::{PORTABLE_COLUMNS, PORTABLE_ROWS};
+
+/// For one size of real number. It is plain data, so a test can plan for any CPU.
+#[derive(Clone, Copy)]
+pub struct Machine {
+    pub isa: Isa,
+    pub lanes: usize,
+    pub level2_bytes: usize,
+    pub is_skylake_server: bool,
+}
+
+/// The part of C that a micro-kernel holds in registers.
+#[derive(Clone, Copy)]
+pub struct TileSize {
+    pub rows: usize,
+    /// Its width in vectors, and in columns.
+    pub strips: usize,
+    pub width: usize,
+}
+
+impl Machine {
+    #[inline]
+    pub fn current(real_bytes: usize) -> Self {
+        let isa = Isa::current();
+        let (level2_bytes, is_skylake_server) = (simd::level2_bytes(), simd::is_skylake_server());
+        Self { isa, lanes: isa.lanes(real_bytes), level2_bytes, is_skylake_server }
+    }
+
+    /// Whether tiles go to `matrixmultiply`, which needs even strides.
+    #[inline]
+    pub fn is_portable(&self) -> bool {
+        self.isa == Isa::Portable
+    }
+
+    /// How many vectors hold `len` elements. A division would show in the time of a small product.
+    #[inline]
+    pub fn strips(&self, len: usize) -> usize {
+        (len + self.lanes - 1) >> self.lanes.trailing_zeros()
+    }
+
+    /// Whether the last of those is not full.
+    #[inline]
+    pub fn is_ragged(&self, len: usize) -> bool {
+        len & (self.lanes - 1) != 0
+    }
+
+    #[inline]
+    pub fn tile(&self, rows: usize, strips: usize) -> TileSize {
+        TileSize { rows, strips, width: strips * self.lanes }
+    }
+
+    /// The tile that wastes least on so many columns.
+    #[inline]
+    pub fn tile_for(&self, columns: usize) -> TileSize {
+        if self.is_portable() {
+            return self.tile(PORTABLE_ROWS, self.strips(PORTABLE_COLUMNS));
+        }
+        let (registers, all) = (self.isa.registers(), self.strips(columns));
+        let widest = if rows_that_fit(registers, MAX_STRIPS) > 0 { MAX_STRIPS } else { 2 };
+        // A last tile one vector wide is slow, which shows when there are few.
+        let strips = if matches!(all, 3 | 5 | 9) { 3 } else { all.min(widest) };
+        self.tile(rows_that_fit(registers, strips), strips)
+    }
+}

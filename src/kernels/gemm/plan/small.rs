@@ -1,0 +1,53 @@
+//! Products whose factors fit the nearest caches. Blocking one would take longer than computing
+//! it, so tiles run straight over the operands.
+
+use super::Why;
+use super::machine::Machine;
+use super::orient::{is_column_major, suits_dots};
+use crate::kernels::axes::{A, Axes, B, C};
+use crate::kernels::gemm::product::Product;
+use crate::kernels::tuning::small::{MAX_FACTOR_BYTES, MAX_TERMS, MIN_COUNTED_TERMS, TINY_ITEM};
+
+pub struct Small {
+    /// Whether it computes the transpose. Making that product would show in its time.
+    pub is_transposed: bool,
+    /// Between rows of A and of C.
+    pub row_steps: [isize; 2],
+    /// Between terms in A and in B.
+    pub term_steps: [isize; 2],
+}
+
+impl Small {
+    #[inline]
+    pub fn new(product: &Product, machine: &Machine) -> Result<Self, Why> {
+        let (is_transposed, k) = (is_column_major(product), &product.k);
+        let ([m, n], [a, b]) =
+            (sides(product, is_transposed), if is_transposed { [B, A] } else { [A, B] });
+        let require = |holds: bool, why| if holds { Ok(()) } else { Err(why) };
+        let longest = m.len().max(n.len()).saturating_mul(k.len().max(MIN_COUNTED_TERMS));
+        require(k.len() <= MAX_TERMS, "the sum is long")?;
+        require(longest.saturating_mul(product.real_bytes) <= MAX_FACTOR_BYTES, "it is large")?;
+        require(!product.is_complex(), "it is complex")?;
+        require(product.packed_b.is_none(), "B is prepacked")?;
+        require(!machine.is_portable(), "the portable path has no small tiles")?;
+        require(
+            product.batch.len() < machine.lanes || m.len() * n.len() * k.len() > TINY_ITEM,
+            "it is a batch of tiny items",
+        )?;
+        require([n.step(b), n.step(C)] == [Some(1); 2], "columns are not adjacent in B and C")?;
+        require(!suits_dots(machine, 1, n.len(), k.len()), "too few columns to fill a vector")?;
+        let step = |axes: &Axes, operand| axes.step(operand).ok_or("rows or terms are uneven");
+        let (row_steps, term_steps) = ([step(m, a)?, step(m, C)?], [step(k, a)?, step(k, b)?]);
+        Ok(Self { is_transposed, row_steps, term_steps })
+    }
+
+    #[inline]
+    pub fn rows_and_columns<'a>(&self, product: &'a Product) -> [&'a Axes; 2] {
+        sides(product, self.is_transposed)
+    }
+}
+
+#[inline]
+fn sides(Product { m, n, .. }: &Product, is_transposed: bool) -> [&Axes; 2] {
+    if is_transposed { [n, m] } else { [m, n] }
+}

@@ -1,0 +1,34 @@
+//! The tile on CPUs that have no kernel of ours.
+
+use super::tile::Tile;
+use crate::tensor::{Family, Real};
+
+struct Gemm;
+
+impl Family for Gemm {
+    #[rustfmt::skip]
+    type Of<T: Real> = unsafe fn(
+        usize, usize, usize, T, *const T, isize, isize, *const T, isize, isize, T, *mut T, isize, isize,
+    );
+}
+
+/// # Safety
+/// The tile must be valid, with even steps through A in `a_steps`, C's strips next to each other,
+/// and its rows running forwards.
+pub unsafe fn run<T: Real>(tile: &Tile<'_, T>) {
+    let first = |offsets: &[isize]| offsets.first().copied().unwrap_or(0);
+    let step = |offsets: &[isize]| offsets.get(1).map_or(1, |second| second - offsets[0]);
+    let columns = tile.c_strips.iter().map(|strip| strip.len).sum();
+    let a = tile.a.wrapping_offset(first(tile.a_rows) + first(tile.a_steps));
+    let c = tile.c.wrapping_offset(first(tile.c_rows) + tile.c_strips[0].offset);
+    let gemm = T::select::<Gemm>(matrixmultiply::sgemm, matrixmultiply::dgemm);
+    // SAFETY: the caller promises these even strides, rows of C do not overlap, and β = 0 reads none.
+    unsafe {
+        #[rustfmt::skip]
+        gemm(
+            tile.a_rows.len(), tile.a_steps.len(), columns,
+            tile.alpha, a, step(tile.a_rows), step(tile.a_steps), tile.b, tile.b_step, 1,
+            tile.beta, c, step(tile.c_rows).max(columns as isize), 1,
+        );
+    }
+}

@@ -1,0 +1,294 @@
+//! The micro-kernel: a few rows by a few vectors of C, summed in registers.
+
+use super::epilogue;
+use super::prefetch::Prefetcher;
+use crate::kernels::gemm::pack::Strip;
+use crate::kernels::simd::{
+    CACHE_LINE, Routine, Simd, opaque, opaque_pointer, prefetch_far, prefetch_near,
+};
+use crate::tensor::Real;
+
+/// `C = α · A · B + β · C` for one tile. Every size of tile does the same arithmetic for an
+/// element, in the same order, so how C is cut up never changes its bits.
+///
+/// It is valid if every address described below is readable, and those of C writable, and
+/// initialised unless β is 0. Only the last strip may be short.
+pub struct Tile<'a, T> {
+    /// `A[i, p]` is at `a + a_rows[i] + a_steps[p]`, which covers packed and strided operands alike.
+    pub a: *const T,
+    pub a_rows: &'a [isize],
+    pub a_steps: &'a [isize],
+    /// The terms instead, if there are any runs. They need no table, which saves a load for each.
+    pub a_runs: &'a [Run],
+    /// Other rows of A, whose same terms are prefetched.
+    pub a_next_rows: &'a [isize],
+    /// Row `p` of B is whole vectors from `b + p · b_step`.
+    pub b: *const T,
+    pub b_step: isize,
+    /// How far beyond each row of B to prefetch, or 0 not to.
+    pub b_ahead: isize,
+    /// A panel that will be needed next, and is far away.
+    pub b_next: Option<&'a Prefetcher<T>>,
+    /// Whether B's last vector is only as long as the last strip of C.
+    pub b_is_ragged: bool,
+    /// Strip `s` of row `i` is adjacent elements from `c + c_rows[i] + c_strips[s].offset`.
+    pub c: *mut T,
+    pub c_rows: &'a [isize],
+    pub c_strips: &'a [Strip],
+    pub prefetches_c: bool,
+    pub alpha: T,
+    pub beta: T,
+}
+
+/// Terms that are adjacent in A, and where the first is in A and in B.
+#[derive(Clone, Copy, Debug)]
+pub struct Run {
+    pub a: isize,
+    pub b: isize,
+    pub len: usize,
+}
+
+impl<T: Real> Default for Tile<'_, T> {
+    /// With no rows, terms or columns, and nothing to prefetch.
+    #[inline]
+    fn default() -> Self {
+        Self {
+            a: std::ptr::null(),
+            a_rows: &[],
+            a_steps: &[],
+            a_runs: &[],
+            a_next_rows: &[],
+            b: std::ptr::null(),
+            b_step: 0,
+            b_ahead: 0,
+            b_next: None,
+            b_is_ragged: false,
+            c: std::ptr::null_mut(),
+            c_rows: &[],
+            c_strips: &[],
+            prefetches_c: false,
+            alpha: T::ONE,
+            beta: T::ZERO,
+        }
+    }
+}
+
+struct Sized<'a, T, const ROWS: usize, const STRIPS: usize>(&'a Tile<'a, T>);
+
+impl<T: Real> Tile<'_, T> {
+    /// # Safety
+    /// The CPU must have `S`, and the tile be valid and of this size.
+    pub unsafe fn run<S: Simd<T>, const ROWS: usize, const STRIPS: usize>(tile: &Tile<'_, T>) {
+        // SAFETY: the caller promises the CPU, and a valid tile of this size.
+        unsafe { S::enter(&Sized::<T, ROWS, STRIPS>(tile)) }
+    }
+}
+
+/// The sums so far, and where the next terms are.
+struct Sums<T: Real, S: Simd<T>, const ROWS: usize, const STRIPS: usize> {
+    simd: S,
+    sums: [[S::Vector; STRIPS]; ROWS],
+    a_rows: [*const T; ROWS],
+    b: *const T,
+    b_step: isize,
+    b_ahead: isize,
+    /// The lanes of B's last vector.
+    last_len: usize,
+}
+
+impl<T: Real, S: Simd<T>, const ROWS: usize, const STRIPS: usize> Sums<T, S, ROWS, STRIPS> {
+    /// Adds one column of A times the next row of B, whose last vector has `last_len` lanes if given.
+    ///
+    /// # Safety
+    /// Both must be readable.
+    #[inline(always)]
+    unsafe fn step(&mut self, a_step: isize, last_len: Option<usize>, prefetch: bool) {
+        let simd = self.simd;
+        let mut b = [simd.splat(T::ZERO); STRIPS];
+        for (strip, b) in b.iter_mut().enumerate() {
+            let from = self.b.wrapping_add(strip * S::LANES);
+            // SAFETY: the caller promises this row of B, whose last vector has `last_len` lanes.
+            *b = unsafe {
+                match last_len {
+                    Some(len) if strip + 1 == STRIPS => simd.load_first(from, len),
+                    _ => simd.load(from),
+                }
+            };
+            if prefetch && (strip * size_of::<S::Vector>()).is_multiple_of(CACHE_LINE) {
+                prefetch_near(from.wrapping_offset(self.b_ahead));
+            }
+        }
+        self.b = opaque_pointer(self.b.wrapping_offset(self.b_step));
+        for row in 0..ROWS {
+            // SAFETY: the caller promises this column of A.
+            let a = simd.splat(unsafe { self.a_rows[row].wrapping_offset(a_step).read() });
+            for (sum, &b) in self.sums[row].iter_mut().zip(&b) {
+                *sum = simd.pin(simd.mul_add(a, b, *sum));
+            }
+        }
+    }
+
+    /// # Safety
+    /// These four columns of A and the next four rows of B must be readable, as whole vectors.
+    #[inline(always)]
+    unsafe fn four_steps(&mut self, [first, second, third, fourth]: [isize; 4], prefetch: bool) {
+        // SAFETY: the caller promises these four terms.
+        unsafe {
+            self.step(first, None, prefetch);
+            self.step(second, None, prefetch);
+            self.step(third, None, prefetch);
+            self.step(fourth, None, prefetch);
+        }
+    }
+
+    /// Fetches a line of each of the next rows of A, and some of the next panel of B. Returns after
+    /// how many terms to do so again.
+    #[inline(always)]
+    fn fetch_ahead(tile: &Tile<'_, T>, a_step: isize) -> usize {
+        let mut has_more = false;
+        if let Some(panel) = tile.b_next {
+            has_more = panel.fetch(size_of::<[S::Vector; STRIPS]>());
+        }
+        if let Some(rows) = tile.a_next_rows.first_chunk::<ROWS>() {
+            for row in rows {
+                prefetch_far(tile.a.wrapping_offset(row + a_step));
+            }
+            has_more = true;
+        }
+        if has_more { CACHE_LINE / size_of::<T>() } else { usize::MAX }
+    }
+
+    /// # Safety
+    /// The tile must be valid.
+    #[inline(always)]
+    unsafe fn add_steps(&mut self, tile: &Tile<'_, T>) {
+        let (mut fours, rest) =
+            if tile.b_is_ragged { (&[][..], tile.a_steps) } else { tile.a_steps.as_chunks::<4>() };
+        // SAFETY: each term of a valid tile is taken once, in order, and in fours only if B is not ragged.
+        unsafe {
+            while let [[first, ..], ..] = *fours {
+                let line;
+                (line, fours) = fours.split_at(fours.len().min(Self::fetch_ahead(tile, first) / 4));
+                if self.b_ahead == 0 {
+                    for &four in line {
+                        self.four_steps(four, false);
+                    }
+                } else {
+                    for &four in line {
+                        self.four_steps(four, true);
+                    }
+                }
+            }
+            for &step in rest {
+                self.step(step, Some(self.last_len), false);
+            }
+        }
+    }
+
+    /// # Safety
+    /// The tile must be valid, and the run be its own.
+    #[inline(always)]
+    unsafe fn add_run(&mut self, tile: &Tile<'_, T>, run: Run) {
+        self.b = tile.b.wrapping_offset(run.b);
+        let (mut at, end) = (run.a, run.a + run.len as isize);
+        let mut fours = if tile.b_is_ragged { 0 } else { run.len / 4 };
+        // SAFETY: each term of a valid run is taken once, in order, and in fours only if B is not ragged.
+        unsafe {
+            while fours > 0 {
+                let line = fours.min(Self::fetch_ahead(tile, at) / 4);
+                let stop = opaque(at + 4 * line as isize);
+                if self.b_ahead == 0 {
+                    while at != stop {
+                        self.four_steps([at, at + 1, at + 2, at + 3], false);
+                        at = opaque(at + 4);
+                    }
+                } else {
+                    while at != stop {
+                        self.four_steps([at, at + 1, at + 2, at + 3], true);
+                        at = opaque(at + 4);
+                    }
+                }
+                fours -= line;
+            }
+            for at in at..end {
+                self.step(opaque(at), Some(self.last_len), false);
+            }
+        }
+    }
+
+    /// # Safety
+    /// The tile must be valid.
+    #[inline(always)]
+    unsafe fn write_back(mut self, tile: &Tile<'_, T>) {
+        let simd = self.simd;
+        let (rows, strips) = (&tile.c_rows[..ROWS], &tile.c_strips[..STRIPS]);
+        epilogue::accumulate(
+            simd,
+            &mut self.sums,
+            [tile.alpha, tile.beta],
+            #[inline(always)]
+            |row, s| {
+                let from = tile.c.wrapping_offset(rows[row] + strips[s].offset);
+                // SAFETY: a valid tile's C is initialised unless β is 0, and only the last strip can be short.
+                unsafe {
+                    if s + 1 < STRIPS {
+                        simd.load(from)
+                    } else {
+                        simd.load_first(from, strips[s].len)
+                    }
+                }
+            },
+        );
+        // Copies, or each store would make the compiler read them again.
+        let (c, strips): (_, [Strip; STRIPS]) = (tile.c, strips.try_into().unwrap());
+        for (row, sums) in rows.iter().zip(&self.sums) {
+            let row = c.wrapping_offset(*row);
+            for (s, &sum) in sums.iter().enumerate() {
+                let to = row.wrapping_offset(strips[s].offset);
+                // SAFETY: this is a strip of a valid tile's C, and only the last can be short.
+                unsafe {
+                    if s + 1 < STRIPS {
+                        simd.store(to, sum)
+                    } else {
+                        simd.store_first(to, strips[s].len, sum)
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl<T: Real, const ROWS: usize, const STRIPS: usize> Routine<T> for Sized<'_, T, ROWS, STRIPS> {
+    #[inline(always)]
+    unsafe fn run<S: Simd<T>>(&self, simd: S) {
+        let tile = self.0;
+        let mut a_rows = [tile.a; ROWS];
+        for (row, &offset) in a_rows.iter_mut().zip(&tile.a_rows[..ROWS]) {
+            *row = row.wrapping_offset(offset);
+        }
+        let Tile { b, b_step, b_ahead, .. } = *tile;
+        let sums = [[simd.splat(T::ZERO); STRIPS]; ROWS];
+        let last_len = if tile.b_is_ragged { tile.c_strips[STRIPS - 1].len } else { S::LANES };
+        let mut sums =
+            Sums::<T, S, ROWS, STRIPS> { simd, sums, a_rows, b, b_step, b_ahead, last_len };
+
+        if tile.prefetches_c {
+            for row in &tile.c_rows[..ROWS] {
+                for strip in &tile.c_strips[..STRIPS] {
+                    prefetch_far(tile.c.wrapping_offset(row + strip.offset));
+                }
+            }
+        }
+
+        // SAFETY: the caller promises a valid tile, and these are its own runs.
+        unsafe {
+            if tile.a_runs.is_empty() {
+                sums.add_steps(tile);
+            }
+            for &run in tile.a_runs {
+                sums.add_run(tile, run);
+            }
+            sums.write_back(tile);
+        }
+    }
+}

@@ -1,0 +1,262 @@
+//! Every threshold of the kernels, with the reason for it.
+//!
+//! Work is counted in vector multiply-adds. A number that decides a route, or the length of a pass,
+//! also decides the order of summation, so changing it changes the last bits of some results.
+
+use super::simd::CACHE_LINE;
+
+/// An operand this small stays in the first-level cache, whatever its strides.
+pub const LEVEL1_BYTES: usize = 32 << 10;
+/// An operand larger than this is taken to come from beyond the core's own caches.
+pub const FAR_BYTES: usize = 512 << 10;
+/// The same for an operand of which each box or block reads only a part.
+pub const VERY_FAR_BYTES: usize = 4 * FAR_BYTES;
+/// An operand larger than this is taken to come from main memory.
+pub const UNCACHED_BYTES: usize = 16 << 20;
+
+/// Below this much work, another thread costs more to bring in than it saves.
+pub const MIN_WORK_PER_THREAD: usize = 1 << 14;
+/// A claim is worth its cost from this much work, and a large product ends unevenly past that much.
+pub const MIN_CLAIM: usize = MIN_WORK_PER_THREAD / 2;
+pub const MAX_CLAIM: usize = 16 * MIN_WORK_PER_THREAD;
+
+/// Rough costs in cycles, which decide a product's orientation and whether it is direct.
+pub mod cycles {
+    /// To pack one vector whose lanes are adjacent, and one that must be transposed in registers.
+    pub const COPY: f32 = 1.5;
+    pub const TRANSPOSE: f32 = 7.0;
+    /// Runs this long are enough to transpose, and runs of this share of a vector enough to copy.
+    pub const TRANSPOSABLE_RUN: usize = 4;
+    pub const COPYABLE_SHARE: usize = 4;
+    /// The transposed product must be this much cheaper, so a tie leaves it as it was given.
+    pub const TO_TRANSPOSE: f32 = 0.98;
+    /// To start a chunk of the direct route and each term of it, and an item of the blocked one.
+    pub const CHUNK: f32 = 60.0;
+    pub const CHUNK_TERM: f32 = 4.0;
+    pub const ITEM: f32 = 150.0;
+
+    /// For one row of tiles. A tile one vector wide is bound by its loads, not its arithmetic.
+    pub fn tiles(strips: usize, terms: usize) -> f32 {
+        (terms + 4) as f32 * if strips == 1 { 0.65 } else { 0.5 * strips as f32 }
+    }
+
+    /// For one row of dot products, each of which ends by adding up its lanes.
+    pub fn dots(columns: usize, terms: usize, lanes: usize) -> f32 {
+        columns as f32 * (0.6 * terms.div_ceil(lanes) as f32 + 5.0)
+    }
+
+    /// For the direct route to load or store a vector of elements that are `unit` reals wide.
+    pub fn strided(stride: isize, unit: isize, lanes: usize) -> f32 {
+        match stride {
+            0 | 1 => 0.8,
+            2 if unit == 2 => 4.0,
+            _ => (lanes as isize * unit) as f32,
+        }
+    }
+
+    /// For the direct route to sum a vector of outputs along their terms, which come in runs.
+    pub fn along_terms(terms: f32, run: usize, unit: isize, lanes: usize) -> f32 {
+        let per_run = 4.0 + run.div_ceil(lanes) as f32 * 2.0 * strided(unit, unit, lanes);
+        lanes as f32 * (3.0 + terms / run.max(1) as f32 * per_run)
+    }
+}
+
+pub mod small {
+    /// Within these the factors stay in the nearest caches, and packing would take longer than it saves.
+    pub const MAX_TERMS: usize = 256;
+    pub const MAX_FACTOR_BYTES: usize = 64 << 10;
+    /// A shorter sum counts as this long, which bounds the output too.
+    pub const MIN_COUNTED_TERMS: usize = 16;
+    /// Items of up to this many multiply-adds do better with vectors across the batch.
+    pub const TINY_ITEM: usize = 16;
+    /// Starting and ending a tile costs as much as this many terms.
+    pub const TILE_TERMS: usize = 4;
+}
+
+pub mod squares {
+    /// The side of a square of terms. An axis up to half as long again stays whole.
+    pub const SIDE_BYTES: usize = 256;
+}
+
+pub mod split {
+    /// Adding up a part costs about as much as thirty terms of it, so each has far more.
+    pub const MIN_TERMS: usize = 2048;
+    pub const MIN_MULTIPLICATIONS: usize = 1 << 18;
+    /// These bound the scratch for the parts' results.
+    pub const MAX_PARTS: usize = 64;
+    pub const MAX_BYTES: usize = 1 << 20;
+    /// An output with room for fewer parts than this has enough tiles of its own.
+    pub const MIN_ROOM: usize = 8;
+}
+
+pub mod direct {
+    /// How many vectors of the output are summed together.
+    pub const CHUNK: usize = 16;
+    /// A chunk cannot be cancelled before its sum ends.
+    pub const MAX_TERMS: usize = 1 << 22;
+}
+
+pub mod staged {
+    /// A box shares the second-level cache with the packed factors. Smaller outputs have smaller
+    /// boxes, to have enough for several threads.
+    pub const MAX_BOX_BYTES: usize = 256 << 10;
+    pub const MIN_BOX_BYTES: usize = 32 << 10;
+    pub const FEWEST_BOXES: usize = 16;
+    pub const BOXES_PER_CLAIM: usize = 16;
+    /// A longer sum hides even a scattered write, and gains from blocks larger than a box.
+    pub const MAX_TERMS: usize = 1024;
+    /// A shorter sum cannot hide fetching C from memory, which a copy from the stage avoids.
+    pub const FEW_TERMS: usize = 32;
+    /// The copy from the stage costs as much as this many terms.
+    pub const COPY_TERMS: usize = 16;
+}
+
+pub mod blocked {
+    /// How many terms a tile sums before it adds to C. Long passes hide the cost of starting and
+    /// ending a tile, and leave less room in the cache for B's columns.
+    pub const DEPTH_BYTES: usize = 4096;
+    pub const DOTS_DEPTH_BYTES: usize = 8192;
+    /// Packed A is read once for each width of B, so a wide B matters more than long passes.
+    pub const PACKED_A_DEPTH_BYTES: usize = DEPTH_BYTES / 2;
+    /// A B that is one tile wide leaves room for longer passes: this many bytes over its strips.
+    pub const NARROW_DEPTH_BYTES: usize = 2 * DEPTH_BYTES;
+    /// B takes one part in so many of the second-level cache, and a stage of C one in so many. The
+    /// rest is for A and C passing through, and for a sibling hyperthread.
+    pub const LEVEL2_OVER_B: usize = 2;
+    pub const LEVEL2_OVER_STAGE: usize = 4;
+    /// Bounds the tables of columns when the depth is small.
+    pub const MAX_WIDTH: usize = 4096;
+    /// How many rows of A are packed at a time: whole tiles and whole cache lines, for every tile.
+    pub const PACKED_ROWS: usize = 96;
+    /// Rows that are a multiple of this apart compete for the same few sets of the cache.
+    pub const COLLIDING_BYTES: usize = 4 * super::CACHE_LINE;
+
+    /// Up to this many tiles down, packing B costs more than it saves.
+    pub const UNPACKED_TILES: usize = 6;
+    /// The same for a B that is far away: tiles fetch it while they compute, and packing would only
+    /// wait. Tiles of vectors shorter than a cache line read only about a line of each row, which is
+    /// slow, and more so if the rows collide.
+    pub const STREAMED_TILES: usize = 16;
+    pub const STREAMED_TILES_IF_SHORT: usize = 8;
+    pub const STREAMED_TILES_IF_COLLIDING: usize = 4;
+    /// So many rows of a streamed B are read side by side, or half as many for so few rows of A
+    /// that memory alone sets the pace.
+    pub const STREAMED_DEPTH: usize = 128;
+    pub const STREAMED_DEPTH_IF_SHORT: usize = 512;
+    pub const MEMORY_BOUND_ROWS: usize = 16;
+    /// B is worth streaming if it is more than this many tiles wide, or one with short vectors.
+    pub const WIDE_TILES: usize = 4;
+    /// With few rows, a far B whose own rows are at most this many tiles apart is fastest read as
+    /// if it were packed. A very far one must be twice as dense.
+    pub const COMPACT_TILES: usize = 8;
+    /// The axpy kernel's rows of B in a pass, and its width in vectors. If those rows collide, and
+    /// A has so few that B's loads set the pace, it takes no more than a cache set has ways.
+    pub const AXPY_DEPTH: usize = 12;
+    pub const AXPY_DEPTH_IF_COLLIDING: usize = 8;
+    pub const AXPY_FEW_ROWS: usize = 4;
+    pub const AXPY_STRIPS: usize = 32;
+    /// The portable tile is large, because `matrixmultiply` packs and allocates on every call.
+    pub const PORTABLE_ROWS: usize = 96;
+    pub const PORTABLE_COLUMNS: usize = 128;
+
+    /// A thread that waits for memory does as little as if each element were used this often.
+    pub const MIN_REUSE: usize = 8;
+    /// Bounds the tables of rows, and the time from a claim to its end. A block that is several
+    /// widths of B keeps all its rows of A at hand, so it has fewer.
+    pub const MAX_HEIGHT: usize = 2048;
+    pub const MAX_HEIGHT_IF_WIDE: usize = 8 * PACKED_ROWS;
+    /// Packing a panel of B takes about as long as using it for this many rows.
+    pub const PACKING_ROWS: usize = 12;
+    /// The last panels are claimed in pieces, each long enough to repay packing the panel again.
+    pub const MIN_PIECE_ROWS: usize = 4 * PACKING_ROWS;
+    pub const MAX_PIECES: usize = 8;
+}
+
+pub mod prefetch {
+    /// A pass of B that is larger leaves too little of the first-level cache to A and C.
+    pub const B_BYTES: usize = super::LEVEL1_BYTES / 2;
+    /// How many rows of a panel a tile prefetches ahead. Those of a streamed one may all collide.
+    pub const ROWS_AHEAD: isize = 8;
+    pub const STREAMED_ROWS_AHEAD: isize = 3;
+    /// With fewer tiles down, memory is never idle, and the first prefetches the whole next panel.
+    pub const TILES_TO_SPREAD_OVER: usize = 4;
+    /// The hardware stops at the end of each page, and this carries the axpy kernel over.
+    pub const AXPY_BYTES_AHEAD: usize = 4 * super::CACHE_LINE;
+    /// About what one core can have on its way from memory.
+    pub const PACKING_BYTES_AHEAD: usize = 2048;
+}
+
+pub mod regions {
+    /// How many rows are tabulated at a time: whole tiles of any height.
+    pub const BAND_ROWS: usize = 96;
+    /// Runs shorter than this are quicker to take from a table of their terms.
+    pub const SHORT_RUN: usize = 32;
+    /// These bound the tables, which are on the stack.
+    pub const MAX_TABULATED: usize = 256;
+    pub const MAX_PANELS: usize = 8;
+    /// A claim fetches its part of B anew, so it should be long, and keeps its part of C for every
+    /// pass, so not too long.
+    pub const MIN_CLAIMED_TILES: usize = 16;
+    pub const MAX_CLAIMED_TILES: usize = 128;
+    /// Starting and ending a tile costs as much as this many terms.
+    pub const TILE_TERMS: usize = 8;
+    pub const DEPTHWISE_TILE_TERMS: usize = 4;
+    /// The depthwise kernel reuses nothing, so a multiply-add costs as much as this many of a tile.
+    pub const DEPTHWISE_COST: usize = 4;
+    /// It takes groups in pieces with about this much of B, so that those and the inputs that its
+    /// tiles share stay in the nearest cache.
+    pub const DEPTHWISE_B_BYTES: usize = 6 << 10;
+}
+
+pub mod conv {
+    /// Each region lists its taps, and with many regions most are too thin for whole tiles.
+    pub const MAX_TAPS: usize = 256;
+    pub const MAX_REGIONS: usize = 256;
+    /// Taps times regions. The lists are made anew for each call, and all but the shortest on the heap.
+    pub const MAX_LISTED: usize = 8192;
+    /// The terms of one pass over the regions, if that is more than one tap.
+    pub const DEPTH_BYTES: usize = 6 << 10;
+    /// A filter that is not packed is read in place if it is this small, or is one panel anyway.
+    pub const SMALL_FILTER_BYTES: usize = 32 << 10;
+    /// A depthwise filter that needs a larger copy goes through patches, some groups at a time.
+    pub const MAX_COPIED_BYTES: usize = 512 << 10;
+    /// With fewer groups, most lanes of the depthwise kernel would be idle. Vectors can run along
+    /// a dense row of one dimension too, so that needs more.
+    pub const MIN_GROUPS: usize = 4;
+    pub const MIN_ROW_GROUPS: usize = 16;
+
+    /// With fewer positions inside than this, or more than one in so many at the border, the
+    /// inside is not worth a product of its own.
+    pub const MIN_INTERIOR: usize = 4096;
+    pub const BORDER_SHARE: usize = 16;
+    /// A patch stays in the second-level cache, and has room for many windows of one pass.
+    pub const PATCH_BYTES: usize = 512 << 10;
+    pub const WINDOW_BYTES: usize = PATCH_BYTES / 8;
+    /// A patch has as many groups as make the channels of a position this long.
+    pub const CHANNEL_BYTES: usize = 4 * super::CACHE_LINE;
+    /// Each patch reads the whole filter, so it needs more positions the larger that is, and many
+    /// more if it must pack the filter too.
+    pub const FILTER_BYTES_PER_POSITION: usize = 256;
+    pub const MIN_POSITIONS: usize = 100;
+    pub const MAX_POSITIONS: usize = 256;
+    pub const POSITIONS_TO_PACK_FOR: usize = 1024;
+    /// Enough work to hide the cost of planning a patch, unless that leaves too few for the threads.
+    pub const AMPLE_WORK: usize = 1 << 18;
+    pub const FEWEST_PATCHES: usize = 4;
+}
+
+pub mod copy {
+    /// A box, with its source, fits the second-level cache.
+    pub const BOX_BYTES: usize = 128 << 10;
+    pub const BOXES_PER_CLAIM: usize = 8;
+    /// Copying this much takes as long as a vector multiply-add.
+    pub const BYTES_PER_WORK: usize = 8;
+    /// Starting a run in memory costs about as much as moving this many more bytes.
+    pub const RUN_START_BYTES: f32 = 512.0;
+    /// What a byte of an operand that stays in cache costs, beside one from memory.
+    pub const CACHED_WEIGHT: f32 = 0.1;
+    /// Axes are joined until the written and the read side of a transposition are so long.
+    pub const LONG_RUNS: [usize; 2] = [256, 64];
+    /// A smaller transposition is quicker an element at a time.
+    pub const MIN_TRANSPOSED: usize = 32;
+}

@@ -1,0 +1,77 @@
+//! What a kernel's builder takes as an input.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use super::{Element, Error, Layout, View, refuse};
+
+/// An input of a kernel: anything that converts to a [`View`], or just a [`Layout`].
+///
+/// A kernel that was given a layout can say its output's shape and its scratch, but cannot run.
+///
+/// ```
+/// use unsnag::{Layout, Matmul};
+///
+/// let huge = Layout::row_major(&[40_000, 40_000])?;
+/// let square = Matmul::<f32>::new(&huge, &huge);
+/// assert!(square.scratch(&huge)?.bytes() < 8 << 20);
+/// # Ok::<(), unsnag::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Operand<'a, T> {
+    /// There is none for a layout alone.
+    first: Option<*const T>,
+    pub(crate) layout: Layout,
+    borrow: PhantomData<&'a [T]>,
+}
+
+// SAFETY: an operand is a shared borrow of its elements, if it has any.
+unsafe impl<T: Sync> Send for Operand<'_, T> {}
+// SAFETY: nothing writes through an operand, so threads that share one only read.
+unsafe impl<T: Sync> Sync for Operand<'_, T> {}
+
+impl<'a, T: Element> Operand<'a, T> {
+    /// For elements that are stored in another order than the layout's, as its owner knows.
+    pub(crate) fn packed(elements: &'a [T], layout: &Layout) -> Self {
+        Self { first: Some(elements.as_ptr()), layout: layout.clone(), borrow: PhantomData }
+    }
+
+    #[inline]
+    pub(crate) fn shape(&self) -> &[usize] {
+        self.layout.shape()
+    }
+
+    /// Nothing may read through it unless [`check_elements`](Self::check_elements) has passed.
+    #[inline]
+    pub(crate) fn first_real(&self) -> *const T::RealPart {
+        self.first.unwrap_or(std::ptr::null()).cast()
+    }
+
+    #[inline]
+    pub(crate) fn check_elements(&self) -> Result<(), Error> {
+        if self.first.is_none() {
+            refuse!(Unsupported, "a kernel cannot run on {:?} alone; give it a view", self.layout);
+        }
+        Ok(())
+    }
+}
+
+impl<'a, T: Element, V: Into<View<'a, T>>> From<V> for Operand<'a, T> {
+    #[inline]
+    fn from(view: V) -> Self {
+        let View { first, layout, borrow } = view.into();
+        Self { first: Some(first), layout, borrow }
+    }
+}
+
+impl<T: Element> From<&Layout> for Operand<'_, T> {
+    fn from(layout: &Layout) -> Self {
+        Self { first: None, layout: layout.clone(), borrow: PhantomData }
+    }
+}
+
+impl<T> fmt::Debug for Operand<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.layout.fmt(f)
+    }
+}
