@@ -52,7 +52,7 @@ pub enum Alias {
 pub enum Kernel {
     /// Of two factors, unless the second is packed, and then the bias and its factors if it has them.
     Product(Product, Epilogue),
-    /// Of inputs that have the output's shape.
+    /// Of inputs that have the output's shape, and then the activation.
     Map(Map, Activation),
     /// Along this axis.
     Concat(usize),
@@ -119,7 +119,7 @@ pub enum Map {
     Multiply,
     Divide,
     MultiplyAdd,
-    Relu,
+    Activate(Activation),
     Tanh,
     Sigmoid,
     Sqrt,
@@ -155,7 +155,8 @@ impl Kernel {
                 Map::Multiply => "multiply",
                 Map::Divide => "divide",
                 Map::MultiplyAdd => "multiply_add",
-                Map::Relu => "relu",
+                Map::Activate(Activation::Relu) => "relu",
+                Map::Activate(_) => "activation",
                 Map::Tanh => "tanh",
                 Map::Sigmoid => "sigmoid",
                 Map::Sqrt => "sqrt",

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use unsnag::{Executor, ScratchSpace, Tensor, View, ViewMut};
 
 use crate::error::{bad_shape, misuse};
-use crate::kernels::{self, MIN_COST_PER_THREAD};
+use crate::kernels::MIN_COST_PER_THREAD;
 use crate::memory::{Memory, Reservation};
 use crate::step::{Slot, Step};
-use crate::turns::{InTurn, Wanted};
+use crate::turns::{InTurn, Wanted, check_cancel};
 use crate::{Device, Error, Parameter, Trace, Value};
 
 /// A compiled graph, with the memory for its inputs, its outputs and everything between.
@@ -164,21 +164,17 @@ impl Plan {
         self.parameters.iter().try_for_each(Parameter::check_whole)?;
         let mut run = |steps: &[Named], may_cancel| {
             self.scratch.lend(&InTurn { executor, may_cancel }, |executor| {
-                for wave in waves(steps) {
-                    check_cancel(executor)?;
-                    // SAFETY: it is our turn, and the earlier waves have ended.
-                    unsafe { run_wave(wave, executor, trace) }?;
-                }
-                Ok::<_, Error>(())
+                // SAFETY: it is our turn, and the earlier waves have ended.
+                waves(steps).try_for_each(|wave| unsafe { run_wave(wave, executor, trace) })
             })
         };
         let (before, updating) = self.steps.split_at(self.first_update);
-        run(before, true)?;
+        run(before, true).map_err(Error::from)?;
         before_updates(&self.gradients)?;
         if !updating.is_empty() {
             check_cancel(executor)?;
             self.updated.iter().for_each(|parameter| parameter.set_torn(true));
-            unsnag::without_cancel(|| run(updating, false))?;
+            unsnag::without_cancel(|| run(updating, false)).map_err(Error::from)?;
             self.updated.iter().for_each(|parameter| parameter.set_torn(false));
         }
         // SAFETY: no output is a parameter, and the plan stays borrowed.
@@ -224,13 +220,6 @@ fn waves(steps: &[Named]) -> impl Iterator<Item = &[Named]> {
     steps.chunk_by(|one, next| one.wave == next.wave)
 }
 
-fn check_cancel(executor: &dyn Executor) -> Result<(), Error> {
-    match executor.is_cancelled() || unsnag::is_cancelled() {
-        true => Err(unsnag::Error::Cancelled.into()),
-        false => Ok(()),
-    }
-}
-
 /// # Safety
 /// It must be this wave's time, in the plan's turn.
 unsafe fn run_wave(
@@ -240,9 +229,9 @@ unsafe fn run_wave(
 ) -> Result<(), unsnag::Error> {
     let others = steps.iter().skip(1).fold(0usize, |cost, it| cost.saturating_add(it.step.cost));
     let helpers = (others / MIN_COST_PER_THREAD).min(steps.len().saturating_sub(1));
-    kernels::for_each(executor, helpers, steps.len(), |index| {
+    unsnag::for_each_on(executor, helpers + 1, steps.len(), |index| {
         let Named { step, name, .. } = &steps[index];
-        // SAFETY: the caller's promise, and each index is given to one thread.
+        // SAFETY: the caller promises this wave's time, its steps write apart, and each is given to one thread.
         let run = |executor: &dyn Executor| unsafe { step.run(executor) };
         match trace {
             None => run(executor),

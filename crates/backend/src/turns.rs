@@ -64,14 +64,8 @@ impl Turns {
 
     /// Runs the host's code in the middle of a writer's turn.
     pub fn run_hook<R>(&self, hook: impl FnOnce() -> R) -> R {
-        struct Ends<'a>(&'a Turns);
-        impl Drop for Ends<'_> {
-            fn drop(&mut self) {
-                *lock_briefly(&self.0.hook_began) = None;
-            }
-        }
         *lock_briefly(&self.hook_began) = Some(Instant::now());
-        let _ends = Ends(self);
+        scopeguard::defer!(*lock_briefly(&self.hook_began) = None);
         unsnag::with_cancel(&self.in_hook, hook)
     }
 
@@ -83,10 +77,8 @@ impl Turns {
             );
         }
         let limit = match wanted {
-            Wanted::Plan(executor) if executor.is_cancelled() || unsnag::is_cancelled() => {
-                return Err(unsnag::Error::Cancelled.into());
-            }
-            Wanted::Plan(_) | Wanted::File => HOOK_TIME,
+            Wanted::Plan(executor) => check_cancel(executor).map(|()| HOOK_TIME)?,
+            Wanted::File => HOOK_TIME,
             Wanted::Parameter => HOOK_TIME_FOR_PARAMETER,
         };
         if lock_briefly(&self.hook_began).is_some_and(|began| began.elapsed() > limit) {
@@ -96,6 +88,13 @@ impl Turns {
             );
         }
         Ok(())
+    }
+}
+
+pub fn check_cancel(executor: &dyn Executor) -> Result<(), Error> {
+    match executor.is_cancelled() || unsnag::is_cancelled() {
+        true => Err(unsnag::Error::Cancelled.into()),
+        false => Ok(()),
     }
 }
 

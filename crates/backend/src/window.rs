@@ -50,17 +50,8 @@ impl Window {
 
     /// Surrounds the image with zeros, or for a max pool, with nothing that can be the largest.
     pub fn padding(self, padding: Padding<'_>) -> Self {
-        let (rule, explicit) = match padding {
-            Padding::Explicit(ends) => (Padding::Valid, Some(ends.to_vec())),
-            Padding::SameUpper => (Padding::SameUpper, None),
-            Padding::SameLower => (Padding::SameLower, None),
-            Padding::Causal => (Padding::Causal, None),
-            Padding::Valid => (Padding::Valid, None),
-            _ => {
-                unreachable!("this crate needs the very version of unsnag that it was written for")
-            }
-        };
-        Self { rule, explicit, ..self }
+        let (rule, explicit) = padding.into_parts();
+        Self { rule, explicit: explicit.map(<[_]>::to_vec), ..self }
     }
 
     pub(crate) fn apply<'a>(&self, conv: Conv<'a, f32>) -> Conv<'a, f32> {

@@ -1,6 +1,6 @@
 //! Makes one kernel of an op and the op before it, if nothing else needs what is between.
 
-use unsnag::Activation::{Identity, Relu};
+use unsnag::Activation::Identity;
 use unsnag::Layout;
 
 use super::program::{Home, Operand, Program, Task};
@@ -39,19 +39,25 @@ impl Program {
             // An update must not read a parameter that changes in the same step.
             (
                 Kernel::Product(product, Epilogue::NONE),
-                &Kernel::Map(Map::Accumulate(alpha), _),
+                &Kernel::Map(Map::Accumulate(alpha), Identity),
                 _,
             ) if inputs.iter().all(|input| !self.storages[input.storage].is_updated) => {
                 Kernel::Product(product, Epilogue { alpha, beta: 1.0, ..Epilogue::NONE })
             }
             (Kernel::Product(Product::Conv(Pass::FilterGradient, _), _), ..) => return None,
-            (Kernel::Product(product, Epilogue::NONE), Kernel::Map(Map::Add, _), Some(bias)) => {
+            (
+                Kernel::Product(product, Epilogue::NONE),
+                Kernel::Map(Map::Add, Identity),
+                Some(bias),
+            ) => {
                 inputs.push(bias.clone());
                 Kernel::Product(product, Epilogue { has_bias: true, ..Epilogue::NONE })
             }
-            (Kernel::Product(product, epilogue), Kernel::Map(Map::Relu, _), _) => {
-                Kernel::Product(product, Epilogue { activation: Relu, ..epilogue })
-            }
+            (
+                Kernel::Product(product, epilogue @ Epilogue { activation: Identity, .. }),
+                &Kernel::Map(Map::Activate(activation), Identity),
+                _,
+            ) => Kernel::Product(product, Epilogue { activation, ..epilogue }),
             // The product is scaled and not its weights, which could overflow where it does not.
             (
                 Kernel::Product(product, Epilogue::NONE),
@@ -64,13 +70,19 @@ impl Program {
                     Epilogue { has_bias: true, has_factors: true, ..Epilogue::NONE },
                 )
             }
-            (Kernel::Map(Map::Multiply, Identity), Kernel::Map(Map::Add, _), Some(addend)) => {
+            (
+                Kernel::Map(Map::Multiply, Identity),
+                Kernel::Map(Map::Add, Identity),
+                Some(addend),
+            ) => {
                 inputs.push(addend.clone());
                 Kernel::map(Map::MultiplyAdd)
             }
-            (Kernel::Map(map @ (Map::Add | Map::MultiplyAdd), _), Kernel::Map(Map::Relu, _), _) => {
-                Kernel::Map(map, Relu)
-            }
+            (
+                Kernel::Map(map @ (Map::Add | Map::MultiplyAdd), Identity),
+                &Kernel::Map(Map::Activate(activation), Identity),
+                _,
+            ) => Kernel::Map(map, activation),
             (
                 Kernel::Map(Map::Multiply, Identity),
                 Kernel::Product(Product::Contract(labels), _),

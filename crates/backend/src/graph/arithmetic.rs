@@ -35,7 +35,7 @@ impl Graph {
 
     /// `max(x, 0)` for each element.
     pub fn relu(&mut self, x: Value) -> Result<Value, Error> {
-        self.map(Map::Relu, &[x])
+        self.map(Map::Activate(unsnag::Activation::Relu), &[x])
     }
 
     /// The hyperbolic tangent of each element.

@@ -178,7 +178,9 @@ impl Graph {
                 self.multiply(gradient, slope).and_then(|part| times(self, part, -1.0))
             }
             (Map::Sqrt, _) => self.divide(gradient, result).and_then(|part| times(self, part, 0.5)),
-            (Map::Relu, _) => self.map(Map::ReluGradient, &[result, gradient]),
+            (Map::Activate(unsnag::Activation::Relu), _) => {
+                self.map(Map::ReluGradient, &[result, gradient])
+            }
             (Map::Tanh, _) => self.map(Map::TanhGradient, &[result, gradient]),
             (Map::Sigmoid, _) => self.map(Map::SigmoidGradient, &[result, gradient]),
             (Map::ReluGradient | Map::TanhGradient | Map::SigmoidGradient, 1) => {

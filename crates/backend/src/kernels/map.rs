@@ -57,30 +57,31 @@ impl Walk {
     ) -> Result<(), Error> {
         let operands = &Shared((inputs, output));
         for_each_range(executor, self.len, 1, 1, |range| {
-            let relu = |x: f32| if x < 0.0 { 0.0 } else { x };
             macro_rules! apply {
-                ($($inputs:ident),+ => $value:expr) => {
-                    // SAFETY: the caller's promise, and each range is given to one thread.
-                    vectorised(#[inline(always)] || unsafe { self.apply({ operands }.0, range, #[inline(always)] |[$($inputs),+]| $value) })
+                ($($inputs:ident),+ => $value:expr) => { apply!($($inputs),+ => $value, Activation::Identity) };
+                ($($inputs:ident),+ => $value:expr, $activation:expr) => {
+                    // SAFETY: the caller promises the operands, and each range is given to one thread.
+                    vectorised(#[inline(always)] || unsafe {
+                        self.apply({ operands }.0, range, #[inline(always)] |[$($inputs),+]| $value, $activation)
+                    })
                 };
             }
-            match (map, activation == Activation::Relu) {
-                (Map::Add, false) => apply!(a, b => a + b),
-                (Map::Add, true) => apply!(a, b => relu(a + b)),
-                (Map::MultiplyAdd, false) => apply!(a, b, c => a * b + c),
-                (Map::MultiplyAdd, true) => apply!(a, b, c => relu(a * b + c)),
-                (Map::Subtract, _) => apply!(a, b => a - b),
-                (Map::Multiply, _) => apply!(a, b => a * b),
-                (Map::Divide, _) => apply!(a, b => a / b),
-                (Map::Relu, _) => apply!(x => relu(x)),
-                (Map::Tanh, _) => apply!(x => math::tanh(x)),
-                (Map::Sigmoid, _) => apply!(x => math::sigmoid(x)),
-                (Map::Sqrt, _) => apply!(x => f32::sqrt(x)),
-                (Map::ReluGradient, _) => apply!(y, slope => if y > 0.0 { slope } else { 0.0 }),
-                (Map::TanhGradient, _) => apply!(y, slope => slope * (1.0 - y * y)),
-                (Map::SigmoidGradient, _) => apply!(y, slope => slope * y * (1.0 - y)),
-                (Map::Accumulate(factor), _) => apply!(x, sum => sum + factor * x),
-                (Map::Copy, _) => unreachable!("the engine makes copies"),
+            // Compiling fuses an activation into the first two alone.
+            match map {
+                Map::Add => apply!(a, b => a + b, activation),
+                Map::MultiplyAdd => apply!(a, b, c => a * b + c, activation),
+                Map::Activate(activation) => apply!(x => x, activation),
+                Map::Subtract => apply!(a, b => a - b),
+                Map::Multiply => apply!(a, b => a * b),
+                Map::Divide => apply!(a, b => a / b),
+                Map::Tanh => apply!(x => math::tanh(x)),
+                Map::Sigmoid => apply!(x => math::sigmoid(x)),
+                Map::Sqrt => apply!(x => f32::sqrt(x)),
+                Map::ReluGradient => apply!(y, slope => if y > 0.0 { slope } else { 0.0 }),
+                Map::TanhGradient => apply!(y, slope => slope * (1.0 - y * y)),
+                Map::SigmoidGradient => apply!(y, slope => slope * y * (1.0 - y)),
+                Map::Accumulate(factor) => apply!(x, sum => sum + factor * x),
+                Map::Copy => unreachable!("the engine makes copies"),
             }
         })
     }
@@ -93,6 +94,7 @@ impl Walk {
         (inputs, output): ([*const f32; 3], *mut f32),
         mut range: Range<usize>,
         function: impl Fn([f32; N]) -> f32,
+        activation: Activation,
     ) {
         let ((row_len, steps), (rows, row_steps)) = (self.row, self.rows);
         let (mut row, mut column) = (range.start / row_len, range.start % row_len);
@@ -106,15 +108,15 @@ impl Walk {
                 let (len, mut from) = (range.len().min(row_len - column), firsts);
                 advance(&mut from, column, steps);
                 let mut to = output.wrapping_add(range.start);
-                // SAFETY: the caller's promise, and these are `len` elements of one row.
+                // SAFETY: these are `len` elements of one row of the operands that the caller promises.
                 unsafe {
                     for _ in 0..len / LANES {
-                        vector(from, steps, to, LANES, &function);
+                        vector(from, steps, to, LANES, &function, activation);
                         advance(&mut from, LANES, steps);
                         to = to.add(LANES);
                     }
                     if len % LANES > 0 {
-                        vector(from, steps, to, len % LANES, &function);
+                        vector(from, steps, to, len % LANES, &function, activation);
                     }
                 }
                 (range.start, row, column) = (range.start + len, row + 1, 0);
@@ -146,10 +148,11 @@ unsafe fn vector<const N: usize>(
     to: *mut f32,
     len: usize,
     function: &impl Fn([f32; N]) -> f32,
+    activation: Activation,
 ) {
     let (mut inputs, mut results) = ([[1.0; LANES]; N], [0.0; LANES]);
     for ((input, from), step) in inputs.iter_mut().zip(from).zip(steps) {
-        // SAFETY: the caller's promise.
+        // SAFETY: each arm reads only the `len` elements that the caller promises.
         unsafe {
             match step {
                 0 => *input = [from.read(); LANES],
@@ -165,7 +168,8 @@ unsafe fn vector<const N: usize>(
         }
         *result = function(arguments);
     }
-    // SAFETY: the caller's promise.
+    activation.apply(&mut results);
+    // SAFETY: the caller promises room for `len` results, which are at most `LANES`.
     unsafe { to.copy_from_nonoverlapping(results.as_ptr(), len) };
 }
 
@@ -173,6 +177,6 @@ unsafe fn vector<const N: usize>(
 /// As for [`vector`].
 #[inline(never)]
 unsafe fn gather(from: *const f32, step: isize, len: usize) -> [f32; LANES] {
-    // SAFETY: the caller's promise.
+    // SAFETY: each lane is one of the `len` elements that the caller promises.
     std::array::from_fn(|lane| unsafe { from.offset(lane.min(len - 1) as isize * step).read() })
 }

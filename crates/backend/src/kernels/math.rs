@@ -23,7 +23,7 @@ pub fn vectorised<R>(body: impl FnOnce() -> R) -> R {
         // SAFETY: the instruction set in use is one that the CPU has.
         #[cfg(target_arch = "x86_64")]
         Isa::Avx512 => unsafe { avx512(body) },
-        // SAFETY: as above.
+        // SAFETY: AVX2 is in use only where the CPU has it.
         #[cfg(target_arch = "x86_64")]
         Isa::Avx2 => unsafe { avx2(body) },
         _ => body(),

@@ -10,7 +10,7 @@ mod softmax;
 
 pub use adam::adam;
 pub use map::Walk;
-pub use parallel::{MIN_COST_PER_THREAD, for_each};
+pub use parallel::MIN_COST_PER_THREAD;
 pub use product::{product, scratch};
 pub use softmax::{cross_entropy, cross_entropy_gradient, softmax};
 use unsnag::Layout;

@@ -1,59 +1,18 @@
 //! Loops on an executor, which may be anyone's.
 
 use std::ops::Range;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use unsnag::{Error, Executor};
 
 /// Below this [`cost`](super::cost), another thread takes longer to bring in than it saves.
 pub const MIN_COST_PER_THREAD: usize = 1 << 15;
 
-/// Calls `body` once for each index, on up to `helpers` more threads, and stops at an error.
-pub fn for_each(
-    executor: &dyn Executor,
-    helpers: usize,
-    len: usize,
-    body: impl Fn(usize) -> Result<(), Error> + Sync,
-) -> Result<(), Error> {
-    let helpers =
-        if helpers == 0 { 0 } else { helpers.min(executor.parallelism().saturating_sub(1)) };
-    if helpers == 0 {
-        return (0..len).try_for_each(body);
-    }
-    // The executor's return orders everything that the threads did.
-    let (next, ended) = (AtomicUsize::new(0), AtomicUsize::new(0));
-    let (failed, error) = (AtomicBool::new(false), OnceLock::new());
-    let work = || {
-        while !failed.load(Relaxed) {
-            let index = next.fetch_add(1, Relaxed);
-            if index >= len {
-                return;
-            }
-            match body(index) {
-                Ok(()) => _ = ended.fetch_add(1, Relaxed),
-                // One thread alone sets it, so that none waits on the lock.
-                Err(first) if !failed.swap(true, Relaxed) => _ = error.set(first),
-                Err(_) => {}
-            }
-        }
-    };
-    executor.run(helpers, &work);
-    // In case the executor skipped `work`.
-    work();
-    match error.into_inner() {
-        // An executor that swallowed a panic has lost an item.
-        None if ended.into_inner() < len => Err(Error::Cancelled),
-        error => error.map_or(Ok(()), Err),
-    }
-}
-
 /// Pointers through which threads reach only separate elements, or only read.
 pub struct Shared<P>(pub P);
 
 // SAFETY: they are only addresses, and each use says why it may follow them.
 unsafe impl<const N: usize> Sync for Shared<[*mut f32; N]> {}
-// SAFETY: as above.
+// SAFETY: these too are only addresses, and `Walk::run` says why it may follow them.
 unsafe impl Sync for Shared<([*const f32; 3], *mut f32)> {}
 
 /// Calls `body` with pieces of `0..len`. They are whole rows, and each element costs `cost`.
@@ -69,9 +28,9 @@ pub fn for_each_range(
         return Ok(());
     }
     let piece = (MIN_COST_PER_THREAD / cost).max(1).next_multiple_of(row_len);
-    for_each(executor, (len / piece).saturating_sub(1), len.div_ceil(piece), |index| {
+    unsnag::for_each_on(executor, len / piece, len.div_ceil(piece), |index| {
         body(index * piece..len.min((index + 1) * piece));
-        if executor.is_cancelled() { Err(Error::Cancelled) } else { Ok(()) }
+        Ok(())
     })
 }
 

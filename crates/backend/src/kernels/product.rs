@@ -1,6 +1,6 @@
 //! The ops that run on unsnag's engine.
 
-use unsnag::{Contract, Conv, Error, Executor, Layout, Matmul, Scratch, View, ViewMut};
+use unsnag::{Contract, Conv, Error, Executor, Layout, Matmul, Operand, Scratch, ViewMut};
 
 use crate::op::{Epilogue, Kernel, Pass, Product};
 
@@ -23,7 +23,7 @@ macro_rules! each {
 pub fn product<'a>(
     product: &'a Product,
     epilogue: &Epilogue,
-    mut inputs: impl Iterator<Item = View<'a, f32>>,
+    mut inputs: impl Iterator<Item = impl Into<Operand<'a, f32>>>,
     out: &Layout,
 ) -> Result<Ready<'a>, Error> {
     let mut next = || inputs.next().expect("the graph gives each kernel its inputs");
@@ -74,8 +74,5 @@ pub fn scratch<'a>(
     out: &Layout,
 ) -> Result<Scratch, Error> {
     let Kernel::Product(kind, epilogue) = kernel else { return Ok(Scratch::default()) };
-    // SAFETY: no element is read, since the kernel is only asked and not run.
-    let views =
-        inputs.map(|layout| unsafe { View::from_raw_parts(std::ptr::dangling(), layout.clone()) });
-    each!(product(kind, epilogue, views, out)?, kernel => kernel.scratch(out))
+    each!(product(kind, epilogue, inputs, out)?, kernel => kernel.scratch(out))
 }
