@@ -2,13 +2,10 @@
 
 #![no_main]
 
-#[expect(dead_code)]
-#[path = "../../crates/stress/src/mnist/idx.rs"]
-mod idx;
-
 use std::io::{Read, Write};
 
 use flate2::{Compression, read::MultiGzDecoder, write::GzEncoder};
+use unsnag_workloads::mnist::idx;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // Chance alone would seldom get past the start of a header.

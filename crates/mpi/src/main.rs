@@ -4,29 +4,6 @@
 mod training;
 mod workload;
 
-// The models and their data are those of `unsnag-stress`, which uses more of them.
-#[allow(dead_code)]
-#[path = "../../stress/src/mnist"]
-mod mnist {
-    pub mod data;
-    pub mod drawn;
-    mod files;
-    mod idx;
-    pub mod network;
-}
-#[allow(dead_code)]
-#[path = "../../stress/src/wavenet"]
-mod wavenet {
-    pub mod audio;
-    pub mod model;
-    mod wav;
-}
-#[allow(dead_code)]
-#[path = "../../stress/src/classes.rs"]
-mod classes;
-#[path = "../../stress/src/weights.rs"]
-mod weights;
-
 use std::num::NonZero;
 use std::path::PathBuf;
 

@@ -12,9 +12,9 @@ use rand::rngs::SmallRng;
 use serde_json::json;
 use unsnag::Tensor;
 use unsnag_backend::Device;
+use unsnag_workloads::{Network, Weights};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::weights::Weights;
 use crate::workload::Workload;
 use crate::{Options, log};
 
@@ -33,9 +33,9 @@ pub fn train(options: &Options, world: &SimpleCommunicator) -> anyhow::Result<()
     let mut workload = Workload::new(options, &mut weights, [rank, ranks])?;
 
     // Each loss is weighted by its share of the batch, so that the sum over the ranks is the mean.
-    let Workload { graph, loss, optimizer, share, .. } = &mut workload;
-    let share =
-        graph.constant(Tensor::from_vec(vec![share.own.len() as f32 / share.batch as f32], &[])?);
+    let Workload { network: Network { graph, loss, .. }, optimizer, batch, own, .. } =
+        &mut workload;
+    let share = graph.constant(Tensor::from_vec(vec![own.len() as f32 / *batch as f32], &[])?);
     let loss = graph.multiply(*loss, share)?;
     let step = graph.minimize(loss, optimizer.expose_gradients())?;
     let mut plan = device.compile(graph, &[step])?;
@@ -108,7 +108,7 @@ pub fn train(options: &Options, world: &SimpleCommunicator) -> anyhow::Result<()
             "last_loss": loss[0],
             "step_ms_median": times.get(times.len() / 2),
             "gradient_bytes": bytes,
-            "flops_per_rank": workload.flops_per_step,
+            "flops_per_rank": workload.network.flops_per_step,
             "weights_checksum": format!("{checksum:016x}"),
         });
         writeln!(std::io::stdout(), "{summary}")?;

@@ -6,32 +6,20 @@ use std::ops::Range;
 use anyhow::ensure;
 use rand::Rng;
 use rand::rngs::SmallRng;
-use unsnag_backend::{Graph, Optimizer, Plan, Value};
+use unsnag_backend::{Optimizer, Plan};
+use unsnag_workloads::wavenet::{self, Clips, audio};
+use unsnag_workloads::{Examples, Network, Weights, mnist};
 
-use crate::mnist::{data, drawn, network};
-use crate::wavenet::{audio, model};
-use crate::weights::Weights;
 use crate::{Kind, Options};
 
-/// Writes a plan's inputs, from the examples with these numbers.
-type Feed = Box<dyn Fn(&mut Plan, &[usize]) -> anyhow::Result<()>>;
-
 pub struct Workload {
-    pub graph: Graph,
-    /// The mean over this rank's examples.
-    pub loss: Value,
+    /// For this rank's examples.
+    pub network: Network,
     pub optimizer: Optimizer,
-    pub flops_per_step: f64,
-    pub share: Share,
-    examples: usize,
-    feed: Feed,
-}
-
-/// The places in the whole batch that are this rank's.
-#[derive(Clone)]
-pub struct Share {
-    pub own: Range<usize>,
+    examples: Box<dyn Examples>,
+    /// The size of the whole batch, and the places in it that are this rank's.
     pub batch: usize,
+    pub own: Range<usize>,
 }
 
 impl Workload {
@@ -50,67 +38,35 @@ impl Workload {
         let learning_rate = options.learning_rate.unwrap_or(learning_rate);
         ensure!(batch >= ranks, "a batch of {batch} is too small for {ranks} ranks; raise --batch");
         ensure!(learning_rate.is_finite(), "--learning-rate must be finite");
-        let share = Share { own: batch * rank / ranks..batch * (rank + 1) / ranks, batch };
-        let make = match options.workload {
-            Kind::Mnist => Self::mnist,
-            Kind::Wavenet => Self::wavenet,
-        };
-        make(options, weights, [layers, width], learning_rate, share)
-    }
-
-    fn mnist(
-        options: &Options,
-        weights: &mut Weights,
-        [layers, width]: [usize; 2],
-        learning_rate: f32,
-        share: Share,
-    ) -> anyhow::Result<Self> {
-        let digits = match &options.data {
-            Some(directory) => data::load(directory)?.0,
-            None => drawn::digits(),
-        };
-        let size = network::Size { layers, width, batch: share.own.len() };
-        let network::Network { graph, images, targets, loss, .. } =
-            network::Network::new(weights, size)?;
-        let examples = digits.len();
-        let feed: Feed = Box::new(move |plan, chosen| {
-            let mut batch = data::Batch::new(chosen.len())?;
-            batch.fill(&digits, chosen.iter().copied());
-            for (input, values) in [(images, &batch.images), (targets, &batch.targets)] {
-                unsnag::copy_into(&unsnag::Serial, values, plan.input_mut(input)?)?;
+        let own = batch * rank / ranks..batch * (rank + 1) / ranks;
+        let data = options.data.as_deref();
+        let (network, optimizer, examples): (_, _, Box<dyn Examples>) = match options.workload {
+            Kind::Mnist => {
+                let digits = match data {
+                    Some(directory) => mnist::load(directory)?.0,
+                    None => mnist::draw_digits(),
+                };
+                let size = mnist::Size { layers, width, batch: own.len() };
+                (mnist::network(weights, size)?, Optimizer::sgd(learning_rate), Box::new(digits))
             }
-            Ok(())
-        });
-        let (optimizer, flops_per_step) = (Optimizer::sgd(learning_rate), size.flops_per_step());
-        Ok(Self { graph, loss, optimizer, flops_per_step, share, examples, feed })
-    }
-
-    fn wavenet(
-        options: &Options,
-        weights: &mut Weights,
-        [layers, width]: [usize; 2],
-        learning_rate: f32,
-        share: Share,
-    ) -> anyhow::Result<Self> {
-        let length = options.length.get() as usize;
-        let samples = match &options.data {
-            Some(path) => audio::read(path)?,
-            None => {
-                audio::tones(length.clamp(1024, audio::MAX_SAMPLES / 4) * 4, &mut weights.random)
+            Kind::Wavenet => {
+                let length = options.length.get() as usize;
+                let tones = length.clamp(1024, audio::MAX_SAMPLES / 4) * 4;
+                let samples = match data {
+                    Some(path) => audio::read(path)?,
+                    None => audio::tones(tones, &mut weights.random),
+                };
+                let clips = Clips::new(samples, length);
+                let size = wavenet::Size { layers, width, batch: own.len(), length: clips.length };
+                (wavenet::network(weights, size)?, Optimizer::adam(learning_rate), Box::new(clips))
             }
         };
-        let length = length.min(samples.len() - 1);
-        let size = model::Size { layers, width, batch: share.own.len(), length };
-        let model::Model { graph, loss, clips, .. } = model::Model::new(weights, size)?;
-        let examples = samples.len() - length;
-        let feed: Feed = Box::new(move |plan, starts| clips.feed(plan, &samples, starts));
-        let (optimizer, flops_per_step) = (Optimizer::adam(learning_rate), size.flops_per_step());
-        Ok(Self { graph, loss, optimizer, flops_per_step, share, examples, feed })
+        Ok(Self { network, optimizer, examples, batch, own })
     }
 
     /// Every rank draws the whole batch, so that it does not depend on how many there are.
     pub fn feed(&self, plan: &mut Plan, mut random: SmallRng) -> anyhow::Result<()> {
-        let batch = (0..self.share.batch).map(|_| random.random_range(0..self.examples));
-        (self.feed)(plan, &Vec::from_iter(batch)[self.share.own.clone()])
+        let batch = (0..self.batch).map(|_| random.random_range(0..self.examples.count()));
+        self.examples.feed(plan, self.network.inputs, &Vec::from_iter(batch)[self.own.clone()])
     }
 }

@@ -1,6 +1,5 @@
 //! Workloads and hang reproductions for unsnag.
 
-mod classes;
 mod classic;
 mod hang;
 mod inception;
@@ -14,7 +13,6 @@ mod supervisor;
 mod threads;
 mod training;
 mod wavenet;
-mod weights;
 
 use std::io::Write;
 use std::process::ExitCode;

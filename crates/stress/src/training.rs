@@ -9,12 +9,12 @@ use std::time::Instant;
 
 use anyhow::{Context, ensure};
 use unsnag::View;
-use unsnag_backend::{Plan, Trace, Value};
+use unsnag_backend::{Plan, Trace};
+use unsnag_workloads::Weights;
 
 use crate::memory::free_memory;
 use crate::supervisor::{Event, Format, supervise};
 use crate::threads::{self, Threads};
-use crate::weights::Weights;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -84,15 +84,11 @@ impl Run<'_> {
         _ = self.events.send(event);
     }
 
-    /// Runs a plan, and traces it if this is the step for that.
-    pub fn plan<'p>(
-        &self,
-        plan: &'p mut Plan,
-        inputs: &[(Value, View<'_, f32>)],
-    ) -> anyhow::Result<Vec<View<'p, f32>>> {
+    /// Runs a plan whose inputs have been written, and traces it if this is the step for that.
+    pub fn plan<'p>(&self, plan: &'p mut Plan) -> anyhow::Result<Vec<View<'p, f32>>> {
         Ok(match &self.trace {
-            Some(trace) => plan.run_traced(inputs, trace),
-            None => plan.run(inputs),
+            Some(trace) => plan.run_traced(&[], trace),
+            None => plan.run(&[]),
         }?)
     }
 

@@ -7,8 +7,8 @@ use std::process::ExitCode;
 
 use model::Model;
 use rand::Rng;
+use unsnag_workloads::most_likely;
 
-use crate::classes::most_likely;
 use crate::supervisor::Event;
 use crate::training;
 
@@ -66,12 +66,12 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
                         part.min(batch - first),
                         batch,
                     )?;
-                    let outputs = run.plan(&mut plan, &[])?;
+                    let outputs = run.plan(&mut plan)?;
                     loss += outputs[0].iter().sum::<f32>();
                     let guesses = most_likely(&outputs[1])?.into_iter();
                     right += guesses.zip(classes).filter(|(guess, class)| guess == class).count();
                 }
-                update.iter_mut().try_for_each(|update| run.plan(update, &[]).map(drop))?;
+                update.iter_mut().try_for_each(|update| run.plan(update).map(drop))?;
                 Ok(loss)
             },
         )?;

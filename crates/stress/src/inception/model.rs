@@ -38,31 +38,22 @@ pub struct Pass {
 
 impl Model {
     pub fn new(run: &mut Run<'_>, train: bool) -> anyhow::Result<Self> {
-        let (mut weights, mut channels) = (Vec::new(), COLOURS);
+        let (drawn, mut weights, mut channels) = (&mut run.weights, Vec::new(), COLOURS);
         for (number, (outputs, size, ..)) in (1..).zip(STEM) {
+            let name = |part| format!("conv{number}.{part}");
             let he = (6.0 / (channels * size * size) as f32).sqrt();
-            weights.push(run.weights.uniform(
-                &format!("conv{number}.weights"),
-                &[outputs, channels, size, size],
-                he,
-            )?);
-            weights.push(run.weights.parameter(
-                &format!("conv{number}.scale"),
-                Tensor::from_fn(&[outputs], |_| 1.0)?,
-            )?);
-            weights.push(
-                run.weights
-                    .parameter(&format!("conv{number}.shift"), Tensor::zeros(&[outputs])?)?,
-            );
+            weights.extend([
+                drawn.uniform(&name("weights"), &[outputs, channels, size, size], he)?,
+                drawn.parameter(&name("scale"), Tensor::from_fn(&[outputs], |_| 1.0)?)?,
+                drawn.parameter(&name("shift"), Tensor::zeros(&[outputs])?)?,
+            ]);
             channels = outputs;
         }
-        weights.push(run.weights.uniform("head.weights", &[channels, CLASSES], 0.01)?);
-        weights.push(run.weights.parameter("head.bias", Tensor::zeros(&[CLASSES])?)?);
+        weights.push(drawn.uniform("head.weights", &[channels, CLASSES], 0.01)?);
+        weights.push(drawn.parameter("head.bias", Tensor::zeros(&[CLASSES])?)?);
         let gradient = |of: &Parameter| {
-            Ok(run
-                .weights
-                .device
-                .parameter(&format!("{}.gradient", of.name()), Tensor::zeros(of.shape())?)?)
+            let name = format!("{}.gradient", of.name());
+            Ok(drawn.device.parameter(&name, Tensor::zeros(of.shape())?)?)
         };
         let gradients =
             weights.iter().filter(|_| train).map(gradient).collect::<anyhow::Result<_>>()?;

@@ -1,11 +1,14 @@
-//! The network of van den Oord and others, on the backend's public API.
+//! The WaveNet of van den Oord and others: gated, dilated causal convolutions. And its clips.
 
+pub mod audio;
+mod wav;
+
+use audio::CLASSES;
 use unsnag::{Padding, Tensor};
 use unsnag_backend::{Graph, Plan, Value, Window};
 
-use super::audio::CLASSES;
 use crate::classes::one_hot;
-use crate::weights::Weights;
+use crate::{Examples, Network, Weights};
 
 const SKIP_CHANNELS: usize = 512;
 const TAPS: usize = 2;
@@ -30,7 +33,7 @@ impl Size {
     }
 
     /// Three products for each weight, less the gradient of the samples.
-    pub fn flops_per_step(self) -> f64 {
+    fn flops_per_step(self) -> f64 {
         2.0 * self.batch as f64
             * self.length as f64
             * (3.0 * self.weights() - (TAPS * CLASSES) as f64 * self.width as f64)
@@ -46,79 +49,64 @@ impl Size {
     }
 }
 
-pub struct Model {
-    pub graph: Graph,
-    /// Batch, time and class: for each sample, the logits of the next.
-    #[cfg(test)]
-    logits: Value,
-    pub loss: Value,
-    pub clips: Clips,
-}
-
-/// The inputs: one-hot samples, and the same one later.
+/// Every stretch of `length` samples, whose classes are the samples one later.
 pub struct Clips {
-    inputs: [Value; 2],
-    length: usize,
+    samples: Vec<u8>,
+    pub length: usize,
 }
 
 impl Clips {
-    pub fn feed(&self, plan: &mut Plan, samples: &[u8], starts: &[usize]) -> anyhow::Result<()> {
-        for (shift, &input) in self.inputs.iter().enumerate() {
-            let clips = starts.iter().flat_map(|start| &samples[start + shift..][..self.length]);
+    /// They are shorter if the sound is.
+    pub fn new(samples: Vec<u8>, length: usize) -> Self {
+        Self { length: length.min(samples.len() - 1), samples }
+    }
+}
+
+impl Examples for Clips {
+    fn count(&self) -> usize {
+        self.samples.len() - self.length
+    }
+
+    fn feed(&self, plan: &mut Plan, inputs: [Value; 2], chosen: &[usize]) -> anyhow::Result<()> {
+        for (shift, input) in inputs.into_iter().enumerate() {
+            let clips = chosen.iter().flat_map(|at| &self.samples[at + shift..][..self.length]);
             one_hot(&mut plan.input_mut(input)?, clips.map(|&class| class.into()));
         }
         Ok(())
     }
 }
 
-impl Model {
-    pub fn new(weights: &mut Weights, size: Size) -> anyhow::Result<Self> {
-        let mut graph = Graph::new();
-        let past = graph.input("past samples", &[size.batch, size.length, CLASSES])?;
-        let mut x = causal(weights, &mut graph, "embedding", past, size.width, 1)?;
-        let mut skips = Vec::new();
-        for layer in 0..size.layers {
-            let mut branch = |name| {
-                causal(
-                    weights,
-                    &mut graph,
-                    &format!("layer{layer}.{name}"),
-                    x,
-                    size.width,
-                    1 << (layer % DILATIONS),
-                )
-            };
-            let (filter, gate) = (branch("filter")?, branch("gate")?);
-            let (filter, gate) = (graph.tanh(filter)?, graph.sigmoid(gate)?);
-            let gated = graph.multiply(filter, gate)?;
-            skips.push(gated);
-            if layer + 1 < size.layers {
-                let change = weights.dense(
-                    &mut graph,
-                    &format!("layer{layer}.residual"),
-                    gated,
-                    size.width,
-                )?;
-                x = graph.add(x, change)?;
-            }
+/// Its inputs and logits have the axes batch, time and class.
+pub fn network(weights: &mut Weights, size: Size) -> anyhow::Result<Network> {
+    let mut graph = Graph::new();
+    let past = graph.input("past samples", &[size.batch, size.length, CLASSES])?;
+    let mut x = causal(weights, &mut graph, "embedding", past, size.width, 1)?;
+    let mut skips = Vec::new();
+    for layer in 0..size.layers {
+        let dilation = 1 << (layer % DILATIONS);
+        let mut branch = |name| {
+            causal(weights, &mut graph, &format!("layer{layer}.{name}"), x, size.width, dilation)
+        };
+        let (filter, gate) = (branch("filter")?, branch("gate")?);
+        let (filter, gate) = (graph.tanh(filter)?, graph.sigmoid(gate)?);
+        let gated = graph.multiply(filter, gate)?;
+        skips.push(gated);
+        if layer + 1 < size.layers {
+            let change =
+                weights.dense(&mut graph, &format!("layer{layer}.residual"), gated, size.width)?;
+            x = graph.add(x, change)?;
         }
-        // The sum of every layer's projection is one product of all their outputs side by side.
-        x = graph.concat(&skips, 2).and_then(|all| graph.name(all, "gated outputs"))?;
-        for name in ["skip", "hidden"] {
-            x = weights.dense(&mut graph, name, x, SKIP_CHANNELS)?;
-            x = graph.relu(x)?;
-        }
-        let logits = weights.dense(&mut graph, "logits", x, CLASSES)?;
-        let next = graph.input("next samples", &[size.batch, size.length, CLASSES])?;
-        let loss = graph.softmax_cross_entropy(logits, next)?;
-        Ok(Self {
-            graph,
-            #[cfg(test)]
-            logits,
-            loss,
-            clips: Clips { inputs: [past, next], length: size.length },
-        })
     }
+    // The sum of every layer's projection is one product of all their outputs side by side.
+    x = graph.concat(&skips, 2).and_then(|all| graph.name(all, "gated outputs"))?;
+    for name in ["skip", "hidden"] {
+        x = weights.dense(&mut graph, name, x, SKIP_CHANNELS)?;
+        x = graph.relu(x)?;
+    }
+    let logits = weights.dense(&mut graph, "logits", x, CLASSES)?;
+    let next = graph.input("next samples", &[size.batch, size.length, CLASSES])?;
+    let loss = graph.softmax_cross_entropy(logits, next)?;
+    Ok(Network { graph, inputs: [past, next], logits, loss, flops_per_step: size.flops_per_step() })
 }
 
 /// A convolution with a bias, from and to batch, time and channel.
@@ -149,11 +137,11 @@ mod tests {
     fn no_output_depends_on_a_later_sample() -> anyhow::Result<()> {
         let weights = &mut Weights::new(&unsnag_backend::Device::builder().threads(2).build()?, 0);
         let size = Size { layers: 12, width: 8, batch: 1, length: 1200 };
-        let Model { graph, logits, clips, .. } = Model::new(weights, size)?;
+        let Network { graph, logits, inputs, .. } = network(weights, size)?;
         let mut plan = weights.device.compile(&graph, &[logits])?;
         let mut logits_with = |changed_from: usize| -> anyhow::Result<Vec<f32>> {
             one_hot(
-                &mut plan.input_mut(clips.inputs[0])?,
+                &mut plan.input_mut(inputs[0])?,
                 (0..).map(|time| (time * 7 + usize::from(time >= changed_from)) % CLASSES),
             );
             Ok(plan.run(&[])?[0].to_vec()?)

@@ -1,23 +1,16 @@
 //! The workload of tensorflow/tensorflow#13716: a very deep, plain network on MNIST.
 
-mod data;
-mod drawn;
-mod files;
-mod idx;
-mod model;
-mod network;
-
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use rand::seq::SliceRandom;
+use unsnag_backend::Optimizer;
+use unsnag_workloads::mnist::{self, Size};
+use unsnag_workloads::{Examples, Network, most_likely};
 
 use crate::supervisor::Event;
-use crate::training::{self, Run};
-use data::Batch;
-use model::Model;
-use network::Size;
+use crate::training;
 
 const DEFAULT_STEPS: usize = 100;
 /// With no flags, a run ends within a minute also on a slow machine.
@@ -59,11 +52,14 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     training::run(common, move |run| {
         let began = Instant::now();
         let (digits, held_out) = match &data {
-            Some(directory) => data::load(directory)?,
-            None => drawn::digits().hold_out_a_tenth()?,
+            Some(directory) => mnist::load(directory)?,
+            None => mnist::draw_digits().hold_out_a_tenth()?,
         };
-        let (mut model, mut batch) =
-            (Model::new(run, size, learning_rate)?, Batch::new(size.batch)?);
+        let Network { mut graph, inputs, logits, loss, flops_per_step } =
+            mnist::network(&mut run.weights, size)?;
+        let step = graph.minimize(loss, Optimizer::sgd(learning_rate))?;
+        let mut training = run.weights.device.compile(&graph, &[step])?;
+        let mut inference = run.weights.device.compile(&graph, &[logits])?;
         if data.is_none() {
             run.tell(Event::Note(
                 "No --data was given, so the digits are drawn by this program, not MNIST's.".into(),
@@ -72,41 +68,26 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
 
         let mut random = run.weights.random.clone();
         let epoch = || {
-            let mut order: Vec<usize> = (0..digits.len()).collect();
+            let mut order: Vec<usize> = (0..digits.count()).collect();
             order.shuffle(&mut random);
             order
         };
         let mut epochs = std::iter::repeat_with(epoch).flatten();
-        let started =
-            Event::Started { steps, flops_per_step: size.flops_per_step(), memory: model.memory() };
-        run.steps(
-            started,
-            steps,
-            || began.elapsed() > time,
-            |run| {
-                batch.fill(&digits, epochs.by_ref());
-                model.train(run, &batch)
-            },
-        )?;
-        finish(run, &mut model, &mut batch, &held_out)
-    })
-}
+        let started = Event::Started { steps, flops_per_step, memory: training.memory() };
+        let is_done = || began.elapsed() > time;
+        run.steps(started, steps, is_done, |run| {
+            digits.feed(&mut training, inputs, &Vec::from_iter(epochs.by_ref().take(batch)))?;
+            Ok(run.plan(&mut training)?[0].iter().sum())
+        })?;
 
-fn finish(
-    run: &Run<'_>,
-    model: &mut Model,
-    batch: &mut Batch,
-    held_out: &data::Digits,
-) -> anyhow::Result<()> {
-    let mut right = 0;
-    for first in (0..held_out.len()).step_by(batch.images.shape()[0]) {
-        batch.fill(held_out, first..held_out.len());
-        let guesses = model.classify(batch)?;
-        right += guesses
-            .iter()
-            .zip(&held_out.labels[first..])
-            .filter(|&(&guess, &label)| guess == usize::from(label))
-            .count();
-    }
-    run.finish(Some(right as f64 / held_out.len() as f64))
+        let mut right = 0;
+        for (first, labels) in (0..).step_by(batch).zip(held_out.labels.chunks(batch)) {
+            // A last, short batch is filled up with digits that are not counted.
+            let chosen = Vec::from_iter((first..held_out.count()).cycle().take(batch));
+            held_out.show(&mut inference, inputs[0], &chosen)?;
+            let guesses = most_likely(&inference.run(&[])?[0])?.into_iter();
+            right += guesses.zip(labels).filter(|&(guess, &label)| guess == label as usize).count();
+        }
+        run.finish(Some(right as f64 / held_out.count() as f64))
+    })
 }

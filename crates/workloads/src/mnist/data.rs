@@ -3,9 +3,11 @@
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
-use unsnag::Tensor;
+use unsnag_backend::{Plan, Value};
 
 use super::{files, idx};
+use crate::Examples;
+use crate::classes::one_hot;
 
 pub const SIDE: usize = 28;
 pub const PIXELS: usize = SIDE * SIDE;
@@ -17,19 +19,37 @@ pub struct Digits {
 }
 
 impl Digits {
-    pub fn len(&self) -> usize {
-        self.labels.len()
+    /// Writes only the images, scaled to [0, 1], for a plan that does not train.
+    pub fn show(&self, plan: &mut Plan, images: Value, chosen: &[usize]) -> anyhow::Result<()> {
+        let mut images = plan.input_mut(images)?;
+        let rows = images.as_mut_slice().expect("inputs are row-major").chunks_mut(PIXELS);
+        for (row, index) in rows.zip(chosen) {
+            let pixels = &self.pixels[index * PIXELS..];
+            row.iter_mut().zip(pixels).for_each(|(it, &pixel)| *it = f32::from(pixel) / 255.0);
+        }
+        Ok(())
     }
 
     /// The first nine tenths, and the last.
     pub fn hold_out_a_tenth(mut self) -> anyhow::Result<(Self, Self)> {
-        ensure!(self.len() > 1, "one digit is too few to train on some and hold out others");
-        let kept = self.len() - (self.len() / 10).max(1);
+        ensure!(self.count() > 1, "one digit is too few to train on some and hold out others");
+        let kept = self.count() - (self.count() / 10).max(1);
         let held_out = Self {
             pixels: self.pixels.split_off(kept * PIXELS),
             labels: self.labels.split_off(kept),
         };
         Ok((self, held_out))
+    }
+}
+
+impl Examples for Digits {
+    fn count(&self) -> usize {
+        self.labels.len()
+    }
+
+    fn feed(&self, plan: &mut Plan, inputs: [Value; 2], chosen: &[usize]) -> anyhow::Result<()> {
+        one_hot(&mut plan.input_mut(inputs[1])?, chosen.iter().map(|&it| self.labels[it].into()));
+        self.show(plan, inputs[0], chosen)
     }
 }
 
@@ -63,38 +83,4 @@ fn load_pair([image_path, label_path]: files::Pair) -> anyhow::Result<Digits> {
         );
     }
     Ok(Digits { pixels, labels })
-}
-
-pub struct Batch {
-    /// Scaled to [0, 1].
-    pub images: Tensor<f32>,
-    /// One-hot.
-    pub targets: Tensor<f32>,
-}
-
-impl Batch {
-    pub fn new(len: usize) -> anyhow::Result<Self> {
-        Ok(Self {
-            images: Tensor::zeros(&[len, PIXELS])?,
-            targets: Tensor::zeros(&[len, CLASSES])?,
-        })
-    }
-
-    /// Takes as many of `indices` as fit. If there are fewer, the other rows stay as they were.
-    pub fn fill(&mut self, digits: &Digits, indices: impl Iterator<Item = usize>) {
-        let rows = self
-            .images
-            .as_mut_slice()
-            .chunks_mut(PIXELS)
-            .zip(self.targets.as_mut_slice().chunks_mut(CLASSES));
-        for ((image, target), index) in rows.zip(indices) {
-            let pixels = &digits.pixels[index * PIXELS..];
-            image
-                .iter_mut()
-                .zip(pixels)
-                .for_each(|(value, &pixel)| *value = f32::from(pixel) / 255.0);
-            target.fill(0.0);
-            target[usize::from(digits.labels[index])] = 1.0;
-        }
-    }
 }

@@ -22,7 +22,7 @@ const STROKES: [&[[u8; 2]]; CLASSES] = [
 ];
 
 /// Always the same digits, as a data set would be.
-pub fn digits() -> Digits {
+pub fn draw_digits() -> Digits {
     let mut random = SmallRng::seed_from_u64(0);
     let labels: Vec<u8> = (0..COUNT).map(|index| (index % CLASSES) as u8).collect();
     let pixels =

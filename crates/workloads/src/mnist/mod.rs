@@ -1,9 +1,16 @@
-//! The network, on the backend's public API.
+//! The network of tensorflow/tensorflow#13716, which is very deep and plain, and its digits.
 
-use unsnag_backend::{Graph, Value};
+mod data;
+mod drawn;
+mod files;
+pub mod idx;
 
-use super::data::{CLASSES, PIXELS};
-use crate::weights::Weights;
+use data::{CLASSES, PIXELS};
+pub use data::{Digits, load};
+pub use drawn::draw_digits;
+use unsnag_backend::Graph;
+
+use crate::{Network, Weights};
 
 /// For the nodes, steps and names of one layer.
 const OVERHEAD_PER_LAYER: f64 = 16e3;
@@ -22,7 +29,7 @@ impl Size {
     }
 
     /// Three products for each layer, less the gradient of the images.
-    pub fn flops_per_step(self) -> f64 {
+    fn flops_per_step(self) -> f64 {
         2.0 * self.batch as f64 * (3.0 * self.weights() - (PIXELS * self.width) as f64)
     }
 
@@ -36,26 +43,17 @@ impl Size {
     }
 }
 
-pub struct Network {
-    pub graph: Graph,
-    pub images: Value,
-    pub targets: Value,
-    pub logits: Value,
-    pub loss: Value,
-}
-
-impl Network {
-    pub fn new(weights: &mut Weights, size: Size) -> anyhow::Result<Self> {
-        let mut graph = Graph::new();
-        let images = graph.input("images", &[size.batch, PIXELS])?;
-        let targets = graph.input("targets", &[size.batch, CLASSES])?;
-        let mut x = images;
-        for (layer, outputs) in
-            std::iter::repeat_n(size.width, size.layers).chain([CLASSES]).enumerate()
-        {
-            x = weights.dense(&mut graph, &format!("layer{layer}"), x, outputs)?;
-        }
-        let loss = graph.softmax_cross_entropy(x, targets)?;
-        Ok(Self { graph, images, targets, logits: x, loss })
+pub fn network(weights: &mut Weights, size: Size) -> anyhow::Result<Network> {
+    let mut graph = Graph::new();
+    let images = graph.input("images", &[size.batch, PIXELS])?;
+    let targets = graph.input("targets", &[size.batch, CLASSES])?;
+    let mut x = images;
+    for (layer, outputs) in
+        std::iter::repeat_n(size.width, size.layers).chain([CLASSES]).enumerate()
+    {
+        x = weights.dense(&mut graph, &format!("layer{layer}"), x, outputs)?;
     }
+    let loss = graph.softmax_cross_entropy(x, targets)?;
+    let flops_per_step = size.flops_per_step();
+    Ok(Network { graph, inputs: [images, targets], logits: x, loss, flops_per_step })
 }

@@ -1,18 +1,15 @@
 //! The big graph: a WaveNet of gated, dilated causal convolutions, trained with Adam.
 
-mod audio;
-mod model;
-mod wav;
-
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use model::{Model, Size};
 use rand::Rng;
 use unsnag_backend::Optimizer;
+use unsnag_workloads::wavenet::{self, Clips, Size, audio};
+use unsnag_workloads::{Examples, Network};
 
 use crate::supervisor::Event;
-use crate::training::{self, Run};
+use crate::training;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -62,40 +59,19 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
             Some(path) => audio::read(path)?,
             None => audio::tones(length.min(audio::MAX_SAMPLES / 4) * 4, &mut run.weights.random),
         };
-        train(
-            run,
-            Size { length: length.min(samples.len() - 1), ..size },
-            &samples,
-            steps,
-            learning_rate,
-        )
+        let clips = Clips::new(samples, length);
+        let Network { mut graph, inputs, loss, flops_per_step, .. } =
+            wavenet::network(&mut run.weights, Size { length: clips.length, ..size })?;
+        let step = graph.minimize(loss, Optimizer::adam(learning_rate))?;
+        let mut plan = run.weights.device.compile(&graph, &[step])?;
+
+        let (started, is_done) =
+            (Event::Started { steps, flops_per_step, memory: plan.memory() }, || false);
+        run.steps(started, steps, is_done, |run| {
+            let starts = (0..batch).map(|_| run.weights.random.random_range(0..clips.count()));
+            clips.feed(&mut plan, inputs, &Vec::from_iter(starts))?;
+            Ok(run.plan(&mut plan)?[0].iter().sum())
+        })?;
+        run.finish(None)
     })
-}
-
-fn train(
-    run: &mut Run<'_>,
-    size: Size,
-    samples: &[u8],
-    steps: usize,
-    learning_rate: f32,
-) -> anyhow::Result<()> {
-    let Model { mut graph, loss, clips, .. } = Model::new(&mut run.weights, size)?;
-    let step = graph.minimize(loss, Optimizer::adam(learning_rate))?;
-    let mut plan = run.weights.device.compile(&graph, &[step])?;
-
-    let started =
-        Event::Started { steps, flops_per_step: size.flops_per_step(), memory: plan.memory() };
-    run.steps(
-        started,
-        steps,
-        || false,
-        |run| {
-            let starts: Vec<_> = (0..size.batch)
-                .map(|_| run.weights.random.random_range(0..samples.len() - size.length))
-                .collect();
-            clips.feed(&mut plan, samples, &starts)?;
-            Ok(run.plan(&mut plan, &[])?[0].iter().sum())
-        },
-    )?;
-    run.finish(None)
 }
