@@ -1,15 +1,9 @@
-//! The soak's trials, with their operands between guard pages.
-
-#[path = "../tests/support/guarded.rs"]
-mod guarded;
-#[path = "../crates/stress/src/soak/trials/mod.rs"]
-pub mod trials;
+//! Gives a fuzzer's bytes to one of the testkit's trials.
 
 use std::sync::LazyLock;
 
-use guarded::Guarded as Storage;
-use trials::Dice;
 use unsnag::Pool;
+use unsnag_testkit::Dice;
 
 /// Runs a trial on the choices that `bytes` make.
 pub fn run(bytes: &[u8], trial: fn(&mut Dice<'_>)) {

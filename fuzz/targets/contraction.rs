@@ -2,7 +2,6 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes| unsnag_fuzz::run(
-    bytes,
-    unsnag_fuzz::trials::product::contraction
-));
+use unsnag_testkit::trials::product::contraction;
+
+libfuzzer_sys::fuzz_target!(|bytes| unsnag_fuzz::run(bytes, contraction));

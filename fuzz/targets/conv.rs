@@ -2,7 +2,6 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes| unsnag_fuzz::run(
-    bytes,
-    unsnag_fuzz::trials::conv::convolution
-));
+use unsnag_testkit::trials::conv::convolution;
+
+libfuzzer_sys::fuzz_target!(|bytes| unsnag_fuzz::run(bytes, convolution));

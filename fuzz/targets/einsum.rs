@@ -2,4 +2,6 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes| unsnag_fuzz::run(bytes, unsnag_fuzz::trials::einsum::einsum));
+use unsnag_testkit::trials::einsum::einsum;
+
+libfuzzer_sys::fuzz_target!(|bytes| unsnag_fuzz::run(bytes, einsum));

@@ -5,8 +5,8 @@
 use allocation_counter::measure;
 use unsnag::{Isa, Serial};
 use unsnag_backend::Device;
-use unsnag_fuzz::trials::Dice;
-use unsnag_fuzz::trials::graph::{Case, graph};
+use unsnag_testkit::Dice;
+use unsnag_testkit::trials::graph::{Case, graph};
 
 libfuzzer_sys::fuzz_target!(|bytes| {
     unsnag_fuzz::run(bytes, graph);

@@ -2,4 +2,6 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes| unsnag_fuzz::run(bytes, unsnag_fuzz::trials::product::matmul));
+use unsnag_testkit::trials::product::matmul;
+
+libfuzzer_sys::fuzz_target!(|bytes| unsnag_fuzz::run(bytes, matmul));

@@ -2,4 +2,6 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes| unsnag_fuzz::run(bytes, unsnag_fuzz::trials::program::program));
+use unsnag_testkit::trials::program::program;
+
+libfuzzer_sys::fuzz_target!(|bytes| unsnag_fuzz::run(bytes, program));

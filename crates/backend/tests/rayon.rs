@@ -1,16 +1,13 @@
 //! On rayon's pools, and beside them.
 
-#[path = "../../../tests/support/deadline.rs"]
-mod deadline;
-
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
-use deadline::deadline;
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use unsnag::{CurrentRayonPool, Executor, Latch, Matmul, Pool, Serial, Tensor};
 use unsnag_backend::{Device, Error, Graph, Optimizer, Window};
+use unsnag_testkit::deadline;
 
 fn rayon_pool(threads: usize) -> Arc<ThreadPool> {
     Arc::new(ThreadPoolBuilder::new().num_threads(threads).build().unwrap())

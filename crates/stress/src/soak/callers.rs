@@ -11,9 +11,10 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use unsnag::Pool;
+use unsnag_testkit::Dice;
+use unsnag_testkit::trials::{conv, einsum, graph, product, program};
 
 use super::shared_model::{Model, Plans};
-use super::trials::{Dice, conv, einsum, graph, product, program};
 use crate::interrupt;
 
 const CALLERS: usize = 6;

@@ -2,7 +2,6 @@
 
 mod callers;
 mod shared_model;
-mod trials;
 mod usage;
 mod weather;
 
@@ -17,8 +16,6 @@ use serde_json::json;
 use crate::{interrupt, threads};
 use callers::Callers;
 use weather::Weather;
-
-type Storage<T> = Vec<T>;
 
 /// The run is cut into so many spells, each with one weather and one line of output.
 const SPELLS: u32 = 12;

@@ -2,8 +2,7 @@
 
 use unsnag::{CurrentPool, Tensor};
 use unsnag_backend::{Device, Error, Graph, Parameter, Plan};
-
-use super::trials::Dice;
+use unsnag_testkit::Dice;
 
 const SIDE: usize = 128;
 

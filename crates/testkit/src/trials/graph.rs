@@ -4,13 +4,15 @@ use unsnag::{Serial, Tensor, View};
 use unsnag_backend::{Device, Graph, Optimizer, Parameter, Plan, Value};
 
 use super::graph_ops::Op;
-use super::{Claiming, Dice};
+use crate::Dice;
+use crate::executors::Claiming;
 
 const MAX_ELEMENTS: usize = 1 << 15;
 /// Well within the whole numbers that an f32 holds.
 const MAX_MAGNITUDE: f32 = 4096.0;
 const MAX_ERROR: f32 = 0.05;
 
+/// Any graph.
 pub fn graph(dice: &mut Dice<'_>) {
     let case = Case::draw(dice);
     let device = Device::builder().executor(Claiming::draw(dice)).build().unwrap();
@@ -40,6 +42,7 @@ struct Node {
     error: f32,
 }
 
+/// Random ops on random leaves, and what each gave alone.
 pub struct Case {
     nodes: Vec<Node>,
     outputs: Vec<usize>,
@@ -47,10 +50,13 @@ pub struct Case {
     gradients: Vec<(usize, Tensor<f32>)>,
 }
 
+/// A [`Case`] as one graph.
 pub struct Built {
+    /// All its ops.
     pub graph: Graph,
+    /// What to compile.
     pub outputs: Vec<Value>,
-    pub values: Vec<Value>,
+    values: Vec<Value>,
     parameters: Vec<(usize, Parameter)>,
 }
 
@@ -75,6 +81,7 @@ fn alone(
 }
 
 impl Case {
+    /// Any case.
     pub fn draw(dice: &mut Dice<'_>) -> Self {
         // Only an exact graph is trained, since rounding near a ReLU's kink changes a gradient.
         let is_exact = dice.one_in(2);
@@ -94,8 +101,8 @@ impl Case {
     }
 
     fn leaf(&mut self, dice: &mut Dice<'_>, shape: &[usize]) -> usize {
-        let mut next = dice.small_numbers();
-        let wanted = Tensor::from_fn(shape, |_| next() as f32).unwrap();
+        let mut next = dice.numbers();
+        let wanted = Tensor::from_fn(shape, |_| next()).unwrap();
         let source = Source::Leaf(dice.pick(&[Leaf::Input, Leaf::Parameter, Leaf::Constant]));
         self.nodes.push(Node { source, wanted, error: 0.0 });
         self.nodes.len() - 1
@@ -166,6 +173,7 @@ impl Case {
         Some(())
     }
 
+    /// With its parameters on `device`.
     pub fn build(&self, device: &Device) -> Built {
         let (mut graph, mut values, mut parameters) = (Graph::new(), Vec::new(), Vec::new());
         for (index, Node { source, wanted, .. }) in self.nodes.iter().enumerate() {
@@ -191,6 +199,7 @@ impl Case {
         Built { graph, outputs, values, parameters }
     }
 
+    /// What to run the plan on.
     pub fn inputs(&self, built: &Built) -> Vec<(Value, View<'_, f32>)> {
         let nodes = self.nodes.iter().zip(&built.values);
         let inputs = nodes.filter(|(node, _)| matches!(node.source, Source::Leaf(Leaf::Input)));

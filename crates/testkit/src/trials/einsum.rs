@@ -1,19 +1,22 @@
-//! Any text as an einsum: refused if NumPy's grammar refuses it, and else equal to its definition.
+//! Einsums against their definition.
 
 use std::collections::BTreeSet;
 
-use unsnag::{Einsum, Layout};
+use unsnag::{Einsum, EinsumSpec, Layout};
 
-use super::operand::{Number, Operand, sum_of_products, with_any_element};
-use super::{Claiming, Dice};
+use crate::number::with_any_element;
+use crate::operand::{Operand, Role};
+use crate::oracle::{shape, sum_of_products, tolerance};
+use crate::{Dice, Number};
 
 /// Stands for `...` in a term.
 const ELLIPSIS: char = '.';
 /// So that no term has too many axes.
 const MAX_SPEC_LEN: usize = 60;
 
+/// Any text as an einsum: refused if NumPy's grammar refuses it, and else equal to its definition.
 pub fn einsum(dice: &mut Dice<'_>) {
-    with_any_element!(einsum_of, dice);
+    with_any_element!(einsum_of(dice));
 }
 
 /// A spec that is most often valid, and sometimes has any characters put into it.
@@ -97,18 +100,65 @@ fn einsum_of<T: Number>(dice: &mut Dice<'_>) {
             return;
         }
         seen.extend(labels.iter().copied());
-        operands.push((Operand::<T>::input(dice, &shape), labels));
+        operands.push((Operand::<T>::draw(dice, &shape, Role::Input), labels));
     }
+    let parsed = spec.parse().unwrap_or_else(|error| panic!("{spec:?}: {error}"));
+    check(dice, parsed, &operands, &number(&output, 0), &extents);
+}
 
-    let (views, output) =
-        (Vec::from_iter(operands.iter().map(|it| it.0.view())), number(&output, 0));
-    let plan = Einsum::<T>::plan(&spec, &views).unwrap_or_else(|error| panic!("{spec:?}: {error}"));
-    let shape = Vec::from_iter(output.iter().map(|&label| extents[label]));
-    assert_eq!(plan.output_shape(), shape, "{spec:?}");
-    let mut out = Operand::<T>::output(dice, &shape);
-    out.view_mut().fill(T::GUARD);
-    plan.run(&Claiming::draw(dice), &views, out.view_mut()).unwrap();
-    let factors =
-        operands.iter().map(|(it, labels)| (&it.elements[..], &it.shape[..], &labels[..]));
-    out.check(&sum_of_products(&Vec::from_iter(factors), &output, &extents));
+/// So many small operands with numbered labels. Any label may be in any number of operands, twice
+/// in one, broadcast, or in the output.
+pub fn network(dice: &mut Dice<'_>, count: usize, labels: usize) {
+    // A product of more whole numbers can outgrow an f32's 24 bits.
+    if count > 5 {
+        dice.use_fractions();
+    }
+    with_any_element!(network_of(dice, count, labels));
+}
+
+fn network_of<T: Number>(dice: &mut Dice<'_>, count: usize, labels: usize) {
+    let extent = |_| if dice.one_in(100) { 0 } else { 1 + dice.up_to(3) };
+    let mut extents = Vec::from_iter((0..labels).map(extent));
+    let operand = |_| {
+        let term = Vec::from_iter((0..dice.up_to(4)).map(|_| dice.up_to(labels - 1)));
+        let broadcast = dice.up_to(4 * labels - 1);
+        let len = |&label: &usize| if label == broadcast { 1 } else { extents[label] };
+        (Operand::<T>::draw(dice, &Vec::from_iter(term.iter().map(len)), Role::Input), term)
+    };
+    let operands = Vec::from_iter((0..count).map(operand));
+    let axes = || operands.iter().flat_map(|(operand, term)| term.iter().zip(&operand.shape));
+    for (label, extent) in extents.iter_mut().enumerate() {
+        *extent = if axes().any(|axis| axis == (&label, extent)) { *extent } else { 1 };
+    }
+    let mut output = dice.shuffled(labels);
+    output.retain(|label| axes().any(|axis| axis.0 == label) && dice.up_to(4) < 2);
+    let spec = EinsumSpec::new(operands.iter().map(|it| it.1.clone())).output(output.clone());
+    check(dice, spec, &operands, &output, &extents);
+}
+
+/// Contracts in the order that the search finds, or in any.
+fn check<T: Number>(
+    dice: &mut Dice<'_>,
+    spec: EinsumSpec,
+    operands: &[(Operand<T>, Vec<usize>)],
+    output: &[usize],
+    extents: &[usize],
+) {
+    let views = Vec::from_iter(operands.iter().map(|it| it.0.view()));
+    let mut builder = Einsum::<T>::builder(spec.clone()).seed(dice.up_to(255) as u64);
+    if dice.one_in(2) {
+        let pairs = (2..=operands.len()).rev().map(|left| dice.shuffled(left));
+        builder = builder.order(pairs.map(|it| (it[0], it[1])));
+    }
+    let plan = builder.plan(&views).unwrap_or_else(|error| panic!("{spec:?}: {error}"));
+    assert_eq!(plan.output_shape(), shape(output, extents), "{spec:?}");
+    let again = builder.order(plan.order().to_vec()).plan(&views).unwrap();
+    assert_eq!((again.order(), again.to_string()), (plan.order(), plan.to_string()));
+
+    let factors = operands.iter().map(|(it, labels)| (it.elements(), &it.shape[..], &labels[..]));
+    let (sums, terms) = sum_of_products(&Vec::from_iter(factors), output, extents);
+    let mut out = Operand::<T>::draw(dice, plan.output_shape(), Role::Output);
+    out.spoil();
+    let wanted = (&sums[..], tolerance::<T>(terms) * operands.len() as f64);
+    out.check(dice, wanted, &[5], |executor, out| plan.run(executor, &views, out));
 }

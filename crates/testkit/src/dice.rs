@@ -2,17 +2,34 @@
 
 use arbitrary::Unstructured;
 
+use crate::Number;
+use crate::number::Wide;
+
+/// The source of every choice that a trial makes.
 pub struct Dice<'a> {
     bytes: Unstructured<'a>,
     /// What the product of the extents that are still to be drawn may come to.
     room: usize,
+    has_fractions: bool,
 }
 
 impl<'a> Dice<'a> {
+    /// Operands will hold small whole numbers, so every order of summation gives the exact result.
     pub fn new(bytes: &'a [u8]) -> Self {
-        let mut dice = Self { bytes: Unstructured::new(bytes), room: 0 };
+        let mut dice = Self { bytes: Unstructured::new(bytes), room: 0, has_fractions: false };
         dice.room = 1 << dice.pick(&[8, 10, 12, 12, 14, 14, 16, 16, 18, 20, 22]);
         dice
+    }
+
+    /// Operands will hold numbers from -1 to 1, whose sums round. That shows a loss of precision, and
+    /// an order of summation that depends on the threads. The tolerance is for random errors, so a
+    /// search among very many cases may find a false alarm: a sum of equal terms that all round up.
+    pub(crate) fn use_fractions(&mut self) {
+        self.has_fractions = true;
+    }
+
+    pub(crate) fn has_fractions(&self) -> bool {
+        self.has_fractions
     }
 
     /// From 0 to `most`.
@@ -20,14 +37,17 @@ impl<'a> Dice<'a> {
         self.bytes.int_in_range(0..=most).unwrap_or(0)
     }
 
+    /// True once in so many times.
     pub fn one_in(&mut self, odds: usize) -> bool {
         self.up_to(odds - 1) == odds - 1
     }
 
+    /// One of the choices.
     pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
         choices[self.up_to(choices.len() - 1)]
     }
 
+    /// The numbers below `len`, in any order.
     pub fn shuffled(&mut self, len: usize) -> Vec<usize> {
         let mut order: Vec<_> = (0..len).collect();
         (0..len).for_each(|place| order.swap(place, place + self.up_to(len - 1 - place)));
@@ -35,12 +55,12 @@ impl<'a> Dice<'a> {
     }
 
     /// Leaves less room, for work that is drawn in another way.
-    pub fn spend(&mut self, factor: usize) {
+    pub(crate) fn spend(&mut self, factor: usize) {
         self.room = (self.room / factor.max(1)).max(1);
     }
 
     /// Extents whose product is within the room that is left. Any of them may be the long one.
-    pub fn extents(&mut self, count: usize) -> Vec<usize> {
+    pub(crate) fn extents(&mut self, count: usize) -> Vec<usize> {
         let mut extents = vec![1; count];
         for (drawn, place) in self.shuffled(count).into_iter().enumerate() {
             let fair = 2 * self.room.ilog2() / (count - drawn) as u32;
@@ -56,9 +76,14 @@ impl<'a> Dice<'a> {
         extents
     }
 
-    /// Endless whole numbers from -2 to 2, for a few bytes.
-    pub fn small_numbers(&mut self) -> impl FnMut() -> i32 + use<> {
-        let mut random = fastrand::Rng::with_seed(self.up_to(255) as u64);
-        move || random.i32(-2..=2)
+    /// Endless elements, for a few bytes.
+    pub(crate) fn numbers<T: Number>(&mut self) -> impl FnMut() -> T + use<T> {
+        let mut random = fastrand::Rng::with_seed(self.up_to(u16::MAX.into()) as u64);
+        let has_fractions = self.has_fractions;
+        let mut part = move || match has_fractions {
+            true => random.i64(..) as f64 / i64::MAX as f64,
+            false => random.i32(-2..=2).into(),
+        };
+        move || T::narrow(Wide::new(part(), if T::HAS_TWO_PARTS { part() } else { 0.0 }))
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use unsnag::Padding;
 use unsnag_backend::{Error, Graph, Moments, Value, Window};
 
-use super::Dice;
+use crate::Dice;
 
 type Unary = fn(&mut Graph, Value) -> Result<Value, Error>;
 type Binary = fn(&mut Graph, Value, Value) -> Result<Value, Error>;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use unsnag::{Barrier, CancelToken, Error, Latch, LoopError, Pool, Tensor, WaitError};
 
-use super::Dice;
+use crate::Dice;
 
 /// Few enough that the parts blocked at once stay below the cap on spares.
 const MAX_PARTS: usize = 40;
@@ -45,6 +45,7 @@ struct Part {
     runs: AtomicUsize,
 }
 
+/// Any program, on the current pool.
 pub fn program(dice: &mut Dice<'_>) {
     let size = 1 + dice.up_to(MAX_PARTS - 1);
     let root = Part::draw(dice, size);

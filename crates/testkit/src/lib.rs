@@ -1,0 +1,21 @@
+//! What the tests, the soak and the fuzzers share: random [`trials`] of the library, each checked
+//! against an oracle.
+//!
+//! A trial takes every choice from [`Dice`], so it does not matter whether the bytes come from a
+//! fuzzer, from the soak's seed, or from a test's [`cases`].
+
+mod cases;
+mod deadline;
+mod dice;
+mod executors;
+mod guarded;
+mod number;
+mod operand;
+mod oracle;
+pub mod trials;
+
+pub use cases::{cases, cases_of};
+pub use deadline::{deadline, eventually};
+pub use dice::Dice;
+pub use executors::Pretender;
+pub use number::Number;
