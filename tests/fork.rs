@@ -1,14 +1,11 @@
 //! A forked child can use the pools that it inherits, whatever they were doing.
 #![cfg(unix)]
 
-#[path = "support/deadline.rs"]
-mod deadline;
-
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use deadline::deadline;
 use unsnag::{Matmul, Pool, Tensor};
+use unsnag_testkit::{deadline, eventually};
 
 /// Runs `body` in a child, which an alarm ends if it hangs.
 #[track_caller]
@@ -64,7 +61,7 @@ fn children_compute_in_parallel_with_their_parents_settings() {
             // Unused, asleep, and then busy while other threads come and go.
             fork();
             compute_in_parallel(Pool::global());
-            deadline::eventually(|| {
+            eventually(|| {
                 let report = Pool::global().report();
                 report.idle_workers() == report.workers()
             });

@@ -1,8 +1,6 @@
 //! Ten million random, nested operations on the shipped pool, with no time-outs and no monitor, so
 //! that a wake-up which the protocol misses is a hang.
 
-#[path = "support/deadline.rs"]
-mod deadline;
 #[allow(dead_code)]
 #[path = "../src/executor.rs"]
 mod executor;
@@ -111,7 +109,7 @@ fn ten_million_random_operations_end() {
             }
         };
         let report = || format!("near seed {next_seed:?}\n{}", pool.report());
-        deadline::deadline(report, || {
+        unsnag_testkit::deadline(report, || {
             std::thread::scope(|scope| (0..callers).for_each(|_| drop(scope.spawn(call))));
         });
     }

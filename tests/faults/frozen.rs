@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use crate::deadline::{deadline, eventually};
 use crate::do_everything;
 use crate::fault::{Freeze, Step};
 use crate::pool::{Pool, PoolBuilder};
+use unsnag_testkit::{deadline, eventually};
 
 /// Tries later and later steps, until `trial` says that the thread ended without freezing.
 fn at_every_step(only: Option<Step>, at_least: usize, trial: impl Fn(&Arc<Freeze>) -> bool + Sync) {

@@ -4,9 +4,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use crate::deadline::{deadline, eventually};
 use crate::fault::LOSES_WAKES;
 use crate::pool::{CancelToken, Latch, Pool, WaitError, blocking};
+use unsnag_testkit::{deadline, eventually};
 
 fn with_wakes_lost(test: impl Fn(&Pool)) {
     LOSES_WAKES.set(true);

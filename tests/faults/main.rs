@@ -1,7 +1,5 @@
 //! Promises 5 and 9: the shipped pool, mounted over a `sync` that loses wake-ups and freezes threads.
 
-#[path = "../support/deadline.rs"]
-mod deadline;
 #[allow(dead_code)]
 #[path = "../../src/executor.rs"]
 mod executor;
@@ -24,7 +22,7 @@ use pool::{Barrier, Pool};
 /// Work of every kind, some of which cannot end without workers.
 fn do_everything(pool: &Pool) {
     let detached = pool.spawn(|| 1);
-    deadline::eventually(|| detached.is_finished());
+    unsnag_testkit::eventually(|| detached.is_finished());
 
     let (barrier, ran) = (Barrier::new(4), AtomicUsize::new(0));
     let party = || {

@@ -1,8 +1,5 @@
 //! The pool's promises, on real threads.
 
-#[path = "../support/deadline.rs"]
-mod deadline;
-
 mod awaiting;
 mod barriers;
 mod failure;
@@ -17,8 +14,8 @@ mod work;
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use deadline::{deadline, eventually};
 use unsnag::{Pool, PoolBuilder};
+use unsnag_testkit::{deadline, eventually};
 
 /// Runs `test` under a deadline on pools from one thread to far more than the cores.
 fn on_pools(test: impl Fn(&Pool)) {
