@@ -1,14 +1,11 @@
 //! Sizes at and past the limits, under a cap on memory and a deadline.
 
-#[path = "support/deadline.rs"]
-#[allow(dead_code)]
-mod deadline;
-
 use std::alloc::{GlobalAlloc, Layout as Request, System};
 use std::cell::Cell;
 
 use unsnag::{Complex, Contract, Conv, CurrentPool, Einsum, EinsumSpec, Error, Isa};
 use unsnag::{Layout, Matmul, PackedFilter, PackedMatrix, Padding, Serial, Tensor, View};
+use unsnag_testkit::deadline;
 
 thread_local! {
     static LARGEST: Cell<usize> = const { Cell::new(usize::MAX) };
@@ -16,18 +13,18 @@ thread_local! {
 
 struct Capped;
 
-// SAFETY: it passes each call on, or refuses it.
+// SAFETY: every block comes from `System` and goes back to it. A refusal is null, as the trait allows.
 unsafe impl GlobalAlloc for Capped {
     unsafe fn alloc(&self, request: Request) -> *mut u8 {
         match request.size() <= LARGEST.get() {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller of `alloc` promises a size above 0.
             true => unsafe { System.alloc(request) },
             false => std::ptr::null_mut(),
         }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, request: Request) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller promises a block from our `alloc`, and so from `System`, with this layout.
         unsafe { System.dealloc(pointer, request) }
     }
 }
@@ -38,7 +35,7 @@ static ALLOCATOR: Capped = Capped;
 /// Runs `body` on a thread that has no scratch yet, and gets no more than `bytes` at a time.
 fn capped<R: Send>(bytes: usize, body: impl FnOnce() -> R + Send) -> R {
     let run = || (LARGEST.set(bytes), body(), LARGEST.set(usize::MAX)).1;
-    deadline::deadline(|| "", || std::thread::scope(|scope| scope.spawn(run).join().unwrap()))
+    deadline(|| "", || std::thread::scope(|scope| scope.spawn(run).join().unwrap()))
 }
 
 /// It may have any size, since it takes no memory.
@@ -178,7 +175,7 @@ fn product_with_more_than_two_to_the_31_outputs_is_right() -> Result<(), Error> 
         for (outer, line) in out.as_slice().chunks(SIDE).enumerate() {
             let is_right = |(inner, &sum): (usize, &f32)| {
                 let (row, column) = if is_transposed { (inner, outer) } else { (outer, inner) };
-                sum == (0..3).map(|term| a[3 * row + term] * b[term * SIDE + column]).sum()
+                sum == (0..3).map(|term| a[3 * row + term] * b[term * SIDE + column]).sum::<f32>()
             };
             assert!(line.iter().enumerate().all(is_right), "line {outer} on {}", Isa::current());
         }

@@ -1,8 +1,7 @@
 //! Views against plain index arithmetic.
 
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use unsnag::{Error, Layout, Tensor, View, ViewMut};
+use unsnag_testkit::cases;
 
 /// Each element holds its own position.
 fn counting() -> Vec<f64> {
@@ -15,36 +14,37 @@ fn positions(offset: usize, axes: &[(usize, isize)]) -> Vec<isize> {
     })
 }
 
-fn axes() -> impl Strategy<Value = Vec<(usize, isize)>> {
-    prop::collection::vec((0..5usize, -30..30isize), 0..5)
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { cases: 3000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
-
-    #[test]
-    fn view_is_accepted_exactly_when_it_is_in_bounds(offset in 0..220usize, axes in axes()) {
+#[test]
+fn view_is_accepted_exactly_when_it_is_in_bounds() {
+    cases(3000, |dice| {
+        let (offset, rank) = (dice.up_to(219), dice.up_to(4));
+        let axes = Vec::from_iter((0..rank).map(|_| (dice.up_to(4), dice.up_to(59) as isize - 30)));
         let (shape, strides): (Vec<_>, Vec<_>) = axes.iter().copied().unzip();
         let (mut data, wanted) = (counting(), positions(offset, &axes));
-        let got = View::strided(&data, offset, &shape, &strides).map(|view| view.iter().map(|x| x as isize).collect());
-        prop_assert_eq!(got.ok(), wanted.iter().all(|at| (0..200).contains(at)).then(|| wanted.clone()));
+        let view = View::strided(&data, offset, &shape, &strides);
+        let got = view.ok().map(|view| Vec::from_iter(view.iter().map(|x| x as isize)));
+        assert_eq!(got.as_ref(), wanted.iter().all(|at| (0..200).contains(at)).then_some(&wanted));
 
         if let Ok(mut view) = ViewMut::strided(&mut data, offset, &shape, &strides) {
             view.fill(-1.0);
-            prop_assert_eq!(data.iter().filter(|&&x| x == -1.0).count(), wanted.len(), "an output overlaps itself");
+            let filled = data.iter().filter(|&&x| x == -1.0).count();
+            assert_eq!(filled, wanted.len(), "an output overlaps itself");
         }
-    }
+    });
+}
 
-    #[test]
-    fn reshape_keeps_the_order_or_refuses(order in Just(vec![0, 1, 2]).prop_shuffle(), flip: bool, shape in prop::sample::select(vec![vec![24], vec![6, 4], vec![2, 12], vec![4, 1, 3, 2], vec![2, 2, 3, 2], vec![3, 8]])) {
-        let data = counting();
-        let mut view = View::new(&data[..24], &[2, 3, 4])?.permute(&order)?;
-        view = if flip { view.flip(0)? } else { view };
-        match view.reshape(&shape) {
-            Ok(reshaped) => prop_assert_eq!(reshaped.to_vec(), view.to_vec()),
-            Err(_) => prop_assert!(!view.layout().is_row_major()),
+#[test]
+fn reshape_keeps_the_order_or_refuses() {
+    let shapes: [&[usize]; 6] = [&[24], &[6, 4], &[2, 12], &[4, 1, 3, 2], &[2, 2, 3, 2], &[3, 8]];
+    let data = counting();
+    cases(3000, |dice| {
+        let view = View::new(&data[..24], &[2, 3, 4]).unwrap().permute(&dice.shuffled(3)).unwrap();
+        let view = if dice.one_in(2) { view.flip(0).unwrap() } else { view };
+        match view.reshape(dice.pick(&shapes)) {
+            Ok(reshaped) => assert_eq!(reshaped.to_vec(), view.to_vec()),
+            Err(_) => assert!(!view.layout().is_row_major()),
         }
-    }
+    });
 }
 
 #[test]

@@ -1,6 +1,7 @@
-//! Einsum through the public API: NumPy's meaning, errors, orders and limits.
+//! Einsum: the definition, NumPy's meaning, errors, orders and limits.
 
 use unsnag::{Einsum, EinsumSpec, Error, Layout, Serial, Tensor, View, einsum};
+use unsnag_testkit::{cases, trials};
 
 fn counting(shape: &[usize]) -> Tensor<f64> {
     Tensor::from_fn(shape, |i| i as f64).unwrap()
@@ -18,6 +19,15 @@ fn evaluate(spec: &str, shapes: &[&[usize]]) -> (Vec<usize>, Vec<f64>) {
 
 fn message(spec: &str, shapes: &[&[usize]]) -> String {
     Einsum::<f32>::plan(spec, &layouts(shapes)).unwrap_err().to_string()
+}
+
+#[test]
+fn random_specs_match_the_reference() {
+    cases(1500, |dice| {
+        let count = if dice.one_in(9) { 13 + dice.up_to(6) } else { 1 + dice.up_to(4) };
+        let labels = 1 + dice.up_to(6);
+        trials::einsum::network(dice, count, labels);
+    });
 }
 
 #[test]
