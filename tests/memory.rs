@@ -19,7 +19,7 @@ thread_local! {
 
 struct Counting;
 
-// SAFETY: it passes each call on, or refuses it.
+// SAFETY: every block comes from `System` and goes back to it. A refusal is null, as the trait allows.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, request: Request) -> *mut u8 {
         if request.size() > LARGEST_GRANTED.get() {
@@ -28,13 +28,13 @@ unsafe impl GlobalAlloc for Counting {
         let Usage { held, peak, largest } = USAGE.get();
         let held = held + request.size() as isize;
         USAGE.set(Usage { held, peak: peak.max(held), largest: largest.max(request.size()) });
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller of `alloc` promises a size above 0.
         unsafe { System.alloc(request) }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, request: Request) {
         USAGE.set(Usage { held: USAGE.get().held - request.size() as isize, ..USAGE.get() });
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller promises a block from our `alloc`, and so from `System`, with this layout.
         unsafe { System.dealloc(pointer, request) }
     }
 }

@@ -257,7 +257,7 @@ mod special_files {
     #[ignore = "run in a child by the test above"]
     fn save_past_the_limit() -> Outcome {
         for (resource, bytes) in [(libc::RLIMIT_FSIZE, 1000), (libc::RLIMIT_CORE, 0)] {
-            // SAFETY: the limit is valid to read.
+            // SAFETY: `setrlimit` only reads the limit, through a reference that lasts for the call.
             unsafe {
                 libc::setrlimit(resource, &libc::rlimit { rlim_cur: bytes, rlim_max: bytes })
             };

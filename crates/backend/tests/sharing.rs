@@ -67,7 +67,8 @@ fn child_forked_during_calls_works_or_gets_an_error() -> Outcome {
                 }
             });
         }
-        // SAFETY: the child uses only what is made for a fork, and never returns.
+        // SAFETY: the child calls only the allocator and the backend, which both allow for a fork. It
+        // ends in `_exit`, so it never unwinds into the scope of threads that it does not have.
         let fork = |_| unsafe {
             let (child, mut status) = (libc::fork(), 0);
             if child == 0 {

@@ -16,7 +16,7 @@ type Task = Box<dyn FnOnce() + Send>;
 #[derive(Clone, Copy)]
 struct Body(*const (dyn Fn(usize) + Sync));
 
-// SAFETY: what it points to is `Sync`.
+// SAFETY: it stands for a shared reference to a closure that is `Sync`, and such a reference is `Send`.
 unsafe impl Send for Body {}
 
 #[derive(Clone)]
@@ -84,7 +84,8 @@ impl Classic {
         state.blocked.push((name.clone(), name.starts_with(WORKER), Arc::clone(&barrier)));
         drop(state);
 
-        // SAFETY: this only erases the lifetime.
+        // SAFETY: a reference and a pointer have one layout. The closure outlives every call, since
+        // the wait below ends only when each index has run.
         let body = unsafe { std::mem::transmute::<&(dyn Fn(usize) + Sync), Body>(body) };
         self.schedule_range(0..len, body, &barrier);
         drop(barrier.done.wait_while(lock(&barrier.left), |left| *left > 0));

@@ -77,10 +77,11 @@ unsafe extern "C" fn syscall(
         return 0;
     }
     if NEXT.load(Relaxed).is_null() {
-        // SAFETY: the name is a C string.
+        // SAFETY: the `c""` literal ends in a NUL, and `RTLD_NEXT` is a handle that glibc defines.
         NEXT.store(unsafe { libc::dlsym(libc::RTLD_NEXT, c"syscall".as_ptr()) }, Relaxed);
     }
-    // SAFETY: the C library has the symbol, with this signature; the arguments are the caller's.
+    // SAFETY: this is compiled only for a dynamic glibc, whose `syscall` has this signature. Our
+    // caller meant to call that, so it has promised that the arguments suit the number.
     unsafe {
         std::mem::transmute::<*mut libc::c_void, Syscall>(NEXT.load(Relaxed))(
             number, a, b, c, d, e, f,
