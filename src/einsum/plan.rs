@@ -172,13 +172,9 @@ impl<T: Element> Einsum<T> {
 
     fn check(&self, operands: &[View<'_, T>], out: &[usize]) -> Result<(), Error> {
         let planned = &self.network.layouts;
-        if operands.len() != planned.len() {
-            refuse!(
-                Spec,
-                "the plan is for {} operands, but {} were given",
-                planned.len(),
-                operands.len()
-            );
+        let (given, wanted) = (operands.len(), planned.len());
+        if given != wanted {
+            refuse!(Spec, "the plan is for {wanted} operands, but {given} were given");
         }
         for (index, (operand, planned)) in operands.iter().zip(planned).enumerate() {
             let (shape, planned) = (operand.shape(), planned.shape());
@@ -189,12 +185,9 @@ impl<T: Element> Einsum<T> {
                 );
             }
         }
-        if out != self.output_shape() {
-            refuse!(
-                Shape,
-                "the result has shape {:?}, but the output has {out:?}",
-                self.output_shape()
-            );
+        let wanted = self.output_shape();
+        if out != wanted {
+            refuse!(Shape, "the result has shape {wanted:?}, but the output has {out:?}");
         }
         Ok(())
     }
@@ -205,7 +198,7 @@ impl<T: Element> Einsum<T> {
         operands: &[View<'_, T>],
         workspace: &mut [T],
         scales: [T; 2],
-        out: ViewMut<'_, T>,
+        mut out: ViewMut<'_, T>,
     ) -> Result<(), Error> {
         let (last, earlier) = self.steps.steps.split_last().expect("the root is a step");
         let plain = [T::ONE, T::ZERO];
@@ -247,11 +240,9 @@ impl<T: Element> Einsum<T> {
             let after = (step.offset + own.len(), &*after);
             run(step, plain, &mut ViewMut::new(own, step.layout.shape())?, before, after)?;
         }
-        let mut out = if out.shape().len() == last.labels.len() {
-            out
-        } else {
-            out.reshape(last.layout.shape())?
-        };
+        if out.shape().len() != last.labels.len() {
+            out = out.reshape(last.layout.shape())?;
+        }
         run(last, scales, &mut out, &[], (0, workspace))
     }
 }
@@ -265,23 +256,13 @@ impl<T: Element> fmt::Display for Einsum<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { network, steps, .. } = self;
         let (held, scratch) = (self.peak_bytes(0), steps.scratch::<T>(network));
-        write!(
-            f,
-            "{} flops, {held} bytes of intermediates, {scratch} bytes of scratch a thread",
-            steps.flops
-        )?;
+        write!(f, "{} flops, {held} bytes of intermediates, ", steps.flops)?;
+        write!(f, "{scratch} bytes of scratch a thread")?;
         let name = |place| {
             let labels: Vec<_> =
                 steps.describe(network, place).1.iter().map(|&it| network.short_name(it)).collect();
-            let separator = if labels
-                .iter()
-                .all(|label| label.parse::<char>().is_ok_and(char::is_alphabetic))
-            {
-                ""
-            } else {
-                " "
-            };
-            let labels = labels.join(separator);
+            let is_letter = |label: &String| label.parse().is_ok_and(char::is_alphabetic);
+            let labels = labels.join(if labels.iter().all(is_letter) { "" } else { " " });
             match place {
                 Place::Operand(operand) => format!("x{operand}[{labels}]"),
                 Place::Step(step) if step + 1 == steps.steps.len() => format!("out[{labels}]"),

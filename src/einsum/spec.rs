@@ -72,10 +72,8 @@ impl EinsumSpec {
         operands: impl IntoIterator<Item = impl IntoIterator<Item = impl Into<Label>>>,
     ) -> Self {
         // One too many is enough for a plan to refuse.
-        Self {
-            inputs: operands.into_iter().take(MAX_OPERANDS + 1).map(term).collect(),
-            output: None,
-        }
+        let inputs = operands.into_iter().take(MAX_OPERANDS + 1).map(term).collect();
+        Self { inputs, output: None }
     }
 
     /// Names the axes of the output. All other labels are summed over.

@@ -63,10 +63,9 @@ impl Steps {
                 let [a, b] = [Some(a), b]
                     .map(|it| it.map(|it| all.fastest_first(network, it)).unwrap_or_default());
                 let is_summed_next = |label| !tree.nodes[parents[index]].has(label);
-                layouts::choose(network, [&a, &b], |label| node.has(label), is_summed_next)
-                    .into_iter()
-                    .rev()
-                    .collect()
+                let fastest_first =
+                    layouts::choose(network, [&a, &b], |it| node.has(it), is_summed_next);
+                fastest_first.into_iter().rev().collect()
             };
             let layout = Layout::row_major(&network.shape(&labels)).map_err(|error| {
                 Error::TooLarge(format!("a step of the einsum is too large: {error}"))

@@ -15,6 +15,11 @@ pub const BIAS: usize = 3;
 
 pub type Offsets = [isize; 4];
 
+#[inline]
+pub fn add(one: Offsets, other: Offsets) -> Offsets {
+    std::array::from_fn(|operand| one[operand].wrapping_add(other[operand]))
+}
+
 /// Room for offsets.
 pub type Table<'a> = &'a mut [MaybeUninit<isize>];
 
@@ -26,6 +31,12 @@ pub struct Axis {
 }
 
 impl Axis {
+    /// An axis of a copy, which reads as A and writes as C.
+    #[inline]
+    pub fn copying(len: usize, from: isize, to: isize) -> Self {
+        Self { len, strides: [from, 0, to, 0] }
+    }
+
     /// With every stride so many times as long. That of an axis too short to use it may be anything.
     #[inline]
     pub fn scaled(self, factor: isize) -> Self {
@@ -185,13 +196,8 @@ impl Axes {
     /// Where `index` is in each operand.
     #[inline]
     pub fn locate(&self, index: usize) -> Offsets {
-        let mut offsets = [0; 4];
-        for (digit, axis) in self.digits(index) {
-            for (offset, stride) in offsets.iter_mut().zip(axis.strides) {
-                *offset += digit as isize * stride;
-            }
-        }
-        offsets
+        self.digits(index)
+            .fold([0; 4], |at, (digit, axis)| add(at, axis.scaled(digit as isize).strides))
     }
 
     /// `range` as runs along the fastest axis, each with where it starts.
@@ -209,12 +215,7 @@ impl Axes {
 
     /// Fills `table` with the offsets in `operand` of the indices from `start` on.
     #[inline]
-    pub fn tabulate<'a>(
-        &self,
-        operand: usize,
-        start: usize,
-        table: &'a mut [MaybeUninit<isize>],
-    ) -> &'a [isize] {
+    pub fn tabulate<'a>(&self, operand: usize, start: usize, table: Table<'a>) -> &'a [isize] {
         if let Some(step) = self.step(operand) {
             return count(table, start as isize * step, step);
         }
@@ -224,12 +225,7 @@ impl Axes {
     }
 
     #[inline(never)]
-    fn tabulate_unevenly(
-        &self,
-        operand: usize,
-        start: usize,
-        mut table: &mut [MaybeUninit<isize>],
-    ) {
+    fn tabulate_unevenly(&self, operand: usize, start: usize, mut table: Table<'_>) {
         let (mut digits, mut offset) = (SmallVec::<[usize; 64]>::new(), 0);
         for (digit, axis) in self.digits(start) {
             digits.push(digit);
@@ -254,6 +250,7 @@ impl Axes {
 }
 
 impl Default for Axes {
+    #[inline]
     fn default() -> Self {
         Self::new()
     }

@@ -42,12 +42,8 @@ impl<T: Element> Options<'_, T> {
             refuse!(Unsupported, "factors before the bias are not implemented for complex numbers");
         }
         let (factors, bias) = (&factors.layout, &bias.layout);
-        let is_alike = factors.shape() == bias.shape()
-            && factors
-                .axes()
-                .zip(bias.strides())
-                .all(|((len, own), &other)| len < 2 || own == other);
-        if !is_alike {
+        let differs = |((len, own), &other): ((usize, isize), _)| len > 1 && own != other;
+        if factors.shape() != bias.shape() || factors.axes().zip(bias.strides()).any(differs) {
             refuse!(Shape, "the factors have {factors:?}, but the bias has {bias:?}");
         }
         Ok(())
@@ -72,13 +68,8 @@ impl<T: Element> Options<'_, T> {
         let bias = self.bias.as_ref().map(|bias| Bias { addends: bias.first_real(), factors });
         let (alpha, beta, activation) = (self.alpha.parts(), self.beta.parts(), self.activation);
         let epilogue = Epilogue { alpha, beta, bias, activation };
-        Operands {
-            a: a.first_real(),
-            b: b.first_real(),
-            c: c.cast(),
-            conjugate: self.conjugate,
-            epilogue,
-        }
+        let (a, b) = (a.first_real(), b.first_real());
+        Operands { a, b, c: c.cast(), conjugate: self.conjugate, epilogue }
     }
 }
 

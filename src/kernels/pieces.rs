@@ -20,6 +20,14 @@ pub fn even_piece(len: usize, most: usize, multiple: usize) -> usize {
     if len <= most { len } else { len.div_ceil(len.div_ceil(most)).next_multiple_of(multiple) }
 }
 
+/// For an index that counts through the pieces of several axes: its piece of the fastest, which is
+/// `len` long and cut every `extent`. It leaves the index for the other axes.
+pub fn next_piece(index: &mut usize, len: usize, extent: usize) -> Range<usize> {
+    let start = *index % len.div_ceil(extent) * extent;
+    *index /= len.div_ceil(extent);
+    start..len.min(start + extent)
+}
+
 /// Writes as many of `values` as fit into `slots`, and returns them.
 #[inline]
 pub fn fill<T>(slots: &mut [MaybeUninit<T>], values: impl Iterator<Item = T>) -> &[T] {

@@ -1,5 +1,6 @@
 //! Shapes and strides, and the arithmetic that turns one view into another.
 
+use std::array::from_fn;
 use std::ops::Range;
 
 use smallvec::{SmallVec, smallvec};
@@ -15,13 +16,10 @@ type Dims<T> = SmallVec<[T; INLINE]>;
 /// `from_slice` and `clone` are calls, which show in the time of a tiny product.
 #[inline]
 fn dims<T: Copy + Default>(values: &[T]) -> Dims<T> {
-    match values.len() {
-        len @ ..=INLINE => Dims::from_buf_and_len(
-            std::array::from_fn(|i| values.get(i).copied().unwrap_or_default()),
-            len,
-        ),
-        _ => Dims::from_slice(values),
+    if values.len() > INLINE {
+        return Dims::from_slice(values);
     }
+    Dims::from_buf_and_len(from_fn(|i| values.get(i).copied().unwrap_or_default()), values.len())
 }
 
 /// The extent of each axis, and the distance in elements between neighbours along it.

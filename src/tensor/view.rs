@@ -39,11 +39,8 @@ impl<'a, T: Element> View<'a, T> {
     /// If the shape does not have as many elements as `data`.
     #[inline]
     pub fn new(data: &'a [T], shape: &[usize]) -> Result<Self, Error> {
-        Ok(Self {
-            first: data.as_ptr(),
-            layout: layout_of_all(data.len(), shape)?,
-            borrow: PhantomData,
-        })
+        let layout = layout_of_all(data.len(), shape)?;
+        Ok(Self { first: data.as_ptr(), layout, borrow: PhantomData })
     }
 
     /// Views the elements at `offset + index · strides`.
@@ -93,7 +90,7 @@ impl<'a, T: Element> View<'a, T> {
 
     /// The element at `index`, if there is one.
     pub fn get(&self, index: &[usize]) -> Option<T> {
-        // SAFETY: the offset is that of an element.
+        // SAFETY: `offset_of` checked the index, and the view borrows that element.
         self.layout.offset_of(index).map(|offset| unsafe { self.first.offset(offset).read() })
     }
 

@@ -133,7 +133,7 @@ impl<'a, T: Element> ViewMut<'a, T> {
 
     /// Sets every element.
     pub fn fill(&mut self, value: T) {
-        // SAFETY: the offset is that of an element.
+        // SAFETY: `offsets` gives only the view's elements, which it borrows exclusively.
         self.layout.offsets().for_each(|offset| unsafe { self.first.offset(offset).write(value) });
     }
 

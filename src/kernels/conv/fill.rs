@@ -48,31 +48,24 @@ pub unsafe fn fill<T: SimdReal>(
     axes: &mut SmallVec<[Axis; 6]>,
 ) {
     let Some((side @ &PatchAxis { runs, span, .. }, inner)) = sides.split_last() else {
-        let own = |&Axis { len, strides: [a, _, c, _] }| Axis {
-            len,
-            strides: [from.map_or(0, |_| a), 0, c, 0],
-        };
+        let own =
+            |&Axis { len, strides: [a, _, c, _] }| Axis::copying(len, from.map_or(0, |_| a), c);
         let (mut axes, zero): (Axes, _) = (axes.iter().map(own).collect(), T::ZERO);
         axes.arrange(C);
         // SAFETY: the caller promises both sides, and every stride of the zero is 0.
-        return unsafe {
-            Permute { from: from.unwrap_or(&zero), to, axes: &axes, is_streaming: false }.run()
-        };
+        return unsafe { Permute::new(from.unwrap_or(&zero), to, &axes).run() };
     };
+    let step = side.from.wrapping_mul(runs.step as isize);
     for run in 0..runs.count {
         let first = span.start + (run * runs.gap) as isize;
         let real = from.map_or(0..0, |_| inside(first, runs.step, runs.len, span.len));
-        for (range, from) in
-            [(0..real.start, None), (real.clone(), from), (real.end..runs.len, None)]
-        {
+        let parts = [(0..real.start, None), (real.clone(), from), (real.end..runs.len, None)];
+        for (range, from) in parts {
             if !range.is_empty() {
                 let position = first + (range.start * runs.step) as isize;
                 let from = from.map(|from| from.wrapping_offset(position.wrapping_mul(side.from)));
                 let to = to.wrapping_offset((run * runs.len + range.start) as isize * side.to);
-                axes.push(Axis {
-                    len: range.len(),
-                    strides: [side.from.wrapping_mul(runs.step as isize), 0, side.to, 0],
-                });
+                axes.push(Axis::copying(range.len(), step, side.to));
                 // SAFETY: this is a part of what the caller promises, and `inside` left the padding out.
                 unsafe { fill(inner, from, to, axes) };
                 axes.pop();

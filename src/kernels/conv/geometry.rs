@@ -127,34 +127,26 @@ impl Geometry {
                 );
             }
             let reach = (taps - 1).saturating_mul(dilation).saturating_add(1);
-            if [image[2 + axis], stride, dilation, reach, before, after]
-                .iter()
-                .any(|&it| it > MAX_EXTENT)
-            {
+            let extents = [image[2 + axis], stride, dilation, reach, before, after];
+            if extents.iter().any(|&it| it > MAX_EXTENT) {
                 refuse!(
                     TooLarge,
                     "axis {axis} of space has an extent, a stride, a window or a padding past the limit of {MAX_EXTENT}"
                 );
             }
-            Ok(Setting {
-                stride,
-                dilation,
-                reach,
-                padding: (self.rule == Padding::Valid).then_some((before, after)),
-            })
+            let padding = (self.rule == Padding::Valid).then_some((before, after));
+            Ok(Setting { stride, dilation, reach, padding })
         };
         (0..axes).map(setting).collect()
     }
 
     pub fn spans(&self, input: &[usize], filter: &[usize]) -> Result<PerAxis<Span>, Error> {
         let settings = self.settings(input, filter)?;
-        if filter[1].checked_mul(self.groups) != Some(input[1]) {
+        let (channels, each, groups) = (input[1], filter[1], self.groups);
+        if each.checked_mul(groups) != Some(channels) {
             refuse!(
                 Shape,
-                "input {input:?} has {} channels, but filter {filter:?} is for {} in each of {} groups",
-                input[1],
-                filter[1],
-                self.groups
+                "input {input:?} has {channels} channels, but filter {filter:?} is for {each} in each of {groups} groups"
             );
         }
         let span = |(axis, Setting { stride, dilation, reach, padding }): (usize, Setting)| {
@@ -179,14 +171,8 @@ impl Geometry {
                     (before, outputs)
                 }
             };
-            Ok(Span {
-                len,
-                outputs,
-                taps: filter[2 + axis],
-                start: -(before as isize),
-                stride,
-                dilation,
-            })
+            let (taps, start) = (filter[2 + axis], -(before as isize));
+            Ok(Span { len, outputs, taps, start, stride, dilation })
         };
         settings.into_iter().enumerate().map(span).collect()
     }
@@ -198,11 +184,10 @@ impl Geometry {
     pub fn input_shape(&self, output: &[usize], filter: &[usize]) -> Result<Vec<usize>, Error> {
         let settings = self.settings(output, filter)?;
         let len = |(setting, &outputs): (&Setting, &usize)| match setting.padding {
-            Some((before, after)) => outputs
-                .saturating_sub(1)
-                .saturating_mul(setting.stride)
-                .saturating_add(setting.reach)
-                .saturating_sub(before + after),
+            Some((before, after)) => {
+                let last_start = outputs.saturating_sub(1).saturating_mul(setting.stride);
+                last_start.saturating_add(setting.reach).saturating_sub(before + after)
+            }
             None => outputs.saturating_mul(setting.stride),
         };
         let space = settings.iter().zip(&output[2..]).map(len);
@@ -248,9 +233,8 @@ pub fn check_output(
     let counts = |outputs: &[usize], channels: usize| {
         is_countable(outputs.iter().copied(), filter[2..].iter().copied().chain([channels]))
     };
-    if !counts(output, filter[1])
-        || !counts(input, filter[0] / (input[1] / filter[1].max(1)).max(1))
-    {
+    let groups = (input[1] / filter[1].max(1)).max(1);
+    if !counts(output, filter[1]) || !counts(input, filter[0] / groups) {
         refuse!(
             TooLarge,
             "convolving shape {input:?} with {filter:?} takes too many multiplications to count"

@@ -31,7 +31,7 @@ pub fn for_each_region<T: SimdReal>(
     let slide = forward.slides[axis];
     regions(&slide).enumerate().try_for_each(|(index, [outputs, taps])| {
         let mut part = forward.clone();
-        part.operands.epilogue = part.operands.epilogue.for_pass(index == 0, true);
+        part.operands.epilogue = part.operands.epilogue.for_pass(index, index + 1);
         part.advance(outputs.start, swapped(slide.outputs()).strides);
         part.advance(taps.start, swapped(slide.taps()).strides);
         part.slides[axis].span = Span { outputs: outputs.len(), taps: taps.len(), ..slide.span };

@@ -56,14 +56,8 @@ pub struct Conv<'a, T: Element> {
 impl<'a, T: Element> Conv<'a, T> {
     /// The plain convolution: strides and dilations of 1, one group, and no padding.
     pub fn new(input: impl Into<Operand<'a, T>>, filter: impl Into<Operand<'a, T>>) -> Self {
-        let (geometry, options) = (Geometry::default(), Options::new());
-        Self {
-            image: input.into(),
-            other: filter.into(),
-            kind: Kind::Forward(None),
-            geometry,
-            options,
-        }
+        let (image, other, kind) = (input.into(), filter.into(), Kind::Forward(None));
+        Self { image, other, kind, geometry: Geometry::default(), options: Options::new() }
     }
 
     /// The same, with a filter that was packed earlier, and its number of groups.
@@ -183,11 +177,8 @@ impl<'a, T: Element> Conv<'a, T> {
     /// # Errors
     /// As for [`run`](Self::run).
     pub fn scratch(&self, out: &Layout) -> Result<Scratch, Error> {
-        let scratch = compiled_here!(
-            T::RealPart,
-            kind::scratch,
-            fn(&Kind<'_>, &Windows<T>) -> Result<Scratch, Error>
-        );
+        type Entry<T> = fn(&Kind<'_>, &Windows<T>) -> Result<Scratch, Error>;
+        let scratch = compiled_here!(T::RealPart, kind::scratch, Entry<T>);
         let of = |conv: &Conv<'_, T>| {
             let windows = conv.describe(std::ptr::null_mut(), out)?;
             windows.map_or(Ok(Scratch::default()), |windows| scratch(&conv.kind, &windows))
@@ -215,11 +206,8 @@ impl<'a, T: Element> Conv<'a, T> {
     fn run_on(&self, executor: &dyn Executor, out: &mut ViewMut<'_, T>) -> Result<(), Error> {
         self.options.check_elements(&self.image, &self.other)?;
         let Some(windows) = self.describe(out.as_mut_ptr(), out.layout())? else { return Ok(()) };
-        let run = compiled_here!(
-            T::RealPart,
-            kind::run,
-            unsafe fn(&Kind<'_>, &Windows<T>, &dyn Executor) -> Result<(), Error>
-        );
+        type Entry<T> = unsafe fn(&Kind<'_>, &Windows<T>, &dyn Executor) -> Result<(), Error>;
+        let run = compiled_here!(T::RealPart, kind::run, Entry<T>);
         // SAFETY: the operands have elements, and the windows have their extents and strides. The
         // borrow of the output keeps it apart from the rest.
         float_modes::with_default(|| unsafe { run(&self.kind, &windows, executor) })
@@ -240,25 +228,16 @@ impl<'a, T: Element> Conv<'a, T> {
         };
         let spans = self.geometry.spans(input.shape(), filter.shape())?;
         geometry::check_output(&spans, input.shape(), filter.shape(), output.shape())?;
+        let (groups, shape) = (self.geometry.groups, out.shape());
+        let finishes = bias.is_some() || self.options.activation != Activation::Identity;
         match &self.kind {
-            Kind::Forward(Some(packed)) if packed.groups != self.geometry.groups => {
-                refuse!(
-                    Shape,
-                    "the filter was packed for {} groups, not {}",
-                    packed.groups,
-                    self.geometry.groups
-                )
+            Kind::Forward(Some(Packing { groups: packed, .. })) if *packed != groups => {
+                refuse!(Shape, "the filter was packed for {packed} groups, not {groups}")
             }
-            Kind::FilterGradient(window) if window[..] != filter.shape()[2..] => {
-                refuse!(
-                    Shape,
-                    "the window is {window:?}, but the output has shape {:?}",
-                    filter.shape()
-                )
+            Kind::FilterGradient(window) if window[..] != shape[2..] => {
+                refuse!(Shape, "the window is {window:?}, but the output has shape {shape:?}")
             }
-            Kind::FilterGradient(_)
-                if bias.is_some() || self.options.activation != Activation::Identity =>
-            {
+            Kind::FilterGradient(_) if finishes => {
                 refuse!(Unsupported, "the gradient of a filter takes no bias and no activation")
             }
             _ if out.is_empty() => Ok(None),
@@ -270,11 +249,11 @@ impl<'a, T: Element> Conv<'a, T> {
         self.options.check_factors()?;
         match (self.options.bias.as_ref().map(|bias| &bias.layout), shape) {
             (Some(bias), [_, channels, ..]) if bias.rank() == 1 => {
-                if bias.len() != *channels {
+                let len = bias.len();
+                if len != *channels {
                     refuse!(
                         Shape,
-                        "the bias has {} values, but the output has {channels} channels",
-                        bias.len()
+                        "the bias has {len} values, but the output has {channels} channels"
                     );
                 }
                 let mut strides = [0; MAX_RANK];
@@ -308,21 +287,12 @@ impl<'a, T: Element> Conv<'a, T> {
             span,
             strides: [input[axis], filter[axis], output[axis], bias_stride(axis)],
         };
+        let (batch, group_bias) = (self.image.shape()[0], times(bias_stride(1), written));
+        let strides = [times(input[1], ins), group_stride, times(output[1], outs), group_bias];
         Windows {
             operands: self.options.operands(&self.image, &self.other, c),
-            batch: Axis {
-                len: self.image.shape()[0],
-                strides: [input[0], 0, output[0], bias_stride(0)],
-            },
-            groups: Axis {
-                len: groups,
-                strides: [
-                    times(input[1], ins),
-                    group_stride,
-                    times(output[1], outs),
-                    times(bias_stride(1), written),
-                ],
-            },
+            batch: Axis { len: batch, strides: [input[0], 0, output[0], bias_stride(0)] },
+            groups: Axis { len: groups, strides },
             ins: Axis { len: ins, strides: [input[1], filter[1], 0, ins_bias] },
             outs: Axis { len: outs, strides: [0, filter[0], output[1], outs_bias] },
             slides: spans.iter().zip(2..2 + spans.len()).rev().map(slide).collect(),

@@ -104,7 +104,8 @@ impl<T: Element> PackedFilter<T> {
 
 impl fmt::Debug for Packing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("PackedFilter")
+        let mut fields = f.debug_struct("PackedFilter");
+        fields
             .field("shape", &self.layout.shape())
             .field("groups", &self.groups)
             .finish_non_exhaustive()

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::windows::Windows;
 use crate::kernels::axes::B;
-use crate::kernels::pieces::even_piece;
+use crate::kernels::pieces::{even_piece, next_piece};
 use crate::tensor::Real;
 
 /// The taps along an axis of space, or after those the channels: in all, and in one pass.
@@ -43,20 +43,18 @@ impl Passes {
     /// One pass of `whole`, whose terms must be those that were given to `new`.
     pub fn get<T: Real>(&self, whole: &Windows<T>, mut index: usize) -> Windows<T> {
         let mut pass = whole.clone();
-        pass.operands.epilogue =
-            whole.operands.epilogue.for_pass(index == 0, index + 1 == self.len());
+        pass.operands.epilogue = whole.operands.epilogue.for_pass(index, self.len());
         let mut terms_below = 1;
         for &Cut { axis, len, extent } in &self.cuts {
-            let start = index % len.div_ceil(extent) * extent;
-            index /= len.div_ceil(extent);
+            let own = next_piece(&mut index, len, extent);
             let mut strides = match pass.slides.get_mut(axis) {
                 Some(slide) => {
-                    slide.span.start += (start * slide.span.dilation) as isize;
-                    slide.span.taps = extent.min(len - start);
+                    slide.span.start += (own.start * slide.span.dilation) as isize;
+                    slide.span.taps = own.len();
                     [0, slide.strides[B], 0, 0]
                 }
                 None => {
-                    pass.ins.len = extent.min(len - start);
+                    pass.ins.len = own.len();
                     pass.ins.strides
                 }
             };
@@ -64,7 +62,7 @@ impl Passes {
                 strides[B] = format.row(0, terms_below) as isize;
                 terms_below *= len;
             }
-            pass.advance(start, strides);
+            pass.advance(own.start, strides);
         }
         pass
     }

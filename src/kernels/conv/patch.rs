@@ -1,6 +1,8 @@
 //! Windows that cannot be read where they lie. The input of some positions and groups at a time is
 //! copied into scratch with its zeros around it, where strides alone describe the windows again.
 
+use std::mem::replace;
+
 use smallvec::SmallVec;
 
 use super::fill::{PatchAxis, Runs, fill};
@@ -12,7 +14,7 @@ use crate::Executor;
 use crate::kernels::axes::{A, Axes, Axis, C};
 use crate::kernels::copy::Permute;
 use crate::kernels::gemm::{self, Product, Stage};
-use crate::kernels::pieces::even_piece;
+use crate::kernels::pieces::{even_piece, next_piece};
 use crate::kernels::runtime::{Arena, Dispatcher, Limited, Purpose, Scratch};
 use crate::kernels::simd::{CACHE_LINE, SimdReal};
 use crate::kernels::tuning::conv::*;
@@ -138,9 +140,7 @@ impl<'a, T: SimdReal> Patches<'a, T> {
     fn get(&self, mut index: usize) -> Windows<T> {
         let mut part = self.whole.clone();
         for (axis, (&len, &extent)) in self.lens.iter().zip(&self.extents).enumerate() {
-            let start = index % len.div_ceil(extent) * extent;
-            part.narrow(axis, start..len.min(start + extent));
-            index /= len.div_ceil(extent);
+            part.narrow(axis, next_piece(&mut index, len, extent));
         }
         part
     }
@@ -164,20 +164,12 @@ impl<'a, T: SimdReal> Patches<'a, T> {
         }
         let (channel, image) =
             if self.is_channels_last { (1, step) } else { (step, step * self.channels() as isize) };
-        let strides = [channel, channel * part.ins.len as isize, image];
-        let rest = [
-            (&mut part.ins, strides[0]),
-            (&mut part.groups, strides[1]),
-            (&mut part.batch, strides[2]),
-        ];
-        part.operands.a = patch;
-        (
-            sides,
-            rest.map(|(axis, to)| Axis {
-                len: axis.len,
-                strides: [std::mem::replace(&mut axis.strides[A], to), 0, to, 0],
-            }),
-        )
+        let group = channel * part.ins.len as isize;
+        let moved =
+            |axis: &mut Axis, to| Axis::copying(axis.len, replace(&mut axis.strides[A], to), to);
+        let Windows { ins, groups, batch, operands, .. } = part;
+        operands.a = patch;
+        (sides, [moved(ins, channel), moved(groups, group), moved(batch, image)])
     }
 
     /// Makes `part` write to `stage`, if it must. Returns the axes of the copy from there.
@@ -185,8 +177,7 @@ impl<'a, T: SimdReal> Patches<'a, T> {
         let mut axes = self.is_staged.then(Axes::new)?;
         part.operands.c = stage;
         let mut add = |len: usize, stride: &mut isize, step: usize| {
-            let former = std::mem::replace(stride, step as isize);
-            axes.push(Axis { len, strides: [step as isize, 0, former, 0] });
+            axes.push(Axis::copying(len, step as isize, replace(stride, step as isize)));
         };
         add(part.groups.len, &mut part.groups.strides[C], 1);
         let mut step = self.channels();
@@ -262,7 +253,7 @@ impl<'a, T: SimdReal> Patches<'a, T> {
         let mut part = self.get(index);
         let (to, reads_c) = (part.operands.c, part.operands.epilogue.reads_c());
         let outputs = self.redirect_outputs(&mut part, stage);
-        let copy = |axes| Stage::Box(Permute { from: stage, to, axes, is_streaming: false });
+        let copy = |axes| Stage::Box(Permute::new(stage, to, axes));
         let sum = |pass| {
             Dispatcher::new(executor).check_cancel()?;
             let mut pass = self.passes.get(&part, pass);

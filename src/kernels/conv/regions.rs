@@ -7,7 +7,7 @@ use smallvec::{SmallVec, smallvec};
 use super::geometry::PerAxis;
 use super::windows::{Slide, Stretch, Windows};
 use crate::Executor;
-use crate::kernels::axes::{A, Axes, Axis, B, BIAS, C, Offsets};
+use crate::kernels::axes::{A, Axes, Axis, B, BIAS, C, Offsets, add};
 use crate::kernels::copy::Permute;
 use crate::kernels::gemm::{self, Operands, Product, Region, Regions, Run};
 use crate::kernels::pieces::even_piece;
@@ -100,10 +100,8 @@ impl<'a, T: SimdReal> InPlace<'a, T> {
         let taps_per_pass =
             even_piece(whole.taps(), (DEPTH_BYTES / size_of::<T>() / ins.len).max(1), 1);
         let regions: usize = slides.iter().map(|slide| slide.stretches().count()).product();
-        require(
-            regions <= MAX_REGIONS && regions * whole.taps() <= MAX_LISTED,
-            "it has many borders",
-        )?;
+        let is_short_list = regions <= MAX_REGIONS && regions * whole.taps() <= MAX_LISTED;
+        require(is_short_list, "it has many borders")?;
         let windows = Self { whole, term_step, tap_steps, regions, taps_per_pass };
         require(windows.copied_bytes() <= MAX_COPIED_BYTES, "the filter is large").map(|()| windows)
     }
@@ -137,9 +135,7 @@ impl<'a, T: SimdReal> InPlace<'a, T> {
 
     /// Adds the region that is these stretches of the three axes.
     fn add_region(&self, regions: &mut List, [xs, ys, zs]: [&Side; 3]) {
-        let origin = std::array::from_fn(|operand| {
-            xs.origin[operand] + ys.origin[operand] + zs.origin[operand]
-        });
+        let origin = add(add(xs.origin, ys.origin), zs.origin);
         regions.push(Region { origin, ..Region::default() });
         let region = regions.last_mut().expect("it was just added");
         for axis in [xs.outputs, ys.outputs, zs.outputs, self.whole.batch] {
@@ -159,11 +155,8 @@ impl<'a, T: SimdReal> InPlace<'a, T> {
 
     fn sides(&self, axis: usize) -> SmallVec<[Side; 3]> {
         let Some(slide @ Slide { span, .. }) = self.whole.slides.get(axis) else {
-            return smallvec![Side {
-                origin: [0; 4],
-                outputs: Axis { len: 1, strides: [0; 4] },
-                taps: smallvec![[0; 3]]
-            }];
+            let outputs = Axis { len: 1, strides: [0; 4] };
+            return smallvec![Side { origin: [0; 4], outputs, taps: smallvec![[0; 3]] }];
         };
         let below: usize = self.whole.slides[..axis].iter().map(|slide| slide.span.taps).product();
         let side = |[outputs, taps]: Stretch| {
@@ -176,17 +169,11 @@ impl<'a, T: SimdReal> InPlace<'a, T> {
             let first =
                 span.start + (outputs.start * span.stride + taps.start * span.dilation) as isize;
             let tap = |tap: usize| {
-                [
-                    (tap - taps.start) as isize * slide.taps().strides[A],
-                    tap as isize * self.tap_steps[axis],
-                    (tap * below) as isize,
-                ]
+                let in_input = (tap - taps.start) as isize * slide.taps().strides[A];
+                [in_input, tap as isize * self.tap_steps[axis], (tap * below) as isize]
             };
-            Side {
-                origin: [reads * first * slide.strides[A], 0, c, bias],
-                outputs: along,
-                taps: taps.clone().map(tap).collect(),
-            }
+            let origin = [reads * first * slide.strides[A], 0, c, bias];
+            Side { origin, outputs: along, taps: taps.clone().map(tap).collect() }
         };
         slide.stretches().map(side).collect()
     }
@@ -233,13 +220,12 @@ impl<'a, T: SimdReal> InPlace<'a, T> {
         Arena::with(Purpose::Stage, bytes, |mut arena| {
             let to = arena.take_elements::<T>(bytes / size_of::<T>());
             let taps = slides.iter().map(Slide::taps).zip(self.tap_steps.iter().copied());
-            let copied =
-                |(Axis { len, strides }, to)| Axis { len, strides: [strides[B], 0, to, 0] };
+            let copied = |(axis, to): (Axis, _)| Axis::copying(axis.len, axis.strides[B], to);
             let mut axes: Axes = taps.chain([(*groups, 1)]).map(copied).collect();
             axes.arrange(C);
             // SAFETY: the caller promises the filter, and the copy has room for every tap of every group.
             unsafe {
-                Permute { from: operands.b, to, axes: &axes, is_streaming: false }.run();
+                Permute::new(operands.b, to, &axes).run();
                 self.run_with(to, memo, executor)
             }
         })?

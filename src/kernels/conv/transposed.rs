@@ -27,9 +27,8 @@ pub fn for_each_phase<T: SimdReal>(forward: &Windows<T>, take: Take<'_, T>) -> R
     }
     for mut index in 0..all {
         let mut part = whole.clone();
-        for (axis, &Slide { span, strides: [input, filter, output, bias] }) in
-            forward.slides.iter().enumerate()
-        {
+        for (axis, &Slide { span, strides }) in forward.slides.iter().enumerate() {
+            let [input, filter, output, bias] = strides;
             let (phase, Span { stride, dilation, .. }) = (index % phases(&span), span);
             index /= phases(&span);
             // Tap `t` reaches this phase from the output at `offset(t) / stride`, if that is whole.
@@ -45,12 +44,8 @@ pub fn for_each_phase<T: SimdReal>(forward: &Windows<T>, take: Take<'_, T>) -> R
                 dilation: gap.map_or(1, |gap| gap * dilation / stride),
             };
             let times = |step: isize, count: usize| step.wrapping_mul(count as isize);
-            let strides = [
-                output,
-                times(filter, gap.unwrap_or(0)).wrapping_neg(),
-                times(input, stride),
-                times(bias, stride),
-            ];
+            let backwards = times(filter, gap.unwrap_or(0)).wrapping_neg();
+            let strides = [output, backwards, times(input, stride), times(bias, stride)];
             part.slides[axis] = Slide { span, strides };
             part.advance(phase, [0, 0, input, bias]);
             part.advance(last.unwrap_or(0), [0, filter, 0, 0]);

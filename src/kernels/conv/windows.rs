@@ -47,18 +47,14 @@ impl Slide {
 
     pub fn outputs(&self) -> Axis {
         let [input, _, output, bias] = self.strides;
-        Axis {
-            len: self.span.outputs,
-            strides: [input.wrapping_mul(self.span.stride as isize), 0, output, bias],
-        }
+        let input = input.wrapping_mul(self.span.stride as isize);
+        Axis { len: self.span.outputs, strides: [input, 0, output, bias] }
     }
 
     pub fn taps(&self) -> Axis {
         let [input, filter, ..] = self.strides;
-        Axis {
-            len: self.span.taps,
-            strides: [input.wrapping_mul(self.span.dilation as isize), filter, 0, 0],
-        }
+        let input = input.wrapping_mul(self.span.dilation as isize);
+        Axis { len: self.span.taps, strides: [input, filter, 0, 0] }
     }
 }
 
@@ -151,10 +147,9 @@ impl<T: Real> Windows<T> {
         product.keep(self.batch);
         product.packed_b = self.packed_b;
         // Panels stay apart even if A is the same for all the groups.
-        if self.packed_b.is_some() {
-            product.batch.push(self.groups)
-        } else {
-            product.keep(self.groups)
+        match self.packed_b {
+            Some(_) => product.batch.push(self.groups),
+            None => product.keep(self.groups),
         }
         let operands = self.at_first_window().bind(&mut product);
         (product, operands)

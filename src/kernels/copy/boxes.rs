@@ -4,8 +4,8 @@
 
 use smallvec::SmallVec;
 
-use crate::kernels::axes::{A, Axes, Axis, B, C, Offsets};
-use crate::kernels::pieces::even_piece;
+use crate::kernels::axes::{A, Axes, Axis, B, C, Offsets, add};
+use crate::kernels::pieces::{even_piece, next_piece};
 use crate::kernels::simd::CACHE_LINE;
 use crate::kernels::tuning::VERY_FAR_BYTES;
 use crate::kernels::tuning::copy::{CACHED_WEIGHT, RUN_START_BYTES};
@@ -90,13 +90,10 @@ impl Boxes {
     pub fn get(&self, mut index: usize) -> (Offsets, SmallVec<[Axis; 8]>) {
         // It wraps only for layouts that no memory could hold, which may be asked for their scratch.
         let mut origin = [0; 4];
-        let axis = |side @ &Side { axis, extent }: &Side| {
-            let start = index % side.boxes() * extent;
-            index /= side.boxes();
-            origin.iter_mut().zip(axis.strides).for_each(|(at, stride)| {
-                *at = stride.wrapping_mul(start as isize).wrapping_add(*at)
-            });
-            Axis { len: extent.min(axis.len - start), ..axis }
+        let axis = |&Side { axis, extent }: &Side| {
+            let own = next_piece(&mut index, axis.len, extent);
+            origin = add(origin, axis.scaled(own.start as isize).strides);
+            Axis { len: own.len(), ..axis }
         };
         let axes = self.sides.iter().map(axis).collect();
         (origin, axes)

@@ -38,7 +38,7 @@ pub fn copy_into<'a, 'o, T: Element>(
     let (from, mut to) = (from.into(), to.into());
     let (source, first) = (from.layout().broadcast(to.shape())?, to.as_mut_ptr());
     let axes = source.axes().zip(to.layout().strides());
-    let axes = axes.map(|((len, from), &to)| Axis { len, strides: [from, 0, to, 0] });
+    let axes = axes.map(|((len, from), &to)| Axis::copying(len, from, to));
     // SAFETY: the axes are those of the views, and the borrow of the output keeps it apart.
     unsafe { run(from.as_ptr(), first, axes, &executor) }
 }
@@ -56,11 +56,8 @@ pub unsafe fn run<E: Element>(
     executor: &dyn Executor,
 ) -> Result<(), Error> {
     let axes: Axes = axes.map(|axis| axis.scaled(E::REALS)).collect();
-    let in_boxes = compiled_here!(
-        E::RealPart,
-        in_boxes,
-        unsafe fn(Permute<'_, T>, isize, &dyn Executor) -> Result<(), Error>
-    );
+    type Entry<T> = unsafe fn(Permute<'_, T>, isize, &dyn Executor) -> Result<(), Error>;
+    let in_boxes = compiled_here!(E::RealPart, in_boxes, Entry<T>);
     let whole = Permute { from: from.cast(), to: to.cast(), axes: &axes, is_streaming: false };
     // SAFETY: the caller promises the memory at these offsets.
     unsafe { in_boxes(whole, E::REALS, executor) }

@@ -25,7 +25,13 @@ pub struct Permute<'a, T> {
 // SAFETY: threads only read through it, but for the boxes of `to` that each has claimed.
 unsafe impl<T: Send + Sync> Sync for Permute<'_, T> {}
 
-impl<T: SimdReal> Permute<'_, T> {
+impl<'a, T: SimdReal> Permute<'a, T> {
+    /// With plain stores.
+    #[inline]
+    pub fn new(from: *const T, to: *mut T, axes: &'a Axes) -> Self {
+        Self { from, to, axes, is_streaming: false }
+    }
+
     /// # Safety
     /// It must be valid.
     #[inline]
@@ -120,21 +126,14 @@ impl<T: Real> Permute<'_, T> {
                             Some(buffer) => (buffer.room(), &buffer_rows[..to_rows.len()]),
                             None => (to, to_rows),
                         };
+                        let from = from.wrapping_add(i * S::LANES);
                         // SAFETY: these are rows of a valid copy, and the buffer has room for a band.
-                        unsafe {
-                            band(simd, from.wrapping_add(i * S::LANES), from_rows, first, rows)
-                        };
+                        unsafe { band(simd, from, from_rows, first, rows) };
                         let Some(buffer) = &buffer else { continue };
                         for (&row, &to_row) in rows.iter().zip(to_rows) {
+                            let (to, len) = (to.wrapping_offset(to_row), along_to.len());
                             // SAFETY: the band has filled this row, whose place is part of a valid copy.
-                            unsafe {
-                                buffer.write(
-                                    simd,
-                                    first.offset(row),
-                                    to.wrapping_offset(to_row),
-                                    along_to.len(),
-                                )
-                            };
+                            unsafe { buffer.write(simd, first.offset(row), to, len) };
                         }
                     }
                 }

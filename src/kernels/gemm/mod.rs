@@ -21,7 +21,9 @@ use crate::Executor;
 use crate::tensor::{Error, Real, compiled_here};
 use plan::{Machine, Route};
 
-type Entry<T> = unsafe fn(&Product, &Operands<T>, &[Region], &Dispatcher<'_>) -> Result<(), Error>;
+type Entry<T> = unsafe fn(&Product, &Operands<T>, &Dispatcher<'_>) -> Result<(), Error>;
+type RegionsEntry<T> =
+    unsafe fn(&Product, &Operands<T>, &[Region], &dyn Executor) -> Result<(), Error>;
 
 /// Computes a product that has no regions.
 ///
@@ -33,9 +35,9 @@ pub unsafe fn run<T: Real>(
     operands: &Operands<T>,
     executor: &dyn Executor,
 ) -> Result<(), Error> {
-    let run = compiled_here!(T, driver::run::<_, false>, Entry<T>);
+    let run = compiled_here!(T, driver::run, Entry<T>);
     // SAFETY: the caller promises valid operands.
-    float_modes::with_default(|| unsafe { run(product, operands, &[], &Dispatcher::new(executor)) })
+    float_modes::with_default(|| unsafe { run(product, operands, &Dispatcher::new(executor)) })
 }
 
 /// The same for one that has. Only a program that calls this links the kernels for regions.
@@ -48,11 +50,9 @@ pub unsafe fn run_in_regions<T: Real>(
     regions: &[Region],
     executor: &dyn Executor,
 ) -> Result<(), Error> {
-    let run = compiled_here!(T, driver::run::<_, true>, Entry<T>);
+    let run = compiled_here!(T, driver::run_in_regions, RegionsEntry<T>);
     // SAFETY: the caller promises valid operands and regions.
-    float_modes::with_default(|| unsafe {
-        run(product, operands, regions, &Dispatcher::new(executor))
-    })
+    float_modes::with_default(|| unsafe { run(product, operands, regions, executor) })
 }
 
 /// The most that computing it takes on any one thread, wherever its operands are.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::pack::{Panel, PanelFormat};
-use crate::kernels::axes::{A, Axes, Axis, B, BIAS, C, Offsets};
+use crate::kernels::axes::{A, Axes, Axis, B, BIAS, C, Offsets, add};
 use crate::kernels::pieces::pieces;
 use crate::kernels::simd::CACHE_LINE;
 use crate::kernels::tuning::VERY_FAR_BYTES;
@@ -26,7 +26,7 @@ pub fn is_countable(
 
 /// The shape of `C = A · B` for each item of a batch, where each of the four dimensions may be
 /// several axes of the operands. Offsets count real numbers, so a complex element is 2 wide.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Product {
     pub batch: Axes,
     /// The rows of A and C.
@@ -64,8 +64,9 @@ pub struct Product {
 }
 
 /// Some routes cut a product into smaller ones. Each of those may take only routes further down.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
 pub enum Level {
+    #[default]
     Call,
     /// Terms that did not fill a square, and those that did.
     Edge,
@@ -92,26 +93,8 @@ impl Product {
     /// Of one element each, until axes are added.
     #[inline]
     pub fn new<E: Element>() -> Self {
-        Self {
-            batch: Axes::new(),
-            m: Axes::new(),
-            n: Axes::new(),
-            k: Axes::new(),
-            real_bytes: size_of::<E::RealPart>(),
-            unit: E::REALS,
-            packed_b: None,
-            regions: None,
-            reads_c: false,
-            has_bias: false,
-            is_real: [true; 2],
-            line_offsets: None,
-            level: Level::Call,
-            is_transposed: false,
-            origin: [0; 4],
-            parts: 1,
-            is_far: [false; 2],
-            sums_in_order: false,
-        }
+        let (real_bytes, unit) = (size_of::<E::RealPart>(), E::REALS);
+        Self { real_bytes, unit, is_real: [true; 2], parts: 1, ..Self::default() }
     }
 
     /// Adds an axis of C, with strides in elements. If it leaves one factor alone, its items share
@@ -206,10 +189,6 @@ impl Product {
         (index / parts, index % parts, start(index % parts)..start(index % parts + 1))
     }
 
-    pub(super) fn advance(&mut self, offsets: Offsets) {
-        self.origin = std::array::from_fn(|it| self.origin[it].wrapping_add(offsets[it]));
-    }
-
     /// The same product for a box of C.
     pub(super) fn for_box(&self, origin: Offsets, axes: &[Axis]) -> Self {
         let is_far = [&self.m, &self.n].map(|own| {
@@ -218,7 +197,7 @@ impl Product {
         });
         let [batch, m, n] = [Axes::new(), Axes::new(), Axes::new()];
         let mut part = Self { batch, m, n, k: self.k.clone(), level: Level::Box, is_far, ..*self };
-        part.advance(origin);
+        part.origin = add(self.origin, origin);
         axes.iter().for_each(|&axis| part.place(axis));
         part
     }

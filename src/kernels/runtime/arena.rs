@@ -2,6 +2,9 @@
 
 use std::cell::Cell;
 use std::mem::MaybeUninit;
+use std::ops::DerefMut;
+
+use scopeguard::guard;
 
 use crate::kernels::simd::CACHE_LINE;
 use crate::tensor::{Error, Tensor};
@@ -86,22 +89,15 @@ impl<'a> Arena<'a> {
     ) -> Result<R, Error> {
         let bytes = bytes.checked_next_multiple_of(CACHE_LINE).unwrap_or(bytes);
         let mut small = MaybeUninit::<[u8; ON_STACK + CACHE_LINE]>::uninit();
-        let mut large =
-            if bytes > ON_STACK { Some(borrow(purpose, capacity(bytes))?) } else { None };
+        let mut large = (bytes > ON_STACK).then(|| borrow(purpose, capacity(bytes))).transpose()?;
         let start: *mut MaybeUninit<u8> = match &mut large {
-            Some(Borrowed(_, buffer)) => {
-                buffer.as_mut().expect("kept until the drop").as_mut_slice().as_mut_ptr().cast()
-            }
+            Some(buffer) => buffer.as_mut_slice().as_mut_ptr().cast(),
             None => small.as_mut_ptr().cast(),
         };
+        let padding = start.addr().wrapping_neg() % CACHE_LINE;
         // SAFETY: either buffer has a cache line to spare, and is ours until we return. Nothing
         // ever reads the tensor as numbers.
-        let free = unsafe {
-            std::slice::from_raw_parts_mut(
-                start.add(start.addr().wrapping_neg() % CACHE_LINE),
-                bytes,
-            )
-        };
+        let free = unsafe { std::slice::from_raw_parts_mut(start.add(padding), bytes) };
         Ok(body(Arena { free: Some(free), used: 0 }))
     }
 }
@@ -111,20 +107,13 @@ pub fn reserve(purpose: Purpose, bytes: usize) -> Result<(), Error> {
     if bytes == 0 { Ok(()) } else { borrow(purpose, bytes).map(drop) }
 }
 
-struct Borrowed(Purpose, Option<Tensor<f64>>);
-
-fn borrow(purpose: Purpose, bytes: usize) -> Result<Borrowed, Error> {
+/// The thread gets the buffer back when the result is dropped.
+fn borrow(purpose: Purpose, bytes: usize) -> Result<impl DerefMut<Target = Tensor<f64>>, Error> {
     // A thread that is exiting has no store, and allocates each time.
     let kept = KEPT.try_with(|kept| kept[purpose as usize].take()).ok().flatten();
     let buffer = match kept.filter(|buffer| size_of_val(buffer.as_slice()) >= bytes) {
         Some(buffer) => buffer,
         None => Tensor::zeros(&[bytes / size_of::<f64>()])?,
     };
-    Ok(Borrowed(purpose, Some(buffer)))
-}
-
-impl Drop for Borrowed {
-    fn drop(&mut self) {
-        _ = KEPT.try_with(|kept| kept[self.0 as usize].set(self.1.take()));
-    }
+    Ok(guard(buffer, move |it| _ = KEPT.try_with(|kept| kept[purpose as usize].set(Some(it)))))
 }

@@ -3,22 +3,17 @@
 //! They belong to each thread, and audio hosts and libraries built with `-ffast-math` change them.
 //! A caller's would reach only its own share of a product, so the bits would follow the thread count.
 
+use register::{DEFAULT, MODES, read, write};
+
 /// Runs `body` with rounding to nearest, gradual underflow and no traps, and then gives the thread
 /// its own modes back.
 #[inline]
 pub fn with_default<R>(body: impl FnOnce() -> R) -> R {
-    struct Restore(register::Word);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            // The flags of what happened meanwhile stay.
-            register::write(register::read() & !register::MODES | self.0 & register::MODES);
-        }
-    }
-
-    let own = register::read();
-    let _restore = (own & register::MODES != register::DEFAULT).then(|| {
-        register::write(own & !register::MODES | register::DEFAULT);
-        Restore(own)
+    let own = read();
+    let _restore = (own & MODES != DEFAULT).then(|| {
+        write(own & !MODES | DEFAULT);
+        // The flags of what happened meanwhile stay.
+        scopeguard::guard(own & MODES, |own| write(read() & !MODES | own))
     });
     body()
 }

@@ -1,6 +1,8 @@
 //! What the engine knows about the caches, and hints to fill them.
 
-use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
+use std::num::NonZeroUsize;
+
+use once_cell::race::{OnceBool, OnceNonZeroUsize};
 
 /// Where the CPU does not say. Most have at least this.
 const ASSUMED_LEVEL2: usize = 512 << 10;
@@ -8,26 +10,19 @@ const ASSUMED_LEVEL2: usize = 512 << 10;
 /// The size of one core's second-level cache.
 #[inline]
 pub fn level2_bytes() -> usize {
-    static KNOWN: AtomicUsize = AtomicUsize::new(0);
-    if KNOWN.load(Relaxed) == 0 {
-        // The first answer stands, since the cores of a hybrid CPU give different ones.
-        let bytes = ask_level2().unwrap_or(ASSUMED_LEVEL2).clamp(256 << 10, 2 << 20);
-        _ = KNOWN.compare_exchange(0, bytes, Relaxed, Relaxed);
-    }
-    KNOWN.load(Relaxed)
+    // The first answer stands, since the cores of a hybrid CPU give different ones.
+    static KNOWN: OnceNonZeroUsize = OnceNonZeroUsize::new();
+    let ask = || ask_level2().unwrap_or(ASSUMED_LEVEL2).clamp(256 << 10, 2 << 20);
+    KNOWN.get_or_init(|| NonZeroUsize::new(ask()).expect("it is clamped")).get()
 }
 
-#[cfg(target_arch = "x86_64")]
 #[cold]
 fn ask_level2() -> Option<usize> {
-    let cpu = raw_cpuid::CpuId::new();
-    let level2 = cpu.get_cache_parameters()?.find(|cache| cache.level() == 2)?;
-    Some(level2.associativity() * level2.coherency_line_size() * level2.sets())
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-fn ask_level2() -> Option<usize> {
-    None
+    #[cfg(not(target_arch = "x86_64"))]
+    return None;
+    #[cfg(target_arch = "x86_64")]
+    (raw_cpuid::CpuId::new().get_cache_parameters()?.find(|cache| cache.level() == 2))
+        .map(|it| it.associativity() * it.coherency_line_size() * it.sets())
 }
 
 /// Whether the CPU is a Skylake, Cascade Lake or Cooper Lake server. Its cores have few requests to
@@ -35,25 +30,20 @@ fn ask_level2() -> Option<usize> {
 /// made anyway, hold up the rest.
 #[inline]
 pub fn is_skylake_server() -> bool {
-    const UNKNOWN: u8 = 2;
-    static KNOWN: AtomicU8 = AtomicU8::new(UNKNOWN);
-    if KNOWN.load(Relaxed) == UNKNOWN {
-        KNOWN.store((intel_model() == Some((6, 85))).into(), Relaxed);
-    }
-    KNOWN.load(Relaxed) == 1
+    static KNOWN: OnceBool = OnceBool::new();
+    KNOWN.get_or_init(|| intel_model() == Some((6, 85)))
 }
 
-#[cfg(target_arch = "x86_64")]
 #[cold]
 fn intel_model() -> Option<(u8, u8)> {
-    let cpu = raw_cpuid::CpuId::new();
-    cpu.get_vendor_info().filter(|vendor| vendor.as_str() == "GenuineIntel")?;
-    cpu.get_feature_info().map(|info| (info.family_id(), info.model_id()))
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-fn intel_model() -> Option<(u8, u8)> {
-    None
+    #[cfg(not(target_arch = "x86_64"))]
+    return None;
+    #[cfg(target_arch = "x86_64")]
+    {
+        let cpu = raw_cpuid::CpuId::new();
+        cpu.get_vendor_info().filter(|vendor| vendor.as_str() == "GenuineIntel")?;
+        cpu.get_feature_info().map(|info| (info.family_id(), info.model_id()))
+    }
 }
 
 /// Orders this thread's streaming stores as if they had been plain ones.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::kernels::axes::C;
+use crate::kernels::axes::{C, add};
 use crate::kernels::gemm::operands::Operands;
 use crate::kernels::gemm::plan::{Direct, Route};
 use crate::kernels::gemm::product::Product;
@@ -46,19 +46,14 @@ struct Chunks<'a, T> {
 impl<T: SimdReal> Routine<T> for Chunks<'_, T> {
     #[inline(always)]
     unsafe fn run<S: Simd<T>>(&self, simd: S) {
-        let Self {
-            product,
-            plan: &Direct { along, ref near, ref rest, follows_terms, .. },
-            per_line,
-            ..
-        } = *self;
+        let Self { product, plan, per_line, .. } = *self;
+        let Direct { along, ref near, ref rest, follows_terms, .. } = *plan;
         for index in self.indices.clone() {
             let (index, nearby) = (index / near.len(), near.locate(index % near.len()));
             let (item, part, terms) = product.part_of(index / per_line);
-            let (mut origin, start) = (rest.locate(item), index % per_line * CHUNK * S::LANES);
-            for operand in 0..origin.len() {
-                origin[operand] += nearby[operand] + start as isize * along.strides[operand];
-            }
+            let start = index % per_line * CHUNK * S::LANES;
+            let mut origin =
+                add(add(rest.locate(item), nearby), along.scaled(start as isize).strides);
             origin[C] += (part * product.outputs()) as isize * product.unit;
             let Operands { a, b, c, conjugate, epilogue } = self.operands.offset(origin);
             let (steps, len, k) =
@@ -67,10 +62,9 @@ impl<T: SimdReal> Routine<T> for Chunks<'_, T> {
             // SAFETY: these are `len` outputs of a valid product, and the plan follows the terms only
             // where they are adjacent.
             unsafe {
-                if product.is_complex() {
-                    chunk.compute::<S, 2>(simd)
-                } else {
-                    chunk.compute::<S, 1>(simd)
+                match product.is_complex() {
+                    true => chunk.compute::<S, 2>(simd),
+                    false => chunk.compute::<S, 1>(simd),
                 }
             }
         }

@@ -4,17 +4,14 @@ use std::ops::Range;
 
 use crate::kernels::gemm::pack::{Panel, real_factor};
 use crate::kernels::gemm::plan::{Kernel, Tiles};
-use crate::kernels::gemm::ukernel::{Axpy, MAX_ROWS, Output, Prefetcher, Run, Tile, TileTable};
+use crate::kernels::gemm::ukernel::{Axpy, MAX_ROWS, Output, Prefetcher, RowsOfA, Tile, TileTable};
 use crate::kernels::simd::{self, SimdReal};
 use crate::kernels::tuning::prefetch::{ROWS_AHEAD, STREAMED_ROWS_AHEAD, TILES_TO_SPREAD_OVER};
 
 /// It is valid if it has a panel, its output is valid, and so is each [`Tile`] of it.
 pub struct MacroKernel<'a, T> {
     pub tiles: &'a Tiles,
-    pub a: *const T,
-    pub a_rows: &'a [isize],
-    pub a_steps: &'a [isize],
-    pub a_runs: &'a [Run],
+    pub a: RowsOfA<'a, T>,
     pub b: *const T,
     pub panels: &'a [Panel],
     pub b_next: Option<&'a Prefetcher<T>>,
@@ -39,7 +36,7 @@ impl<'a, T: SimdReal> MacroKernel<'a, T> {
         let (mut tile, last, routines) =
             (self.blank_tile(), self.panels.len() - 1, TileTable::current());
         self.move_to_panel(&mut tile, last);
-        for rows in even_tiles(self.a_rows.len(), self.tiles.size.rows) {
+        for rows in even_tiles(self.a.rows.len(), self.tiles.size.rows) {
             self.move_to_rows(&mut tile, rows.clone());
             if last > 0 {
                 tile.a_next_rows = &[];
@@ -52,7 +49,7 @@ impl<'a, T: SimdReal> MacroKernel<'a, T> {
             }
             // The last tile across prefetches the next rows, as late as still hides the wait.
             if self.tiles.prefetches_a {
-                tile.a_next_rows = &self.a_rows[rows.end..];
+                tile.a_next_rows = &self.a.rows[rows.end..];
             }
             // SAFETY: the caller promises that each tile is valid, and this one ends these rows.
             unsafe {
@@ -70,11 +67,11 @@ impl<'a, T: SimdReal> MacroKernel<'a, T> {
     /// It must be valid.
     unsafe fn by_panels(&self) {
         let (Panel { offset, step, .. }, routines) = (self.panels[0], TileTable::current());
-        let (depth, tiles) = (self.a_steps.len(), self.a_rows.len() / self.tiles.size.rows);
+        let (depth, tiles) = (self.a.steps.len(), self.a.rows.len() / self.tiles.size.rows);
         let prefetcher = Prefetcher::new(step, tiles);
         let b_next = (tiles >= TILES_TO_SPREAD_OVER).then_some(&prefetcher);
         let this = MacroKernel { b_next, ..*self };
-        let mut tile = this.blank_tile();
+        let (mut tile, is_axpy) = (this.blank_tile(), self.tiles.kernel == Kernel::Axpy);
         let next_pass = offset.wrapping_add(step.wrapping_mul(depth as isize));
         for (index, panel) in self.panels.iter().enumerate() {
             this.move_to_panel(&mut tile, index);
@@ -84,17 +81,11 @@ impl<'a, T: SimdReal> MacroKernel<'a, T> {
                 Some(_) => step.wrapping_mul(STREAMED_ROWS_AHEAD),
                 None => next.wrapping_sub(panel.offset),
             };
-            for rows in even_tiles(self.a_rows.len(), self.tiles.size.rows) {
+            for rows in even_tiles(self.a.rows.len(), self.tiles.size.rows) {
                 this.move_to_rows(&mut tile, rows);
                 // SAFETY: the caller promises that each tile is valid, and a plan with the axpy
                 // kernel keeps to its rows and its depth.
-                unsafe {
-                    if self.tiles.kernel == Kernel::Axpy {
-                        simd::enter(&Axpy(&tile))
-                    } else {
-                        routines.run(&tile)
-                    }
-                }
+                unsafe { if is_axpy { simd::enter(&Axpy(&tile)) } else { routines.run(&tile) } }
             }
         }
         // SAFETY: the caller promises a valid output, whose sums are now written.
@@ -104,15 +95,15 @@ impl<'a, T: SimdReal> MacroKernel<'a, T> {
     /// With no rows and no panel yet. One is moved about, which is quicker than making each anew.
     #[inline]
     fn blank_tile(&self) -> Tile<'a, T> {
-        let Self { a, a_steps, a_runs, b_next, output: Output { c, epilogue, .. }, .. } = *self;
+        let Self { a, b_next, output: Output { c, epilogue, .. }, .. } = *self;
         let (alpha, beta) = (real_factor(epilogue.alpha), real_factor(epilogue.beta));
         let prefetches_c = self.tiles.prefetches_c;
-        Tile { a, a_steps, a_runs, b_next, c, prefetches_c, alpha, beta, ..Tile::default() }
+        Tile { a, b_next, c, prefetches_c, alpha, beta, ..Tile::default() }
     }
 
     #[inline]
     fn move_to_rows(&self, tile: &mut Tile<'a, T>, rows: Range<usize>) {
-        (tile.a_rows, tile.c_rows) = (&self.a_rows[rows.clone()], &self.output.rows[rows]);
+        (tile.a.rows, tile.c_rows) = (&self.a.rows[rows.clone()], &self.output.rows[rows]);
     }
 
     #[inline]
@@ -134,11 +125,8 @@ pub fn even_tiles(len: usize, most: usize) -> impl Iterator<Item = Range<usize>>
     let (may_share, mut start) = (most <= MAX_ROWS, 0);
     std::iter::from_fn(move || {
         let left = len - start;
-        let rows = if may_share && left > most && left < 2 * most {
-            left.div_ceil(2)
-        } else {
-            left.min(most)
-        };
+        let shares = may_share && left > most && left < 2 * most;
+        let rows = if shares { left.div_ceil(2) } else { left.min(most) };
         start += rows;
         (rows > 0).then(|| start - rows..start)
     })

@@ -7,8 +7,10 @@ mod regions;
 mod small;
 mod split;
 mod staged;
+#[cfg(test)]
+mod tests;
 
-pub use regions::Region;
+pub use regions::{Region, run as run_in_regions};
 
 use super::operands::Operands;
 use super::plan::{Machine, Method, Route, route};
@@ -20,29 +22,20 @@ use crate::tensor::Error;
 /// `operands` are those of the user's call, also if the product is only a piece of that.
 ///
 /// # Safety
-/// They must be valid for the product, and for its regions if it has any.
-pub unsafe fn run<T: SimdReal, const MAY_HAVE_REGIONS: bool>(
+/// They must be valid for the product, which has no regions.
+pub unsafe fn run<T: SimdReal>(
     product: &Product,
     operands: &Operands<T>,
-    regions: &[Region],
     dispatcher: &Dispatcher<'_>,
 ) -> Result<(), Error> {
-    let route = &route(product, Machine::current(size_of::<T>()));
     // SAFETY: the caller promises valid operands, and a route only changes which elements are called what.
-    unsafe {
-        match &route.method {
-            Method::Regions(plan) if MAY_HAVE_REGIONS => {
-                regions::run(route, plan, operands, regions, dispatcher)
-            }
-            _ => follow(route, operands, dispatcher),
-        }
-    }
+    unsafe { follow(&route(product, Machine::current(size_of::<T>())), operands, dispatcher) }
 }
 
 /// # Safety
 /// The operands must be valid for the route's product, and its machine have this CPU's instruction set.
 #[inline]
-pub(super) unsafe fn follow<T: SimdReal>(
+unsafe fn follow<T: SimdReal>(
     route: &Route<'_>,
     operands: &Operands<T>,
     dispatcher: &Dispatcher<'_>,
@@ -56,9 +49,8 @@ pub(super) unsafe fn follow<T: SimdReal>(
             Method::Squares(squares) => {
                 let pieces = squares.pieces(&route.product);
                 pieces.iter().enumerate().try_for_each(|(index, piece)| {
-                    let epilogue =
-                        operands.epilogue.for_pass(index == 0, index + 1 == pieces.len());
-                    run::<T, false>(piece, &Operands { epilogue, ..*operands }, &[], dispatcher)
+                    let epilogue = operands.epilogue.for_pass(index, pieces.len());
+                    run(piece, &Operands { epilogue, ..*operands }, dispatcher)
                 })
             }
             Method::Split(plan) => split::run(route, plan, operands, dispatcher),
@@ -73,15 +65,13 @@ pub(super) unsafe fn follow<T: SimdReal>(
 pub fn scratch<T: SimdReal>(product: &Product) -> Scratch {
     let route = &route(product, Machine::current(size_of::<T>()));
     let most = |own, inner: &[Product]| inner.iter().map(scratch::<T>).fold(own, Scratch::max);
+    let (product, none) = (&*route.product, Scratch::default());
     match &route.method {
-        Method::Empty | Method::Regions(_) | Method::Small(_) | Method::Direct(_) => {
-            Scratch::default()
+        Method::Empty | Method::Regions(_) | Method::Small(_) | Method::Direct(_) => none,
+        Method::Squares(squares) => most(none, &squares.pieces(product)),
+        Method::Split(split) => {
+            most(Scratch::of(Purpose::Stage, split.bytes(product)), &split.steps(product))
         }
-        Method::Squares(squares) => most(Scratch::default(), &squares.pieces(&route.product)),
-        Method::Split(split) => most(
-            Scratch::of(Purpose::Stage, split.bytes(&route.product)),
-            &split.steps(&route.product),
-        ),
         Method::Staged(plan) => staged::scratch::<T>(route, plan),
         Method::Blocked(plan) => blocked::scratch::<T>(route, plan),
     }

@@ -6,13 +6,14 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::macro_kernel::MacroKernel;
+use crate::Executor;
 use crate::kernels::axes::{A, Axes, BIAS, C, Offsets, Table, count};
 use crate::kernels::gemm::operands::Operands;
 use crate::kernels::gemm::pack::StripTable;
-use crate::kernels::gemm::plan::{InRegions, RegionBlocks, Route};
+use crate::kernels::gemm::plan::{InRegions, Machine, Method, RegionBlocks, Route, route};
 use crate::kernels::gemm::product::Product;
 use crate::kernels::gemm::ukernel::{
-    BiasBlock, DEPTHWISE_ROWS, Depthwise, MAX_STRIPS, Output, Prefetcher, Run,
+    BiasBlock, DEPTHWISE_ROWS, Depthwise, MAX_STRIPS, Output, Prefetcher, RowsOfA, Run,
 };
 use crate::kernels::pieces::{even_piece, fill, pieces};
 use crate::kernels::runtime::Dispatcher;
@@ -40,20 +41,21 @@ struct Driver<'a, T> {
 }
 
 /// # Safety
-/// As for [`run`](super::run), with the product's route on this machine.
+/// The operands must be valid for each region's rows and runs, and the regions be as the product says.
 pub unsafe fn run<T: SimdReal>(
-    route: &Route<'_>,
-    plan: &InRegions,
+    product: &Product,
     operands: &Operands<T>,
     regions: &[Region],
-    dispatcher: &Dispatcher<'_>,
+    executor: &dyn Executor,
 ) -> Result<(), Error> {
-    let driver = Driver { route, operands, regions, dispatcher };
-    // SAFETY: the caller promises valid operands and regions, and the plan is theirs.
+    let route = &route(product, Machine::current(size_of::<T>()));
+    let driver = Driver { route, operands, regions, dispatcher: &Dispatcher::new(executor) };
+    // SAFETY: the caller promises valid operands and regions, and the route is theirs.
     unsafe {
-        match plan {
-            &InRegions::Depthwise { depth } => driver.depthwise(depth),
-            InRegions::Tiled(blocks) => driver.tiled(blocks),
+        match &route.method {
+            &Method::Regions(InRegions::Depthwise { depth }) => driver.depthwise(depth),
+            Method::Regions(InRegions::Tiled(blocks)) => driver.tiled(blocks),
+            _ => super::follow(route, operands, driver.dispatcher),
         }
     }
 }
@@ -96,27 +98,19 @@ impl<T: SimdReal> Driver<'_, T> {
     unsafe fn depthwise(&self, depth: usize) -> Result<(), Error> {
         let Self { route: Route { product, machine, .. }, operands, dispatcher, .. } = *self;
         let (groups, bias_repeats) = (product.batch.len(), product.batch.step(BIAS) == Some(0));
-        let per_tile = DEPTHWISE_COST
-            * DEPTHWISE_ROWS
-            * machine.strips(groups)
-            * (depth + DEPTHWISE_TILE_TERMS);
+        let vectors = DEPTHWISE_ROWS * machine.strips(groups);
+        let per_tile = DEPTHWISE_COST * vectors * (depth + DEPTHWISE_TILE_TERMS);
         let (tiles, least) = (self.tiles(DEPTHWISE_ROWS), MIN_WORK_PER_THREAD.div_ceil(per_tile));
         let threads = dispatcher.threads_for(tiles.saturating_mul(per_tile));
         dispatcher.from_both_ends(threads, tiles.div_ceil(least), MAX_CLAIMED_TILES, &|units| {
-            self.for_each_band(
-                DEPTHWISE_ROWS,
-                units.start * least..units.end * least,
-                0,
-                |origin, rows, runs| {
-                    let Operands { a, b, c, epilogue, .. } = operands.offset(origin);
-                    // SAFETY: the caller promises these rows and runs for adjacent groups, and each tile
-                    // is given to one thread.
-                    unsafe {
-                        Depthwise { a, b, c, epilogue, rows, runs, depth, groups, bias_repeats }
-                            .run()
-                    }
-                },
-            );
+            let tiles = units.start * least..units.end * least;
+            self.for_each_band(DEPTHWISE_ROWS, tiles, 0, |origin, rows, runs| {
+                let Operands { a, b, c, epilogue, .. } = operands.offset(origin);
+                let band = Depthwise { a, b, c, epilogue, rows, runs, depth, groups, bias_repeats };
+                // SAFETY: the caller promises these rows and runs for adjacent groups, and each tile
+                // is given to one thread.
+                unsafe { band.run() }
+            });
         })
     }
 
@@ -176,45 +170,25 @@ impl<T: SimdReal> Driver<'_, T> {
                 let next = panels[0].offset + ((pass + 1) * plan.depth) as isize * b_step;
                 prefetcher.aim(first.b.wrapping_offset(next), plan.depth);
             }
-            let first = Operands {
-                epilogue: first.epilogue.for_pass(pass == 0, pass + 1 == plan.passes),
-                ..first
-            };
-            self.for_each_band(
-                size.rows,
-                tiles.clone(),
-                pass,
-                |origin, [a_rows, rows, bias_rows], runs| {
-                    if self.dispatcher.check_cancel().is_err() {
-                        return;
-                    }
-                    let (a_steps, a_runs) = tabulate(runs, b_step, &mut steps)
-                        .map_or((&[][..], runs), |steps| (steps, &[]));
-                    let (bias, mut item) =
-                        (BiasBlock { rows: bias_rows, strips: bias_strips }, first.offset(origin));
-                    for _ in items.clone() {
-                        let Operands { a, b, c, ref epilogue, .. } = item;
-                        let output = Output { c, rows, strips, bias, epilogue };
-                        let (tiles, b_next) = (&plan.tiles, prefetcher.as_ref());
-                        // SAFETY: the caller promises these rows and runs, for each item and column.
-                        unsafe {
-                            MacroKernel {
-                                tiles,
-                                a,
-                                a_rows,
-                                a_steps,
-                                a_runs,
-                                b,
-                                panels,
-                                b_next,
-                                output,
-                            }
-                            .run()
-                        };
-                        item = item.offset(next_item);
-                    }
-                },
-            );
+            let first = Operands { epilogue: first.epilogue.for_pass(pass, plan.passes), ..first };
+            self.for_each_band(size.rows, tiles.clone(), pass, |origin, rows, runs| {
+                if self.dispatcher.check_cancel().is_err() {
+                    return;
+                }
+                let ([a_rows, rows, bias_rows], mut item) = (rows, first.offset(origin));
+                let (a_steps, a_runs) =
+                    tabulate(runs, b_step, &mut steps).map_or((&[][..], runs), |it| (it, &[]));
+                let bias = BiasBlock { rows: bias_rows, strips: bias_strips };
+                for _ in items.clone() {
+                    let Operands { a, b, c, ref epilogue, .. } = item;
+                    let a = RowsOfA { first: a, rows: a_rows, steps: a_steps, runs: a_runs };
+                    let output = Output { c, rows, strips, bias, epilogue };
+                    let (tiles, b_next) = (&plan.tiles, prefetcher.as_ref());
+                    // SAFETY: the caller promises these rows and runs, for each item and column.
+                    unsafe { MacroKernel { tiles, a, b, panels, b_next, output }.run() };
+                    item = item.offset(next_item);
+                }
+            });
         }
     }
 }

@@ -52,13 +52,15 @@ unsafe fn compute<T: SimdReal>(
     let (size, routines, epilogue) =
         (machine.tile_for(n.len()), TileTable::current(), &operands.epilogue);
     let mut table = [MaybeUninit::uninit(); MAX_TERMS];
-    let (a_runs, a_steps) = match a_term {
+    let (runs, steps) = match a_term {
         1 => (&[Run { a: 0, b: 0, len: terms }][..], &[][..]),
         step => (&[][..], count(&mut table[..terms], 0, step)),
     };
     let [a_rows, c_rows] = [a_step, c_step]
         .map(|step| std::array::from_fn::<_, MAX_ROWS, _>(|i| step.wrapping_mul(i as isize)));
     let (alpha, beta) = (epilogue.alpha[0], epilogue.beta[0]);
+    let mut tile = Tile { b_step, alpha, beta, ..Tile::default() };
+    (tile.a.steps, tile.a.runs) = (steps, runs);
 
     let (mut item, mut first) =
         if start < m.len() { (0, start) } else { (start / m.len(), start % m.len()) };
@@ -74,37 +76,20 @@ unsafe fn compute<T: SimdReal>(
                 spacing: Spacing::Adjacent,
             });
             let c_strips = &strips[..machine.strips(columns.len())];
-            let (b, b_is_ragged) =
-                (b.wrapping_add(columns.start), machine.is_ragged(columns.len()));
-            let mut tile = Tile {
-                a_steps,
-                a_runs,
-                b,
-                b_step,
-                b_is_ragged,
-                c_strips,
-                alpha,
-                beta,
-                ..Tile::default()
-            };
+            let mut tile = Tile { b: b.wrapping_add(columns.start), c_strips, ..tile };
+            tile.b_is_ragged = machine.is_ragged(columns.len());
             for rows in even_tiles(height, size.rows) {
                 let row = (first + rows.start) as isize;
-                (tile.a, tile.a_rows) = (a.wrapping_offset(row * a_step), &a_rows[..rows.len()]);
+                (tile.a.first, tile.a.rows) =
+                    (a.wrapping_offset(row * a_step), &a_rows[..rows.len()]);
                 (tile.c, tile.c_rows) = (c.wrapping_offset(row * c_step), &c_rows[..rows.len()]);
                 // SAFETY: the caller promises these rows, and the plan found their steps to be even.
                 unsafe { routines.run(&tile) };
             }
             if epilogue.finishes() {
+                let block = [first..first + height, columns];
                 // SAFETY: the caller promises these rows, whose sums the tiles have just written.
-                unsafe {
-                    finish(
-                        route,
-                        plan,
-                        &operands.offset(origin),
-                        [first..first + height, columns],
-                        c_strips,
-                    )
-                };
+                unsafe { finish(route, plan, &operands.offset(origin), block, c_strips) };
             }
         }
         (item, first, start) = (item + 1, 0, start + height);
@@ -130,10 +115,8 @@ unsafe fn finish<T: SimdReal>(
     let bias_strips = table.cut(n, BIAS, columns, machine.lanes);
     for own in pieces(rows, ROWS) {
         let rows = m.tabulate(C, own.start, &mut c_rows[..own.len()]);
-        let bias = BiasBlock {
-            rows: m.tabulate(BIAS, own.start, &mut bias_rows[..own.len()]),
-            strips: bias_strips,
-        };
+        let bias_rows = m.tabulate(BIAS, own.start, &mut bias_rows[..own.len()]);
+        let bias = BiasBlock { rows: bias_rows, strips: bias_strips };
         // SAFETY: the caller promises these rows and columns, in C and in the bias.
         unsafe { Output { c, rows, strips, bias, epilogue }.finish() };
     }

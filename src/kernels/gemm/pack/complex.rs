@@ -30,9 +30,9 @@ pub fn real_factor<T: Real>([re, im]: [T; 2]) -> T {
 }
 
 /// Fills in the odd rows of packed B from the even ones, and applies the conjugations and a
-/// complex α. It is valid if the even rows have been gathered into `packed`.
+/// complex α. It is valid if the even rows have been gathered into `dense`.
 pub struct Expand<T> {
-    pub packed: *mut T,
+    pub dense: *mut T,
     pub format: PanelFormat,
     pub rows: usize,
     pub columns: usize,
@@ -55,13 +55,13 @@ fn swap_parts<T: Real, S: Simd<T>>(simd: S, elements: S::Vector) -> S::Vector {
 impl<T: Real> Routine<T> for Expand<T> {
     #[inline(always)]
     unsafe fn run<S: Simd<T>>(&self, simd: S) {
-        let Self { packed, format, rows, columns, conjugate, alpha: [re, im] } = *self;
+        let Self { dense, format, rows, columns, conjugate, alpha: [re, im] } = *self;
         let a_sign = if conjugate.a { -T::ONE } else { T::ONE };
         let b_signs = alternating(simd, T::ONE, if conjugate.b { -T::ONE } else { T::ONE });
         let (odd_signs, cross) = (alternating(simd, -a_sign, a_sign), alternating(simd, -im, im));
         for (panel, columns) in pieces(0..columns, format.width()).enumerate() {
             for pair in 0..rows / 2 {
-                let row = packed.wrapping_add(format.row(panel, 2 * pair));
+                let row = dense.wrapping_add(format.row(panel, 2 * pair));
                 for strip in 0..columns.len().div_ceil(S::LANES) {
                     let at = row.wrapping_add(strip * S::LANES);
                     // SAFETY: this even row was gathered, and a short strip was padded.
@@ -70,13 +70,11 @@ impl<T: Real> Routine<T> for Expand<T> {
                         let straight = simd.mul(even, simd.splat(re));
                         even = simd.mul_add(swap_parts(simd, even), cross, straight);
                     }
+                    let odd = simd.mul(swap_parts(simd, even), odd_signs);
                     // SAFETY: the panel has room for whole vectors, in this row and in the odd one after it.
                     unsafe {
                         simd.store(at, even);
-                        simd.store(
-                            at.add(format.row(0, 1)),
-                            simd.mul(swap_parts(simd, even), odd_signs),
-                        );
+                        simd.store(at.add(format.row(0, 1)), odd);
                     }
                 }
             }

@@ -35,10 +35,7 @@ impl<T: SimdReal> Stage<'_, T> {
                 axes.swap(A, C);
                 axes.arrange(C);
                 // SAFETY: the caller promises that the copy is valid this way too, from an initialised C.
-                unsafe {
-                    Permute { from: to, to: from.cast_mut(), axes: &axes, is_streaming: false }
-                        .run()
-                }
+                unsafe { Permute::new(to, from.cast_mut(), &axes).run() }
             }
             _ => {}
         }

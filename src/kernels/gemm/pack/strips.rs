@@ -72,22 +72,14 @@ impl<'a> StripTable<'a> {
 
     #[inline]
     pub fn adjacent(&mut self, range: Range<usize>, lanes: usize) -> Strips<'_> {
-        self.even(range, lanes, 1, Spacing::Adjacent)
+        self.even(range, lanes, Spacing::Adjacent)
     }
 
     #[inline]
-    fn even(
-        &mut self,
-        range: Range<usize>,
-        lanes: usize,
-        step: isize,
-        spacing: Spacing,
-    ) -> Strips<'_> {
-        let strip = |own: Range<usize>| Strip {
-            offset: own.start as isize * step,
-            len: own.len(),
-            spacing,
-        };
+    fn even(&mut self, range: Range<usize>, lanes: usize, spacing: Spacing) -> Strips<'_> {
+        let offset = |start| if spacing == Spacing::Adjacent { start as isize } else { 0 };
+        let strip =
+            |own: Range<usize>| Strip { offset: offset(own.start), len: own.len(), spacing };
         Strips { strips: fill(self.strips, pieces(range, lanes).map(strip)), lanes: &[] }
     }
 
@@ -100,7 +92,7 @@ impl<'a> StripTable<'a> {
         lanes: usize,
     ) -> Strips<'_> {
         match axes.step(operand) {
-            Some(0) => return self.even(range, lanes, 0, Spacing::Repeated),
+            Some(0) => return self.even(range, lanes, Spacing::Repeated),
             Some(1) => return self.adjacent(range, lanes),
             _ => {}
         }

@@ -44,10 +44,7 @@ impl<T: Real, const GATHER: bool> Routine<T> for Directed<'_, T, GATHER> {
     #[inline(always)]
     unsafe fn run<S: Simd<T>>(&self, simd: S) {
         let Transfer { rows, strips, .. } = *self.0;
-        let mut irregular = false;
-        for strip in strips.strips {
-            irregular |= strip.spacing == Spacing::Irregular;
-        }
+        let irregular = strips.strips.iter().any(|strip| strip.spacing == Spacing::Irregular);
         // The same call twice, so that the common case is simple.
         // SAFETY: the caller promises a valid transfer.
         unsafe {
@@ -157,10 +154,8 @@ impl<T: Real, const GATHER: bool> Directed<'_, T, GATHER> {
             for mut at in 0..period {
                 while let Some(&first) = rows.get(at) {
                     let run = adjacent_rows(&rows[at..], period, S::LANES);
-                    let (row, slot) = (
-                        strided.wrapping_offset(first),
-                        dense.wrapping_add(format.row(panel, at) + within),
-                    );
+                    let row = strided.wrapping_offset(first);
+                    let slot = dense.wrapping_add(format.row(panel, at) + within);
                     // SAFETY: the transfer is valid, and these rows are adjacent.
                     unsafe {
                         // The same call twice, so that the common case has constant sizes.

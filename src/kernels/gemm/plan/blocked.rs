@@ -195,16 +195,10 @@ impl Rules<'_> {
             let pitch = step.unsigned_abs().max(n.len());
             let is_very_far = self.bytes(k.len(), pitch) > VERY_FAR_BYTES;
             if pitch <= (COMPACT_TILES >> u8::from(is_very_far)) * tile.width {
-                return (
-                    AccessB::Compact(pitch),
-                    "few rows use it, and it is nearly as dense as packed",
-                );
+                return (AccessB::Compact(pitch), "few rows use it, and it is dense enough");
             }
             if self.b_is_wide() || self.has_short_vectors() && n.len() > tile.width {
-                return (
-                    AccessB::Streamed,
-                    "few rows use it, so packing would only wait for memory",
-                );
+                return (AccessB::Streamed, "few rows use it, and it is far away");
             }
         }
         let is_near = self.b_bytes() <= LEVEL1_BYTES || step.unsigned_abs() <= tile.width;
@@ -212,10 +206,8 @@ impl Rules<'_> {
         if is_near && is_aligned && product.b_starts_a_line() {
             return (AccessB::InPlace, "it is small or narrow, and its rows start on cache lines");
         }
-        (
-            AccessB::Packed,
-            if has_few_rows { "its rows are far apart" } else { "many rows reuse it" },
-        )
+        let why = if has_few_rows { "its rows are far apart" } else { "many rows reuse it" };
+        (AccessB::Packed, why)
     }
 
     fn access_c(&self) -> (Access, Why) {

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::{
-    Access, AccessB, Blocked, Direct, InRegions, Kernel, Method, Route, Staged, Tiles, route,
+    Access, AccessB, Blocked, Direct, InRegions, Kernel, Method, Route, Split, Staged, Tiles, route,
 };
 use crate::kernels::gemm::product::{Level, Product};
 
@@ -35,11 +35,8 @@ impl Display for Route<'_> {
                 format_args!("squares (A and B have different terms adjacent); the squares are"),
                 squares.pieces(product).last().expect("the squares come last"),
             ),
-            Method::Split(split) => then(
-                format_args!(
-                    "split in {} (a long sum into a small output); the parts are",
-                    split.parts
-                ),
+            Method::Split(split @ Split { parts }) => then(
+                format_args!("split in {parts} (a long sum into a small output); the parts are"),
                 &split.steps(product)[0],
             ),
             Method::Staged(staged @ Staged { boxes, why, .. }) => then(
@@ -85,11 +82,8 @@ impl Display for Tiles {
 impl Display for Blocked {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Self { tiles, depth, why: [why_a, why_b, why_c], .. } = self;
-        let [a, c] =
-            [(self.a, "packed"), (self.c, "staged")].map(|(access, copied)| match access {
-                Access::InPlace => "in place",
-                Access::Packed => copied,
-            });
+        let a = if self.a == Access::InPlace { "in place" } else { "packed" };
+        let c = if self.c == Access::InPlace { "in place" } else { "staged" };
         let b = match self.b {
             AccessB::Packed => "packed",
             AccessB::Prepacked => "prepacked",

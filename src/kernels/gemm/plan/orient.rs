@@ -33,18 +33,16 @@ impl Way<'_> {
         let vectors = |count: usize| count as f32 / lanes as f32;
         // Cycles to move one vector between scratch and an operand that is contiguous along the
         // vectors, across them, or neither.
-        let moving = |along: &Axes, across: &Axes, operand| match () {
-            () if along.len() == 1
-                || along.unit_extent(operand, unit) * cycles::COPYABLE_SHARE
-                    >= lanes.min(along.len())
-                    && along.unit_extent(operand, unit) > 1 =>
+        let moving = |along: &Axes, across: &Axes, operand| {
+            let run = along.unit_extent(operand, unit);
+            if along.len() == 1 || run > 1 && run * cycles::COPYABLE_SHARE >= lanes.min(along.len())
             {
                 COPY
-            }
-            () if unit == 1 && across.unit_extent(operand, 1) >= cycles::TRANSPOSABLE_RUN => {
+            } else if unit == 1 && across.unit_extent(operand, 1) >= cycles::TRANSPOSABLE_RUN {
                 TRANSPOSE
+            } else {
+                COPY * lanes as f32
             }
-            () => COPY * lanes as f32,
         };
         let a_is_in_place = k.unit_extent(a, unit) >= k.len().min(lanes);
         let c_follows_vectors = n.len() == 1 || n.unit_extent(C, unit) > 1;

@@ -3,7 +3,7 @@
 
 use smallvec::SmallVec;
 
-use crate::kernels::axes::{A, Axes, Axis, B};
+use crate::kernels::axes::{A, Axes, Axis, B, add};
 use crate::kernels::gemm::product::{Level, Product};
 use crate::kernels::tuning::LEVEL1_BYTES;
 use crate::kernels::tuning::squares::SIDE_BYTES;
@@ -38,7 +38,7 @@ impl Squares {
                 axes[index].len = len - whole;
                 let k = square.iter().chain(&axes).copied().collect();
                 let mut edge = Product { k, level: Level::Edge, has_bias: false, ..rest.clone() };
-                edge.advance(axis.scaled(whole as isize).strides);
+                edge.origin = add(rest.origin, axis.scaled(whole as isize).strides);
                 edge.k.arrange(A);
                 pieces.push(edge);
                 // Later pieces have β = 1.

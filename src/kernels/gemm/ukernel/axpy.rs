@@ -4,13 +4,13 @@
 
 use super::epilogue;
 use super::table::MAX_ROWS;
-use super::tile::Tile;
+use super::tile::{RowsOfA, Tile};
 use crate::kernels::simd::{Routine, Simd, prefetch_near};
 use crate::kernels::tuning::blocked::{AXPY_DEPTH as DEPTH, AXPY_DEPTH_IF_COLLIDING};
 use crate::kernels::tuning::prefetch::AXPY_BYTES_AHEAD;
 use crate::tensor::Real;
 
-/// It is valid if the tile is, with at most `MAX_ROWS` rows and `DEPTH` terms, which are in `a_steps`.
+/// It is valid if the tile is, with at most `MAX_ROWS` rows and `DEPTH` terms, which are in `steps`.
 pub struct Axpy<'a, T>(pub &'a Tile<'a, T>);
 
 impl<T: Real> Axpy<'_, T> {
@@ -32,18 +32,9 @@ impl<T: Real> Axpy<'_, T> {
                 for (&a, &term) in a.iter().zip(&terms[..depth]) {
                     sum = simd.mul_add(simd.splat(a), term, sum);
                 }
-                let (mut sums, at) = ([[sum]], c.wrapping_offset(row + strip.offset));
-                // SAFETY: this is a strip of a valid tile's C, which is initialised unless β is 0.
-                unsafe {
-                    epilogue::accumulate(
-                        simd,
-                        &mut sums,
-                        [alpha, beta],
-                        #[inline(always)]
-                        |_, _| simd.load_first(at, strip.len),
-                    );
-                    simd.store_first(at, strip.len, sums[0][0]);
-                }
+                let place = |_, _| (c.wrapping_offset(row + strip.offset), strip.len);
+                // SAFETY: this is a strip of a valid tile's C.
+                unsafe { epilogue::write_back(simd, [[sum]], [alpha, beta], place) };
             }
         }
     }
@@ -52,23 +43,22 @@ impl<T: Real> Axpy<'_, T> {
 impl<T: Real> Routine<T> for Axpy<'_, T> {
     #[inline(always)]
     unsafe fn run<S: Simd<T>>(&self, simd: S) {
-        let Tile { a: first, a_rows, a_steps, .. } = *self.0;
+        let RowsOfA { first, rows, steps, .. } = self.0.a;
         let mut a = [[T::ZERO; DEPTH]; MAX_ROWS];
-        for (values, row) in a.iter_mut().zip(a_rows) {
-            for (value, step) in values.iter_mut().zip(a_steps) {
+        for (values, row) in a.iter_mut().zip(rows) {
+            for (value, step) in values.iter_mut().zip(steps) {
                 // SAFETY: a valid tile has this term of this row in A.
                 *value = unsafe { first.wrapping_offset(row + step).read() };
             }
         }
+        let a = &a[..rows.len()];
         // The same call thrice, so that the common cases are unrolled.
         // SAFETY: the caller promises a valid tile, and each arm passes its depth.
         unsafe {
-            match a_steps.len() {
-                DEPTH => self.strips(simd, &a[..a_rows.len()], DEPTH),
-                AXPY_DEPTH_IF_COLLIDING => {
-                    self.strips(simd, &a[..a_rows.len()], AXPY_DEPTH_IF_COLLIDING)
-                }
-                depth => self.strips(simd, &a[..a_rows.len()], depth),
+            match steps.len() {
+                DEPTH => self.strips(simd, a, DEPTH),
+                AXPY_DEPTH_IF_COLLIDING => self.strips(simd, a, AXPY_DEPTH_IF_COLLIDING),
+                depth => self.strips(simd, a, depth),
             }
         }
     }

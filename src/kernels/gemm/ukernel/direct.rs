@@ -39,10 +39,9 @@ impl<T: Real> Chunk<'_, T> {
         let sums = &mut sums[..self.len.div_ceil(S::LANES)];
         // SAFETY: the caller promises a valid chunk, and there is a sum for each vector of it.
         unsafe {
-            if self.follows_terms {
-                self.along_terms(sums)
-            } else {
-                self.across_terms(sums)
+            match self.follows_terms {
+                true => self.along_terms(sums),
+                false => self.across_terms(sums),
             }
             self.write_back(sums);
         }
@@ -125,7 +124,7 @@ impl<T: Real> Chunk<'_, T> {
     unsafe fn write_back<S: Simd<T>, const PARTS: usize>(&self, sums: &[Elements<T, S, PARTS>]) {
         let Self { c, steps, epilogue: Epilogue { alpha, beta, bias, activation }, .. } = *self;
         // α and β may be complex, so each is applied to its own operand first.
-        let adds = [T::ONE, if self.epilogue.reads_c() { T::ONE } else { T::ZERO }];
+        let reads_c = self.epilogue.reads_c();
         for (vector, sum) in sums.iter().enumerate() {
             let (at, simd, mut value) = (vector * S::LANES, sum.simd, sum.scale(alpha));
             let (c, len) = (c.wrapping_offset(at as isize * steps[C]), S::LANES.min(self.len - at));
@@ -133,16 +132,10 @@ impl<T: Real> Chunk<'_, T> {
             let parts = std::array::from_mut(&mut value.parts);
             // SAFETY: these are `len` elements of C and the bias, and C is read only if β is not 0.
             unsafe {
-                epilogue::accumulate(
-                    simd,
-                    parts,
-                    adds,
-                    #[inline(always)]
-                    |_, part| {
-                        Elements::<T, S, PARTS>::load(simd, c, steps[C], len).scale(beta).parts
-                            [part]
-                    },
-                );
+                if reads_c {
+                    let old = Elements::<T, S, PARTS>::load(simd, c, steps[C], len).scale(beta);
+                    epilogue::accumulate(simd, parts, [T::ONE; 2], |_, part| old.parts[part]);
+                }
                 epilogue::finish(
                     simd,
                     parts,

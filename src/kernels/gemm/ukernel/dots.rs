@@ -1,7 +1,6 @@
 //! The kernel for too few columns to fill a vector: it runs its vectors along the sum instead.
 
-use super::epilogue;
-use crate::kernels::gemm::pack::Strip;
+use super::epilogue::write_back;
 use crate::kernels::simd::{Routine, Scalar, Simd, add_up_lanes};
 use crate::tensor::Real;
 
@@ -17,12 +16,11 @@ pub struct Dots<'a, T> {
     pub b: *const T,
     pub b_columns: &'a [isize],
     pub depth: usize,
-    /// Row `i` is adjacent elements from `c + c_rows[i] + c_strip.offset`.
+    /// Row `i` is adjacent elements from `c + c_rows[i]`.
     pub c: *mut T,
     pub c_rows: &'a [isize],
-    pub c_strip: Strip,
-    pub alpha: T,
-    pub beta: T,
+    /// α and β.
+    pub scales: [T; 2],
 }
 
 impl<T: Real> Dots<'_, T> {
@@ -72,14 +70,14 @@ impl<T: Real> Routine<T> for Dots<'_, T> {
     unsafe fn run<S: Simd<T>>(&self, simd: S) {
         let (width, fitting) =
             (self.b_columns.len(), if S::REGISTERS >= 32 { MAX_COLUMNS } else { 3 });
-        let group = width.div_ceil(width.div_ceil(fitting));
+        let (group, scales) = (width.div_ceil(width.div_ceil(fitting)), self.scales);
         for (a_rows, c_rows) in self.a_rows.chunks(ROWS).zip(self.c_rows.chunks(ROWS)) {
             // Missing rows repeat the last, and are not written.
             let mut rows = [self.a; ROWS];
             for (i, row) in rows.iter_mut().enumerate() {
                 *row = row.wrapping_offset(a_rows[i.min(a_rows.len() - 1)]);
             }
-            let mut start = self.c.wrapping_offset(self.c_strip.offset);
+            let mut start = self.c;
             for columns in self.b_columns.chunks(group) {
                 // SAFETY: these are rows and columns of valid dots.
                 let products = unsafe {
@@ -93,19 +91,9 @@ impl<T: Real> Routine<T> for Dots<'_, T> {
                 for (&row, products) in c_rows.iter().zip(products.as_chunks::<MAX_COLUMNS>().0) {
                     for (column, &product) in products.iter().enumerate() {
                         if column < columns.len() {
-                            let (mut sums, c) =
-                                ([[[product]]], start.wrapping_offset(row).wrapping_add(column));
-                            // SAFETY: it is an element of C, which is initialised unless β is 0.
-                            unsafe {
-                                epilogue::accumulate(
-                                    Scalar {},
-                                    &mut sums,
-                                    [self.alpha, self.beta],
-                                    #[inline(always)]
-                                    |_, _| [c.read()],
-                                );
-                                c.write(sums[0][0][0]);
-                            }
+                            let place = |_, _| (start.wrapping_offset(row).wrapping_add(column), 1);
+                            // SAFETY: it is an element of C, which valid dots may write.
+                            unsafe { write_back(Scalar {}, [[[product]]], scales, place) };
                         }
                     }
                 }

@@ -1,7 +1,7 @@
 //! What happens to a sum on its way to C: `activation((α · sum + β · c) · factor + bias)`.
 //!
-//! Every kernel calls [`accumulate`] at the end of each pass. [`finish`] follows the last pass,
-//! either at once or as a routine of its own, which keeps it out of the many sizes of tile.
+//! Every kernel ends each pass with [`accumulate`]. [`finish`] follows the last pass, either at once
+//! or as a routine of its own, which keeps it out of the many sizes of tile.
 
 use crate::kernels::activation::Activation;
 use crate::kernels::simd::Simd;
@@ -51,13 +51,43 @@ impl<T: Real> Epilogue<T> {
         self.bias.is_some() || self.activation != Activation::Identity
     }
 
-    /// For one of several passes over a sum: later ones add to C, and only the last finishes.
+    /// For one of so many passes over a sum: later ones add to C, and only the last finishes.
     #[inline]
-    pub fn for_pass(mut self, is_first: bool, is_last: bool) -> Self {
-        if !is_first {
+    pub fn for_pass(mut self, pass: usize, passes: usize) -> Self {
+        if pass > 0 {
             self.beta = [T::ONE, T::ZERO];
         }
+        let is_last = pass + 1 >= passes;
         if is_last { self } else { Self { alpha: self.alpha, beta: self.beta, ..Self::PLAIN } }
+    }
+}
+
+/// [Accumulates](accumulate) `sums`, and stores them. `place` gives the address in C of the vector
+/// at a row and a column, and how many lanes it has.
+///
+/// # Safety
+/// Those lanes must be writable, and initialised unless β is 0.
+#[inline(always)]
+pub unsafe fn write_back<T: Real, S: Simd<T>, const ROWS: usize, const COLUMNS: usize>(
+    simd: S,
+    mut sums: [[S::Vector; COLUMNS]; ROWS],
+    scales: [T; 2],
+    place: impl Fn(usize, usize) -> (*mut T, usize),
+) {
+    accumulate(
+        simd,
+        &mut sums,
+        scales,
+        // SAFETY: the caller promises these lanes, and they are loaded only if β is not 0.
+        #[inline(always)]
+        |row, column| unsafe { simd.load_first(place(row, column).0, place(row, column).1) },
+    );
+    for (row, sums) in sums.iter().enumerate() {
+        for (column, &sum) in sums.iter().enumerate() {
+            let (to, len) = place(row, column);
+            // SAFETY: the caller promises that these lanes are writable.
+            unsafe { simd.store_first(to, len, sum) };
+        }
     }
 }
 

@@ -20,4 +20,4 @@ pub use epilogue::{Bias, Epilogue};
 pub use output::{BiasBlock, Output};
 pub use prefetch::Prefetcher;
 pub use table::{MAX_ROWS, MAX_STRIPS, TileTable, rows_that_fit};
-pub use tile::{Run, Tile};
+pub use tile::{RowsOfA, Run, Tile};

@@ -13,21 +13,21 @@ impl Family for Gemm {
 }
 
 /// # Safety
-/// The tile must be valid, with even steps through A in `a_steps`, C's strips next to each other,
+/// The tile must be valid, with even steps through A in `steps`, C's strips next to each other,
 /// and its rows running forwards.
 pub unsafe fn run<T: Real>(tile: &Tile<'_, T>) {
     let first = |offsets: &[isize]| offsets.first().copied().unwrap_or(0);
     let step = |offsets: &[isize]| offsets.get(1).map_or(1, |second| second - offsets[0]);
     let columns = tile.c_strips.iter().map(|strip| strip.len).sum();
-    let a = tile.a.wrapping_offset(first(tile.a_rows) + first(tile.a_steps));
+    let a = tile.a.first.wrapping_offset(first(tile.a.rows) + first(tile.a.steps));
     let c = tile.c.wrapping_offset(first(tile.c_rows) + tile.c_strips[0].offset);
     let gemm = T::select::<Gemm>(matrixmultiply::sgemm, matrixmultiply::dgemm);
     // SAFETY: the caller promises these even strides, rows of C do not overlap, and β = 0 reads none.
     unsafe {
         #[rustfmt::skip]
         gemm(
-            tile.a_rows.len(), tile.a_steps.len(), columns,
-            tile.alpha, a, step(tile.a_rows), step(tile.a_steps), tile.b, tile.b_step, 1,
+            tile.a.rows.len(), tile.a.steps.len(), columns,
+            tile.alpha, a, step(tile.a.rows), step(tile.a.steps), tile.b, tile.b_step, 1,
             tile.beta, c, step(tile.c_rows).max(columns as isize), 1,
         );
     }

@@ -54,7 +54,7 @@ impl<T: SimdReal> TileTable<T> {
     #[inline]
     pub unsafe fn run(&self, tile: &Tile<'_, T>) {
         let routine = self.0.as_ref().map_or(portable::run as TileRoutine<T>, |sizes| {
-            sizes[tile.c_strips.len() - 1][tile.a_rows.len() - 1]
+            sizes[tile.c_strips.len() - 1][tile.a.rows.len() - 1]
                 .expect("routes keep to these sizes")
         });
         // SAFETY: the caller promises a valid tile, and the routine is for its size and for this CPU.

@@ -13,13 +13,9 @@ use crate::tensor::Real;
 ///
 /// It is valid if every address described below is readable, and those of C writable, and
 /// initialised unless β is 0. Only the last strip may be short.
+#[derive(Default)]
 pub struct Tile<'a, T> {
-    /// `A[i, p]` is at `a + a_rows[i] + a_steps[p]`, which covers packed and strided operands alike.
-    pub a: *const T,
-    pub a_rows: &'a [isize],
-    pub a_steps: &'a [isize],
-    /// The terms instead, if there are any runs. They need no table, which saves a load for each.
-    pub a_runs: &'a [Run],
+    pub a: RowsOfA<'a, T>,
     /// Other rows of A, whose same terms are prefetched.
     pub a_next_rows: &'a [isize],
     /// Row `p` of B is whole vectors from `b + p · b_step`.
@@ -40,37 +36,22 @@ pub struct Tile<'a, T> {
     pub beta: T,
 }
 
+/// `A[i, p]` is at `first + rows[i] + steps[p]`, which covers packed and strided operands alike.
+#[derive(Clone, Copy, Default)]
+pub struct RowsOfA<'a, T> {
+    pub first: *const T,
+    pub rows: &'a [isize],
+    pub steps: &'a [isize],
+    /// The terms instead, if there are any runs. They need no table, which saves a load for each.
+    pub runs: &'a [Run],
+}
+
 /// Terms that are adjacent in A, and where the first is in A and in B.
 #[derive(Clone, Copy, Debug)]
 pub struct Run {
     pub a: isize,
     pub b: isize,
     pub len: usize,
-}
-
-impl<T: Real> Default for Tile<'_, T> {
-    /// With no rows, terms or columns, and nothing to prefetch.
-    #[inline]
-    fn default() -> Self {
-        Self {
-            a: std::ptr::null(),
-            a_rows: &[],
-            a_steps: &[],
-            a_runs: &[],
-            a_next_rows: &[],
-            b: std::ptr::null(),
-            b_step: 0,
-            b_ahead: 0,
-            b_next: None,
-            b_is_ragged: false,
-            c: std::ptr::null_mut(),
-            c_rows: &[],
-            c_strips: &[],
-            prefetches_c: false,
-            alpha: T::ONE,
-            beta: T::ZERO,
-        }
-    }
 }
 
 struct Sized<'a, T, const ROWS: usize, const STRIPS: usize>(&'a Tile<'a, T>);
@@ -151,7 +132,7 @@ impl<T: Real, S: Simd<T>, const ROWS: usize, const STRIPS: usize> Sums<T, S, ROW
         }
         if let Some(rows) = tile.a_next_rows.first_chunk::<ROWS>() {
             for row in rows {
-                prefetch_far(tile.a.wrapping_offset(row + a_step));
+                prefetch_far(tile.a.first.wrapping_offset(row + a_step));
             }
             has_more = true;
         }
@@ -163,7 +144,7 @@ impl<T: Real, S: Simd<T>, const ROWS: usize, const STRIPS: usize> Sums<T, S, ROW
     #[inline(always)]
     unsafe fn add_steps(&mut self, tile: &Tile<'_, T>) {
         let (mut fours, rest) =
-            if tile.b_is_ragged { (&[][..], tile.a_steps) } else { tile.a_steps.as_chunks::<4>() };
+            if tile.b_is_ragged { (&[][..], tile.a.steps) } else { tile.a.steps.as_chunks::<4>() };
         // SAFETY: each term of a valid tile is taken once, in order, and in fours only if B is not ragged.
         unsafe {
             while let [[first, ..], ..] = *fours {
@@ -215,55 +196,14 @@ impl<T: Real, S: Simd<T>, const ROWS: usize, const STRIPS: usize> Sums<T, S, ROW
             }
         }
     }
-
-    /// # Safety
-    /// The tile must be valid.
-    #[inline(always)]
-    unsafe fn write_back(mut self, tile: &Tile<'_, T>) {
-        let simd = self.simd;
-        let (rows, strips) = (&tile.c_rows[..ROWS], &tile.c_strips[..STRIPS]);
-        epilogue::accumulate(
-            simd,
-            &mut self.sums,
-            [tile.alpha, tile.beta],
-            #[inline(always)]
-            |row, s| {
-                let from = tile.c.wrapping_offset(rows[row] + strips[s].offset);
-                // SAFETY: a valid tile's C is initialised unless β is 0, and only the last strip can be short.
-                unsafe {
-                    if s + 1 < STRIPS {
-                        simd.load(from)
-                    } else {
-                        simd.load_first(from, strips[s].len)
-                    }
-                }
-            },
-        );
-        // Copies, or each store would make the compiler read them again.
-        let (c, strips): (_, [Strip; STRIPS]) = (tile.c, strips.try_into().unwrap());
-        for (row, sums) in rows.iter().zip(&self.sums) {
-            let row = c.wrapping_offset(*row);
-            for (s, &sum) in sums.iter().enumerate() {
-                let to = row.wrapping_offset(strips[s].offset);
-                // SAFETY: this is a strip of a valid tile's C, and only the last can be short.
-                unsafe {
-                    if s + 1 < STRIPS {
-                        simd.store(to, sum)
-                    } else {
-                        simd.store_first(to, strips[s].len, sum)
-                    }
-                }
-            }
-        }
-    }
 }
 
 impl<T: Real, const ROWS: usize, const STRIPS: usize> Routine<T> for Sized<'_, T, ROWS, STRIPS> {
     #[inline(always)]
     unsafe fn run<S: Simd<T>>(&self, simd: S) {
         let tile = self.0;
-        let mut a_rows = [tile.a; ROWS];
-        for (row, &offset) in a_rows.iter_mut().zip(&tile.a_rows[..ROWS]) {
+        let mut a_rows = [tile.a.first; ROWS];
+        for (row, &offset) in a_rows.iter_mut().zip(&tile.a.rows[..ROWS]) {
             *row = row.wrapping_offset(offset);
         }
         let Tile { b, b_step, b_ahead, .. } = *tile;
@@ -282,13 +222,22 @@ impl<T: Real, const ROWS: usize, const STRIPS: usize> Routine<T> for Sized<'_, T
 
         // SAFETY: the caller promises a valid tile, and these are its own runs.
         unsafe {
-            if tile.a_runs.is_empty() {
+            if tile.a.runs.is_empty() {
                 sums.add_steps(tile);
             }
-            for &run in tile.a_runs {
+            for &run in tile.a.runs {
                 sums.add_run(tile, run);
             }
-            sums.write_back(tile);
         }
+
+        // Copies, or each store would make the compiler read them again.
+        let (c, rows): (_, [isize; ROWS]) = (tile.c, tile.c_rows[..ROWS].try_into().unwrap());
+        let strips: [Strip; STRIPS] = tile.c_strips[..STRIPS].try_into().unwrap();
+        let place = |row: usize, strip: usize| {
+            let len = if strip + 1 < STRIPS { S::LANES } else { strips[strip].len };
+            (c.wrapping_offset(rows[row] + strips[strip].offset), len)
+        };
+        // SAFETY: these are the strips of a valid tile's C, of which only the last can be short.
+        unsafe { epilogue::write_back(simd, sums.sums, [tile.alpha, tile.beta], place) };
     }
 }

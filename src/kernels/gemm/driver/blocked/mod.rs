@@ -92,11 +92,11 @@ impl<'a, T: SimdReal> Workspace<'a, T> {
 
         let passes = |rows: Range<usize>, output: Output<'_, T>| {
             // An empty sum still takes one pass, to scale C.
-            let empty = all_terms.is_empty().then(|| all_terms.start..all_terms.start);
-            for terms in pieces(all_terms.clone(), plan.depth).chain(empty) {
-                let epilogue = &output
-                    .epilogue
-                    .for_pass(terms.start == all_terms.start, terms.end >= all_terms.end);
+            let passes = all_terms.len().div_ceil(plan.depth.max(1)).max(1);
+            for index in 0..passes {
+                let start = all_terms.start + index * plan.depth;
+                let terms = start..all_terms.end.min(start + plan.depth);
+                let epilogue = &output.epilogue.for_pass(index, passes);
                 for columns in pieces(block.columns.clone(), width) {
                     dispatcher.check_cancel()?;
                     let strip = |column: usize| machine.strips(column - block.columns.start);
@@ -128,21 +128,12 @@ unsafe fn dots<T: SimdReal>(pass: &Pass<'_, T>, a: &mut ReaderA<'_, T>, b: &mut 
     let (Pass { operands, output, terms, .. }, epilogue) = (pass, pass.output.epilogue);
     // SAFETY: the caller promises a valid pass for dots.
     let (b, b_columns) = unsafe { b.columns(pass) };
-    let dots = Dots {
-        a: operands.a.wrapping_add(terms.start),
-        a_rows: a.rows(pass),
-        b,
-        b_columns,
-        depth: terms.len(),
-        c: output.c,
-        c_rows: output.rows,
-        c_strip: output.strips.strips[0],
-        alpha: epilogue.alpha[0],
-        beta: epilogue.beta[0],
-    };
+    let (a_rows, a, depth) = (a.rows(pass), operands.a.wrapping_add(terms.start), terms.len());
+    let (c, c_rows) = (output.c.wrapping_offset(output.strips.strips[0].offset), output.rows);
+    let scales = [epilogue.alpha[0], epilogue.beta[0]];
     // SAFETY: the plan chose dots because A's terms are adjacent, and one strip holds a row.
     unsafe {
-        simd::enter(&dots);
+        simd::enter(&Dots { a, a_rows, b, b_columns, depth, c, c_rows, scales });
         output.finish();
     }
 }

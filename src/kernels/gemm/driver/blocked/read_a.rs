@@ -6,7 +6,7 @@ use crate::kernels::gemm::driver::macro_kernel::MacroKernel;
 use crate::kernels::gemm::pack::{Panel, PanelFormat, StripTable, Transfer};
 use crate::kernels::gemm::plan::{Access, Kernel};
 use crate::kernels::gemm::product::Product;
-use crate::kernels::gemm::ukernel::Run;
+use crate::kernels::gemm::ukernel::{RowsOfA, Run};
 use crate::kernels::pieces::{fill, pieces};
 use crate::kernels::runtime::Arena;
 use crate::kernels::simd::{CACHE_LINE, SimdReal};
@@ -66,27 +66,16 @@ impl<'a, T: SimdReal> ReaderA<'a, T> {
     /// The pass must be valid, and the panels be its own.
     #[inline]
     pub unsafe fn multiply(&mut self, pass: &Pass<'_, T>, (b, panels): (*const T, &[Panel])) {
-        let Pass { setup: Setup { product: Product { m, k, .. }, machine, plan }, output, .. } =
-            *pass;
+        let Setup { product: Product { m, k, .. }, machine, plan } = pass.setup;
         let (a, depth, tiles) = (pass.operands.a, pass.terms.len(), &plan.tiles);
-        let a_steps = k.tabulate(A, pass.terms.start, &mut self.steps[..depth]);
-        let kernel = MacroKernel {
-            tiles,
-            a,
-            a_rows: &[],
-            a_steps,
-            a_runs: &[],
-            b,
-            panels,
-            b_next: None,
-            output,
-        };
+        let steps = k.tabulate(A, pass.terms.start, &mut self.steps[..depth]);
         let Some(packed) = &mut self.packed else {
-            let a_rows = m.tabulate(A, pass.rows.start, &mut self.rows[..pass.rows.len()]);
+            let rows = m.tabulate(A, pass.rows.start, &mut self.rows[..pass.rows.len()]);
             let run = Run { a: pass.terms.start as isize, b: 0, len: depth };
-            let a_runs = if k.step(A) == Some(1) { &[run][..] } else { &[] };
+            let runs = if k.step(A) == Some(1) { &[run][..] } else { &[] };
+            let (a, output) = (RowsOfA { first: a, rows, steps, runs }, pass.output);
             // SAFETY: the caller promises the pass and its panels, and these are its offsets in A.
-            return unsafe { MacroKernel { a_rows, a_runs, ..kernel }.run() };
+            return unsafe { MacroKernel { tiles, a, b, panels, b_next: None, output }.run() };
         };
 
         let format = PanelFormat::in_scratch::<T>(packed.width, depth);
@@ -100,17 +89,15 @@ impl<'a, T: SimdReal> ReaderA<'a, T> {
             if !is_packed {
                 let own = pass.rows.start + rows.start..pass.rows.start + rows.end;
                 let strips = packed.strips.cut(m, A, own, machine.lanes);
+                let transfer =
+                    Transfer { strided: a.cast_mut(), rows: steps, strips, dense, format };
                 // SAFETY: these are rows and terms of a valid pass, and `new` made room for them.
-                unsafe {
-                    Transfer { strided: a.cast_mut(), rows: a_steps, strips, dense, format }
-                        .gather()
-                };
+                unsafe { transfer.gather() };
             }
-            let (a_rows, output) = (&packed_rows[..rows.len()], output.with_rows(rows));
+            let (output, rows) = (pass.output.with_rows(rows.clone()), &packed_rows[..rows.len()]);
+            let a = RowsOfA { first: dense, rows, steps: packed_steps, runs: &[] };
             // SAFETY: the caller promises the pass and its panels, and these rows are now packed.
-            unsafe {
-                MacroKernel { a: dense, a_rows, a_steps: packed_steps, output, ..kernel }.run()
-            };
+            unsafe { MacroKernel { tiles, a, b, panels, b_next: None, output }.run() };
         }
     }
 }

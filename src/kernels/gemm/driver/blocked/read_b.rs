@@ -53,39 +53,28 @@ impl<'a, T: SimdReal> ReaderB<'a, T> {
     #[inline]
     pub unsafe fn panels(&mut self, pass: &Pass<'_, T>) -> (*const T, &[Panel]) {
         let Pass { setup: Setup { product, machine, plan }, ref columns, ref terms, .. } = *pass;
-        let (Product { n, k, .. }, &Operands { b, conjugate, ref epilogue, .. }) =
-            (product, pass.operands);
+        let (Product { n, k, .. }, Operands { b, conjugate, .. }) = (product, *pass.operands);
         let (width, lanes) = (plan.tiles.size.width, machine.lanes);
         if plan.b != AccessB::Packed {
-            return (
-                b,
-                fill(self.panels, product.panels(terms.start, columns.clone(), [width, lanes])),
-            );
+            let panels = product.panels(terms.start, columns.clone(), [width, lanes]);
+            return (b, fill(self.panels, panels));
         }
 
         let (dense, format) = (self.packed, PanelFormat::in_scratch::<T>(width, terms.len()));
         if self.contents.change_to(b, columns, terms) {
             let (strided, strips) = (b.cast_mut(), self.strips.cut(n, B, columns.clone(), lanes));
             if product.is_complex() {
-                let rows = k.without_fastest().tabulate(
-                    B,
-                    terms.start / 2,
-                    &mut self.rows[..terms.len() / 2],
-                );
-                let (terms, columns, alpha) = (terms.len(), columns.len(), epilogue.alpha);
+                let table = &mut self.rows[..terms.len() / 2];
+                let rows = k.without_fastest().tabulate(B, terms.start / 2, table);
+                let even =
+                    Transfer { strided, rows, strips, dense, format: format.every_other_term() };
+                let (rows, columns, alpha) =
+                    (terms.len(), columns.len(), pass.operands.epilogue.alpha);
                 // SAFETY: these are terms and columns of a valid pass, and `new` made room for them.
                 // The first routine gathers the even rows, which the second reads.
                 unsafe {
-                    Transfer { strided, rows, strips, dense, format: format.every_other_term() }
-                        .gather();
-                    simd::enter(&Expand {
-                        packed: dense,
-                        format,
-                        rows: terms,
-                        columns,
-                        conjugate,
-                        alpha,
-                    });
+                    even.gather();
+                    simd::enter(&Expand { dense, format, rows, columns, conjugate, alpha });
                 }
             } else {
                 let rows = k.tabulate(B, terms.start, &mut self.rows[..terms.len()]);

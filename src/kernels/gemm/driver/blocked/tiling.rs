@@ -149,11 +149,9 @@ impl Tiling {
             self.rows.min(band * self.height + self.height.min(piece * self.piece_height))
         };
         let column = |panel: usize| self.columns.min(panel * self.panel_width);
-        Some(Block {
-            item,
-            rows: row(piece)..row(piece + pieces),
-            columns: column(panel)..column(panel + panels),
-        })
+        let (rows, columns) =
+            (row(piece)..row(piece + pieces), column(panel)..column(panel + panels));
+        Some(Block { item, rows, columns })
     }
 }
 
@@ -168,17 +166,11 @@ fn band_height(rows: usize, items: usize, panels: usize, plan: &Blocked, threads
     // When A is the one that is packed for each claim, sharing out its rows packs it least.
     let fewest =
         if plan.a == Access::Packed { fewest.max((2 * square).min(per_item)) } else { fewest };
-    let time = |&height: &usize| {
-        (items * rows.div_ceil(height) * panels)
-            .div_ceil(threads)
-            .saturating_mul(height + PACKING_ROWS)
-    };
+    let rounds = |height: usize| (items * rows.div_ceil(height) * panels).div_ceil(threads);
+    let time = |&height: &usize| rounds(height).saturating_mul(height + PACKING_ROWS);
     // Pieces even out the last panels, so only short bands need to divide well.
-    let choices = if height(fewest) >= MAX_PIECES * MIN_PIECE_ROWS && threads <= panels {
-        1
-    } else {
-        fewest.min(16) + 1
-    };
+    let is_tall = height(fewest) >= MAX_PIECES * MIN_PIECE_ROWS && threads <= panels;
+    let choices = if is_tall { 1 } else { fewest.min(16) + 1 };
     (fewest..fewest + choices).map(height).min_by_key(time).unwrap_or(rows)
 }
 

@@ -75,10 +75,9 @@ impl<'a, T: SimdReal> WriterC<'a, T> {
     ) -> Result<(), Error> {
         let (columns, lanes) = (&block.columns, machine.lanes);
         let strips = self.own.strips.cut(n, C, columns.clone(), lanes);
-        let mut bias = self
-            .bias
-            .as_mut()
-            .map(|it| (&mut it.rows, it.strips.cut(n, BIAS, columns.clone(), lanes)));
+        let bias = self.bias.as_mut();
+        let mut bias =
+            bias.map(|it| (&mut it.rows, it.strips.cut(n, BIAS, columns.clone(), lanes)));
         for range in pieces(block.rows.clone(), self.height) {
             let rows = m.tabulate(C, range.start, &mut self.own.rows[..range.len()]);
             let bias = bias.as_mut().map_or_else(BiasBlock::default, |(table, strips)| BiasBlock {
@@ -86,19 +85,14 @@ impl<'a, T: SimdReal> WriterC<'a, T> {
                 strips: *strips,
             });
             let mut output = Output { c, rows, strips, bias, epilogue };
-            let stage =
-                self.stage.as_mut().map_or(Stage::None, |&mut (dense, step, ref mut tables)| {
-                    output.c = dense;
-                    output.rows = count(&mut tables.rows[..range.len()], 0, step as isize);
-                    output.strips = tables.strips.adjacent(0..columns.len(), lanes);
-                    Stage::Block(Transfer {
-                        strided: c,
-                        rows,
-                        strips,
-                        dense,
-                        format: PanelFormat::row_major(step),
-                    })
-                });
+            let mut stage = Stage::None;
+            if let Some((dense, step, ref mut tables)) = self.stage {
+                output.c = dense;
+                output.rows = count(&mut tables.rows[..range.len()], 0, step as isize);
+                output.strips = tables.strips.adjacent(0..columns.len(), lanes);
+                let format = PanelFormat::row_major(step);
+                stage = Stage::Block(Transfer { strided: c, rows, strips, dense, format });
+            }
             // SAFETY: the caller promises this part of C, which is initialised unless β is 0, and
             // `new` made room for it in the stage.
             unsafe {
