@@ -93,3 +93,18 @@ fn swallowed_panic_does_not_pass_for_a_result() {
     }
     assert_eq!(accumulate(&Swallower(0.into())), Err(Error::Cancelled));
 }
+
+#[test]
+fn loop_on_any_executor_visits_each_index_once_and_stops_at_an_error() {
+    for (threads, calls) in [(0, 1), (4, 0), (2, 9), (usize::MAX, 2)] {
+        let (executor, visits) =
+            (Pretender { threads, calls }, [const { AtomicUsize::new(0) }; 50]);
+        let visit = |index: usize| Ok(_ = visits[index].fetch_add(1, Relaxed));
+        assert_eq!(unsnag::for_each_on(&executor, 4, visits.len(), visit), Ok(()));
+        assert_eq!(visits.map(AtomicUsize::into_inner), [1; 50]);
+
+        let refusal = Err(Error::Shape("the tenth".into()));
+        let fail = |index| if index == 9 { refusal.clone() } else { Ok(()) };
+        assert_eq!(unsnag::for_each_on(&executor, 4, usize::MAX, fail), refusal);
+    }
+}

@@ -11,4 +11,5 @@ mod einsum;
 mod executors;
 mod instruction_sets;
 mod matmul;
+mod verbose;
 mod views;

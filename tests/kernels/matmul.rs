@@ -164,3 +164,27 @@ fn factors_that_do_not_lie_as_the_bias_does_are_refused() {
         assert!(refusal.unwrap_err().to_string().starts_with("the factors have"));
     }
 }
+
+#[test]
+fn kernel_that_was_given_a_layout_plans_but_does_not_run() {
+    let [a, mut out] = [(); 2].map(|()| Tensor::from_fn(&[300, 300], |_| 1.0f32).unwrap());
+    let (layout, scratch) = (a.layout(), Matmul::new(&a, &a).bias(&a).scratch(a.layout()));
+    let kernels = [
+        Matmul::new(layout, &a).bias(&a),
+        Matmul::new(&a, layout).bias(&a),
+        Matmul::new(&a, &a).bias(layout),
+        Matmul::new(&a, &a).scale_and_bias(layout, &a),
+    ];
+    for kernel in kernels {
+        assert_eq!(kernel.scratch(layout), scratch);
+        assert!(kernel.run(&Serial, &mut out).unwrap_err().to_string().ends_with("give it a view"));
+    }
+    let contract = unsnag::Contract::over(layout, &a, &[(1, 0)]).unwrap();
+    assert!(matches!(contract.run(&Serial, &mut out), Err(Error::Unsupported(_))));
+    let (image, filter) =
+        (a.view().reshape(&[1, 300, 300]).unwrap(), layout.reshape(&[300, 300, 1]));
+    let conv = unsnag::Conv::new(image, &filter.unwrap());
+    let outcome = conv.run(&Serial, out.view_mut().reshape(&[1, 300, 300]).unwrap());
+    assert!(matches!(outcome, Err(Error::Unsupported(_))));
+    assert_eq!(out, a);
+}

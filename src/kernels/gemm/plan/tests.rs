@@ -1,1 +1,122 @@
+use super::*;
+use crate::Complex;
+use crate::kernels::axes::Axis;
+use crate::kernels::gemm::PanelFormat;
+use crate::kernels::simd::Isa;
+use crate::tensor::{Element, Layout};
 
+const ZEN: Machine =
+    Machine { isa: Isa::Avx2, lanes: 8, level2_bytes: 512 << 10, is_skylake_server: false };
+const SKYLAKE: Machine =
+    Machine { isa: Isa::Avx512, lanes: 16, level2_bytes: 1 << 20, is_skylake_server: true };
+const PORTABLE: Machine = Machine { isa: Isa::Portable, lanes: 4, ..ZEN };
+
+/// A contraction of row-major operands. The extents are in the alphabetical order of the labels.
+fn contraction<E: Element>(spec: &str, extents: &[usize]) -> Product {
+    let terms: Vec<_> = spec.split([',', '>']).map(|term| term.trim_end_matches('-')).collect();
+    let mut labels: Vec<_> = terms.concat().chars().collect();
+    labels.sort_unstable();
+    labels.dedup();
+    let extent = |label| extents[labels.binary_search(&label).unwrap()];
+    let stride = |term: &str, label| {
+        let layout = Layout::row_major(&Vec::from_iter(term.chars().map(extent))).unwrap();
+        term.find(label).map_or(0, |axis| layout.strides()[axis])
+    };
+    let mut product = Product::new::<E>();
+    for label in terms[2].chars().rev() {
+        let [a, b, c] = [0, 1, 2].map(|operand| stride(terms[operand], label));
+        product.keep(Axis { len: extent(label), strides: [a, b, c, 0] });
+    }
+    for label in terms[0].chars().rev().filter(|&label| !terms[2].contains(label)) {
+        product.sum(extent(label), [stride(terms[0], label), stride(terms[1], label)]);
+    }
+    product
+}
+
+fn matmul(m: usize, n: usize, k: usize) -> Product {
+    contraction::<f32>("mt,tn->mn", &[m, n, k])
+}
+
+#[track_caller]
+fn assert_route(product: &Product, machine: Machine, phrases: &[&str]) {
+    let text = route(product, machine).to_string();
+    for phrase in phrases {
+        assert!(text.contains(phrase), "no {phrase:?} in: {text}");
+    }
+}
+
+#[test]
+fn route_prints_its_shape_and_its_reasons() {
+    assert_eq!(
+        route(&matmul(1000, 1000, 1000), ZEN).to_string(),
+        "f32 avx2 m=1000 n=1000 k=1000: not small (the sum is long); blocked, 6x16 tiles, passes of \
+         1000 terms; A in place (its terms are adjacent); B packed (many rows reuse it); C in place \
+         (its columns are adjacent)"
+    );
+}
+
+#[test]
+fn typical_matmuls_take_their_routes() {
+    for machine in [ZEN, SKYLAKE] {
+        let expect =
+            |[m, n, k]: [usize; 3], phrases| assert_route(&matmul(m, n, k), machine, phrases);
+        expect([0, 5, 5], &[": empty"]);
+        expect([32, 32, 32], &[": small"]);
+        expect([256, 500, 784], &["; blocked", "B packed"]);
+        expect([8, 256, 300], &["; blocked", "B in place"]);
+        expect([16, 4000, 1000], &["; blocked", "B streamed"]);
+        expect([1, 4096, 4096], &["axpy kernel"]);
+        expect([4096, 1, 1000], &["dots kernel"]);
+        expect([16, 16, 100_000], &["split in 32", "the parts are m=16 n=16"]);
+    }
+}
+
+#[test]
+fn typical_contractions_take_their_routes() {
+    for machine in [ZEN, SKYLAKE] {
+        let expect = |spec, extents, phrases| {
+            assert_route(&contraction::<f32>(spec, extents), machine, phrases);
+        };
+        expect("bmt,btn->bmn", &[100, 16, 16, 16], &["batch=100", ": small"]);
+        expect("bmt,btn->bmn", &[5000, 2, 2, 2], &["a batch of tiny items", "; direct"]);
+        expect("mn,mn->mn", &[1000, 1000], &["; direct", "along an axis of C"]);
+        expect("mt,mt->m", &[10_000, 64], &["; direct", "along the terms"]);
+        expect("tm,tn->mn", &[1000, 1000, 1000], &["; blocked", "A packed"]);
+        expect("mt,tn->nm", &[1000, 1000, 1000], &["as the transpose"]);
+        expect("mtb,tnb->mnb", &[64, 64, 64, 64], &["; staged", "fastest axis is of the batch"]);
+        expect("mst,tns->mn", &[100, 100, 200, 200], &["; squares"]);
+    }
+}
+
+#[test]
+fn small_route_takes_a_bias_and_an_old_output() {
+    let product = Product { has_bias: true, reads_c: true, ..matmul(16, 16, 16) };
+    assert_route(&product, ZEN, &[": small"]);
+}
+
+#[test]
+fn small_route_says_why_it_refuses() {
+    let packed = Product { packed_b: Some(PanelFormat::stored(16, 16)), ..matmul(16, 16, 16) };
+    assert_route(&packed, ZEN, &["not small (B is prepacked)", "B prepacked"]);
+    let complex = contraction::<Complex<f32>>("mt,tn->mn", &[16; 3]);
+    assert_route(&complex, ZEN, &["complex f32", "m=16 n=16 k=16", "not small (it is complex)"]);
+    assert_route(&matmul(16, 16, 16), PORTABLE, &["not small (the portable", "; blocked"]);
+}
+
+#[test]
+fn short_sum_into_main_memory_is_staged_unless_the_cpu_streams_badly() {
+    assert_route(&matmul(4096, 4096, 8), ZEN, &["; staged", "cannot hide fetching C"]);
+    assert_route(&matmul(4096, 4096, 8), SKYLAKE, &["; blocked"]);
+}
+
+/// The length of a pass decides the bits, and the size of a cache must not.
+#[test]
+fn cache_size_changes_no_pass() {
+    let sizes = [1, 3, 17, 100, 700, 5000];
+    for [m, n, k] in (0..216).map(|it| [it / 36, it / 6 % 6, it % 6].map(|index| sizes[index])) {
+        let [least, most] = [256 << 10, 2 << 20].map(|level2_bytes| {
+            route(&matmul(m, n, k), Machine { level2_bytes, ..ZEN }).to_string()
+        });
+        assert_eq!(least, most);
+    }
+}
