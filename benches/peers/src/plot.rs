@@ -30,7 +30,7 @@ pub fn draw(path: &Path, outcomes: &[Outcome], threads: usize) -> anyhow::Result
         .x_label_area_size(40)
         .build_cartesian_2d(0.0..fastest * 1.3, 0.0..rows)?;
     let font = ("sans-serif", 15);
-    let title = format!("GFLOP/s on {threads} threads");
+    let title = format!("GFLOP/s on {threads} thread{}", if threads == 1 { "" } else { "s" });
     let mut mesh = chart.configure_mesh();
     mesh.disable_y_mesh()
         .max_light_lines(0)

@@ -82,7 +82,8 @@ fn typical_contractions_take_their_routes() {
         expect("mn,mn->mn", &[1000, 1000], &["; direct", "along an axis of C"]);
         expect("mt,mt->m", &[10_000, 64], &["; direct", "along the terms"]);
         expect("tm,tn->mn", &[1000, 1000, 1000], &["; blocked", "A packed"]);
-        expect("mt,tn->nm", &[1000, 1000, 1000], &["as the transpose"]);
+        expect("mt,tn->nm", &[1000, 1000, 1000], &["; blocked", "C staged"]);
+        expect("tm,nt->nm", &[1000, 1000, 1000], &["as the transpose", "C in place"]);
         expect("mtb,tnb->mnb", &[64, 64, 64, 64], &["; staged", "fastest axis is of the batch"]);
         expect("mst,tns->mn", &[100, 100, 200, 200], &["; squares"]);
     }
