@@ -31,31 +31,40 @@
 //! | contract and permute tensors | [`contract`], [`Contract`], [`einsum()`], [`Einsum`], [`copy_into`] |
 //! | convolve | [`conv`], [`Conv`], [`PackedFilter`] |
 //! | use your own threads | [`Executor`], and with the feature `rayon`, `CurrentRayonPool` |
+//!
+//! The pool is also a crate of its own, `unsnag-pool`, for programs that need no tensors. Examples
+//! that name an item as `unsnag_pool::join` work just as well with `unsnag::join`.
 
 mod einsum;
-mod executor;
 mod kernels;
 mod ops;
-mod pool;
-#[cfg(feature = "rayon")]
-mod rayon;
-mod sync;
 mod tensor;
 
 pub use einsum::{Einsum, EinsumBuilder, EinsumSpec, Label};
-pub use executor::{Executor, Serial};
 pub use kernels::{
     Activation, Contract, Conv, Isa, Matmul, PackedFilter, PackedMatrix, Padding, Scratch,
     ScratchSpace, copy_into, for_each_on,
 };
 pub use num_complex::Complex;
 pub use ops::{contract, conv, einsum, matmul};
-pub use pool::{
-    Barrier, BuildError, CancelToken, CurrentPool, Latch, LoopError, Member, Pool, PoolBuilder,
-    Recoveries, Report, Scope, Task, TeamError, ThreadBudget, WaitError, blocking, for_each,
-    for_each_chunk_mut, is_cancelled, join, map_reduce, scope, spawn, team, try_for_each,
-    with_cancel, without_cancel,
-};
-#[cfg(feature = "rayon")]
-pub use rayon::CurrentRayonPool;
 pub use tensor::{Element, Error, Layout, Operand, Tensor, View, ViewMut};
+pub use unsnag_pool::{
+    Barrier, BuildError, CancelToken, CurrentPool, Executor, Latch, LoopError, Member, Pool,
+    PoolBuilder, Recoveries, Report, Scope, Serial, Task, TeamError, ThreadBudget, WaitError,
+    blocking, for_each, for_each_chunk_mut, is_cancelled, join, map_reduce, scope, spawn, team,
+    try_for_each, with_cancel, without_cancel,
+};
+
+/// Runs kernels on rayon's threads.
+///
+/// ```
+/// use unsnag::{CurrentRayonPool, Matmul, Tensor};
+///
+/// let ones = Tensor::from_fn(&[200, 200], |_| 1.0f32)?;
+/// let mut square = Tensor::zeros(&[200, 200])?;
+/// Matmul::new(&ones, &ones).run(&CurrentRayonPool, &mut square)?;
+/// assert_eq!(square.as_slice()[0], 200.0);
+/// # Ok::<(), unsnag::Error>(())
+/// ```
+#[cfg(feature = "rayon")]
+pub use unsnag_pool::CurrentRayonPool;

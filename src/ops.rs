@@ -1,8 +1,8 @@
 //! The short forms: a kernel, on the current pool, into a new tensor.
 
+use crate::CurrentPool;
 use crate::einsum::Einsum;
 use crate::kernels::{Contract, Conv, Matmul, Padding};
-use crate::pool::CurrentPool;
 use crate::tensor::{Element, Error, Tensor, View};
 
 /// The matrix product, batched and broadcast as by [`Matmul`].

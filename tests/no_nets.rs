@@ -1,18 +1,12 @@
 //! Ten million random, nested operations on the shipped pool, with no time-outs and no monitor, so
 //! that a wake-up which the protocol misses is a hang.
 
-#[allow(dead_code)]
-#[path = "../src/executor.rs"]
-mod executor;
 #[allow(dead_code, unused_imports)]
-#[path = "../src/pool/mod.rs"]
-mod pool;
-#[allow(dead_code)]
-#[path = "../src/sync.rs"]
-mod real_sync;
+#[path = "../src/pool/lib.rs"]
+mod shipped;
 
 mod sync {
-    pub use crate::real_sync::*;
+    pub use crate::shipped::sync::*;
 
     pub const SAFETY_NETS: bool = false;
 
@@ -27,8 +21,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use pool::{Barrier, CancelToken, Latch, Pool, WaitError};
 use rand::{Rng, SeedableRng, rngs::SmallRng};
+// The pool's `crate::` paths resolve through this, except that our own `sync` shadows its `sync`.
+use shipped::*;
 
 /// Small enough that the operations blocked at once stay below the cap on spares.
 const OPERATIONS_PER_PROGRAM: usize = 100;
@@ -44,41 +39,51 @@ fn program(seed: u64, size: usize) -> usize {
     let run = |i| _ = ran.fetch_add(part(i), Relaxed);
 
     match random.random_range(0..200) {
-        0..60 => drop(pool::join(|| run(0), || run(1))),
-        60..110 => pool::for_each(0..random.random_range(2..20), |i| {
+        0..60 => drop(shipped::join(|| run(0), || run(1))),
+        60..110 => shipped::for_each(0..random.random_range(2..20), |i| {
             if i < 2 {
                 run(i)
             }
         }),
-        110..160 => pool::scope(|scope| scope.spawn(|scope| (scope.spawn(|_| run(1)), run(0)).1)),
+        110..160 => {
+            shipped::scope(|scope| scope.spawn(|scope| (scope.spawn(|_| run(1)), run(0)).1))
+        }
         160..190 => {
-            let task = pool::spawn(move || part(0));
+            let task = shipped::spawn(move || part(0));
             run(1);
             ran.fetch_add(task.join(), Relaxed);
         }
-        190..193 => pool::blocking(|| (0..2).for_each(run)),
+        190..193 => shipped::blocking(|| (0..2).for_each(run)),
         193..195 => {
             let barrier = Barrier::new(2);
-            pool::join(|| (run(0), barrier.wait().unwrap()), || (barrier.wait().unwrap(), run(1)));
+            shipped::join(
+                || (run(0), barrier.wait().unwrap()),
+                || (barrier.wait().unwrap(), run(1)),
+            );
         }
         195..197 => {
             // Never joined, so only a worker can run it.
             let done = Arc::new((Latch::new(1), AtomicUsize::new(0)));
             let theirs = Arc::clone(&done);
-            pool::spawn(move || (theirs.1.store(part(0), Relaxed), theirs.0.count_down()));
+            shipped::spawn(move || (theirs.1.store(part(0), Relaxed), theirs.0.count_down()));
             run(1);
             done.0.wait().unwrap();
             ran.fetch_add(done.1.load(Relaxed), Relaxed);
         }
-        197 => drop(pool::team(2, |member| (run(member.index()), member.wait().unwrap())).unwrap()),
+        197 => {
+            drop(shipped::team(2, |member| (run(member.index()), member.wait().unwrap())).unwrap())
+        }
         198 => {
             let token = CancelToken::new();
-            let wait = || pool::with_cancel(&token, || Latch::new(1).wait());
-            assert_eq!(pool::join(wait, || (run(0), token.cancel())).0, Err(WaitError::Cancelled));
+            let wait = || shipped::with_cancel(&token, || Latch::new(1).wait());
+            assert_eq!(
+                shipped::join(wait, || (run(0), token.cancel())).0,
+                Err(WaitError::Cancelled)
+            );
             run(1);
         }
         _ => {
-            let fails = || pool::join(|| Latch::new(1).wait(), || resume_unwind(Box::new(())));
+            let fails = || shipped::join(|| Latch::new(1).wait(), || resume_unwind(Box::new(())));
             assert!(catch_unwind(fails).is_err());
             (0..2).for_each(run);
         }

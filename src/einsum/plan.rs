@@ -9,7 +9,7 @@ use super::network::Network;
 use super::order::Tree;
 use super::spec::EinsumSpec;
 use super::steps::{Place, Step, Steps};
-use crate::executor::Executor;
+use crate::Executor;
 use crate::kernels::{Contract, Scratch, ScratchSpace, reduce};
 use crate::tensor::{Element, Error, Layout, Tensor, View, ViewMut, refuse};
 

@@ -1,7 +1,8 @@
 //! How many threads to use when the program does not say.
 
-use super::builder::MAX_THREADS;
-use super::error::BuildError;
+use crate::error::BuildError;
+
+pub const MAX_THREADS: usize = 4096;
 
 /// In order of precedence.
 const VARIABLES: [&str; 3] = ["UNSNAG_NUM_THREADS", "RAYON_NUM_THREADS", "OMP_NUM_THREADS"];
@@ -9,9 +10,9 @@ const VARIABLES: [&str; 3] = ["UNSNAG_NUM_THREADS", "RAYON_NUM_THREADS", "OMP_NU
 /// The default number of threads, and what decided it.
 ///
 /// ```
-/// let budget = unsnag::ThreadBudget::from_env()?;
+/// let budget = unsnag_pool::ThreadBudget::from_env()?;
 /// println!("{} threads, from {}", budget.threads, budget.variable.unwrap_or("the CPUs"));
-/// # Ok::<(), unsnag::BuildError>(())
+/// # Ok::<(), unsnag_pool::BuildError>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

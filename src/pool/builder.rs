@@ -1,4 +1,4 @@
-//! A pool's settings.
+//! Configures a pool, checks its settings, and puts its parts together.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -6,78 +6,55 @@ use std::io::Write;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use super::budget::ThreadBudget;
-use super::error::BuildError;
-use super::lineage::Lineage;
-use super::report::Report;
-use super::{Pool, global};
+use crate::budget::{MAX_THREADS, ThreadBudget};
+use crate::error::BuildError;
+use crate::health::{PerProcess, Report, monitor};
+use crate::pool::Pool;
+use crate::sched::{Settings, ThreadMains, worker};
 use crate::sync;
 
-pub const MAX_THREADS: usize = 4096;
 const MAX_SPARES: usize = 65_536;
-
-pub type Hook = Arc<dyn Fn(usize) + Send + Sync>;
-
-#[derive(Clone)]
-pub struct Settings {
-    pub threads: usize,
-    /// How many of them a kernel should plan for.
-    pub kernel_threads: usize,
-    pub max_spares: usize,
-    pub name: String,
-    pub stack_size: usize,
-    /// Sorted, with no repeats.
-    pub cpus: Option<Vec<usize>>,
-    /// Whether the program or a variable gave the count of threads, and not the CPUs.
-    pub is_count_given: bool,
-    pub idle_time: Duration,
-    pub stall_time: Duration,
-    pub on_start: Option<Hook>,
-    pub on_exit: Option<Hook>,
-    pub on_stall: Arc<dyn Fn(&Report) + Send + Sync>,
-}
 
 /// Configures a [`Pool`].
 ///
 /// ```
 /// use std::time::Duration;
 ///
-/// let pool = unsnag::Pool::builder()
+/// let pool = unsnag_pool::Pool::builder()
 ///     .threads(4)
 ///     .name("inference")
 ///     .stall_time(Duration::from_secs(30))
 ///     .on_stall(|report| eprintln!("{report}"))
 ///     .build()?;
-/// # Ok::<(), unsnag::BuildError>(())
+/// # Ok::<(), unsnag_pool::BuildError>(())
 /// ```
 #[must_use]
 pub struct PoolBuilder {
     threads: Option<usize>,
     settings: Settings,
+    on_stall: Arc<monitor::StallHandler>,
 }
 
-impl PoolBuilder {
-    pub(super) fn new() -> Self {
+impl Pool {
+    /// Starts configuring a pool.
+    pub fn builder() -> PoolBuilder {
         let settings = Settings {
-            threads: 1,
-            kernel_threads: 1,
             max_spares: 512,
             name: "unsnag".to_owned(),
             stack_size: 8 << 20,
-            cpus: None,
-            is_count_given: false,
             idle_time: Duration::from_secs(2),
             stall_time: Duration::from_secs(10),
-            on_start: None,
-            on_exit: None,
-            on_stall: Arc::new(|report| {
-                // With stderr closed there is nobody to tell.
-                let _ = writeln!(std::io::stderr(), "unsnag: work has stalled\n{report}");
-            }),
+            ..Settings::default()
         };
-        Self { threads: None, settings }
+        let on_stall = Arc::new(|report: &Report| {
+            // With stderr closed there is nobody to tell.
+            let _ = writeln!(std::io::stderr(), "unsnag: work has stalled\n{report}");
+        });
+        PoolBuilder { threads: None, settings, on_stall }
     }
+}
 
+impl PoolBuilder {
     /// How many threads compute at once, a caller among them: 1 to 4,096. The default is the
     /// [`ThreadBudget`].
     pub fn threads(mut self, threads: usize) -> Self {
@@ -126,7 +103,7 @@ impl PoolBuilder {
 
     /// Runs on each worker as it starts, with an index that no other live worker has. Workers exit
     /// when idle and start again, so an index can recur. A hook that waits keeps its place, even
-    /// in [`blocking`](super::blocking).
+    /// in [`blocking`](crate::blocking).
     pub fn on_start(mut self, hook: impl Fn(usize) + Send + Sync + 'static) -> Self {
         self.settings.on_start = Some(Arc::new(hook));
         self
@@ -141,7 +118,7 @@ impl PoolBuilder {
     /// Runs once for each stall, in place of printing the report to stderr. It may cancel a token.
     /// It runs on the monitor, which heals nothing until it returns.
     pub fn on_stall(mut self, handler: impl Fn(&Report) + Send + Sync + 'static) -> Self {
-        self.settings.on_stall = Arc::new(handler);
+        self.on_stall = Arc::new(handler);
         self
     }
 
@@ -173,21 +150,9 @@ impl PoolBuilder {
         if settings.name.contains('\0') {
             return Err(BuildError::Name);
         }
-        Ok(Pool { lineage: Lineage::new(settings) })
-    }
-
-    /// Builds the pool that the free functions use outside any other.
-    ///
-    /// # Errors
-    /// As for [`build`](Self::build), and if the global pool has been used or built before.
-    ///
-    /// ```
-    /// unsnag::Pool::builder().threads(3).build_global()?;
-    /// assert_eq!(unsnag::Pool::global().threads(), 3);
-    /// # Ok::<(), unsnag::BuildError>(())
-    /// ```
-    pub fn build_global(self) -> Result<(), BuildError> {
-        global::install(self.build()?).then_some(()).ok_or(BuildError::GlobalExists)
+        let monitor = Arc::new(move |pool: &_| monitor::main(pool, &*self.on_stall));
+        let mains = ThreadMains { worker: worker::main, monitor };
+        Ok(Pool { registry: PerProcess::new(settings, mains) })
     }
 }
 
@@ -199,17 +164,6 @@ fn try_pinning(cpus: &[usize]) -> Result<usize, BuildError> {
     let outcome = sync::spawn("unsnag-pinning".into(), 2 << 20, pin)
         .and_then(|()| trial.recv().expect("pinning does not panic"));
     outcome.map(|()| cpus.len()).map_err(|error| BuildError::Pinning { cause: error.to_string() })
-}
-
-impl Settings {
-    /// Moves a thread of the pool to its CPUs. It starts on those of whichever thread started it.
-    pub fn place_this_thread(&self) {
-        match &self.cpus {
-            // If CPUs have been taken from the process since the pool was built, it uses the rest.
-            Some(cpus) => _ = sync::pin_this_thread(cpus),
-            None => sync::spread_this_thread(self.kernel_threads, self.is_count_given),
-        }
-    }
 }
 
 fn check(setting: &'static str, value: usize, min: usize, max: usize) -> Result<(), BuildError> {

@@ -6,25 +6,40 @@ use std::sync::Arc;
 
 use once_cell::race::OnceBox;
 
-use super::budget::ThreadBudget;
-use super::context::Context;
-use super::errand::{Call, Site};
-use super::error::{LoopError, TeamError};
-use super::shared::Shared;
-use super::{Member, Pool, Scope, Task, loops};
+use crate::budget::ThreadBudget;
+use crate::builder::PoolBuilder;
+use crate::calls::{Member, Scope, Task, cancel, helpers, join, loops, reduce, scope, task, team};
+use crate::error::{BuildError, LoopError, TeamError};
 use crate::executor::Executor;
+use crate::pool::Pool;
+use crate::sched::{CallKind, CallSite, Caller, Context, Registry};
 
 // Not a `OnceLock`: losers of the race would sleep on it with no time-out.
 static GLOBAL: OnceBox<Pool> = OnceBox::new();
 
-/// Makes `pool` the global one, unless there is one, and says whether it did.
-pub fn install(pool: Pool) -> bool {
-    GLOBAL.set(Box::new(pool)).is_ok()
+impl Pool {
+    /// The pool that the free functions use outside any other. It is built on first use, unless
+    /// [`PoolBuilder::build_global`] came first.
+    #[inline]
+    pub fn global() -> &'static Self {
+        GLOBAL.get().unwrap_or_else(build_default)
+    }
 }
 
-#[inline]
-pub fn get() -> &'static Pool {
-    GLOBAL.get().unwrap_or_else(build_default)
+impl PoolBuilder {
+    /// Builds the pool that the free functions use outside any other.
+    ///
+    /// # Errors
+    /// As for [`build`](Self::build), and if the global pool has been used or built before.
+    ///
+    /// ```
+    /// unsnag_pool::Pool::builder().threads(3).build_global()?;
+    /// assert_eq!(unsnag_pool::Pool::global().threads(), 3);
+    /// # Ok::<(), unsnag_pool::BuildError>(())
+    /// ```
+    pub fn build_global(self) -> Result<(), BuildError> {
+        GLOBAL.set(Box::new(self.build()?)).map_err(|_| BuildError::GlobalExists)
+    }
 }
 
 #[cold]
@@ -33,7 +48,7 @@ fn build_default() -> &'static Pool {
     let given = budget.clone().unwrap_or(None).map(|budget| budget.threads);
     let pool = Pool::builder().build_with(given).expect("a budget is in range");
     let threads = pool.threads();
-    if let (true, Err(error)) = (install(pool), budget) {
+    if let (Ok(()), Err(error)) = (GLOBAL.set(Box::new(pool)), budget) {
         // A free function has no error to return, and with stderr closed there is nobody to tell.
         let _ = writeln!(std::io::stderr(), "unsnag: {error}; using {threads} threads");
     }
@@ -41,15 +56,17 @@ fn build_default() -> &'static Pool {
 }
 
 #[inline]
-fn with_pool<R>(body: impl FnOnce(&Arc<Shared>) -> R) -> R {
-    Context::with_current(|context| body(context.map_or_else(|| get().shared(), |c| c.post.pool)))
+fn with_pool<R>(body: impl FnOnce(&Arc<Registry>) -> R) -> R {
+    Context::with_current(|context| {
+        body(context.map_or_else(|| Pool::global().registry(), |context| context.runner.pool))
+    })
 }
 
 #[inline]
 #[track_caller]
-fn enter<R>(call: Call, body: impl FnOnce(&Context<'_>, Site) -> R) -> R {
-    let site = Site::here(call);
-    with_pool(|pool| Context::enter(pool, site, |context| body(context, site)))
+fn enter<R>(kind: CallKind, body: impl FnOnce(Caller<'_>) -> R) -> R {
+    let site = CallSite::here(kind);
+    with_pool(|pool| Context::enter(pool, site, body))
 }
 
 /// The pool that the calling code runs in, or else the global one, as an [`Executor`].
@@ -63,12 +80,12 @@ impl Executor for CurrentPool {
 
     #[track_caller]
     fn run(&self, helpers: usize, work: &(dyn Fn() + Sync)) {
-        let site = Site::here(Call::Kernel);
-        with_pool(|pool| super::run_kernel(pool, site, helpers, work));
+        let site = CallSite::here(CallKind::Kernel);
+        with_pool(|pool| helpers::run_kernel(pool, site, helpers, work));
     }
 
     fn is_cancelled(&self) -> bool {
-        super::is_cancelled()
+        cancel::is_cancelled()
     }
 }
 
@@ -85,7 +102,7 @@ where
     RA: Send,
     RB: Send,
 {
-    enter(Call::Join, |context, site| super::join::join(context, site, a, b))
+    enter(CallKind::Join, |caller| join::join(caller, a, b))
 }
 
 /// [`Pool::scope`] on the [current pool](CurrentPool).
@@ -94,14 +111,14 @@ where
 /// As that method does.
 #[track_caller]
 pub fn scope<'scope, R>(body: impl FnOnce(&Scope<'scope>) -> R) -> R {
-    enter(Call::Scope, |context, site| super::scope::scope(context, site, body))
+    enter(CallKind::Scope, |caller| scope::scope(caller, body))
 }
 
 /// [`Pool::spawn`] on the [current pool](CurrentPool).
 #[track_caller]
 pub fn spawn<T: Send + 'static>(body: impl FnOnce() -> T + Send + 'static) -> Task<T> {
-    let site = Site::here(Call::Task);
-    with_pool(|pool| super::task::spawn(pool, site, body))
+    let site = CallSite::here(CallKind::Task);
+    with_pool(|pool| task::spawn(pool, site, body))
 }
 
 /// [`Pool::for_each`] on the [current pool](CurrentPool).
@@ -110,7 +127,7 @@ pub fn spawn<T: Send + 'static>(body: impl FnOnce() -> T + Send + 'static) -> Ta
 /// As that method does.
 #[track_caller]
 pub fn for_each(range: Range<usize>, body: impl Fn(usize) + Sync) {
-    enter(Call::Loop, |context, site| loops::for_each(context, site, range, body));
+    enter(CallKind::Loop, |caller| loops::for_each(caller, range, body));
 }
 
 /// [`Pool::try_for_each`] on the [current pool](CurrentPool).
@@ -122,7 +139,7 @@ pub fn try_for_each<E: Send>(
     range: Range<usize>,
     body: impl Fn(usize) -> Result<(), E> + Sync,
 ) -> Result<(), LoopError<E>> {
-    enter(Call::Loop, |context, site| loops::try_for_each(context, site, range, body))
+    enter(CallKind::Loop, |caller| loops::try_for_each(caller, range, body))
 }
 
 /// [`Pool::for_each_chunk_mut`] on the [current pool](CurrentPool).
@@ -135,7 +152,7 @@ pub fn for_each_chunk_mut<T: Send>(
     chunk_len: usize,
     body: impl Fn(usize, &mut [T]) + Sync,
 ) {
-    enter(Call::Loop, |cx, site| loops::for_each_chunk_mut(cx, site, data, chunk_len, body));
+    enter(CallKind::Loop, |caller| loops::for_each_chunk_mut(caller, data, chunk_len, body));
 }
 
 /// [`Pool::map_reduce`] on the [current pool](CurrentPool).
@@ -148,7 +165,7 @@ pub fn map_reduce<T: Send>(
     map: impl Fn(usize) -> T + Sync,
     reduce: impl Fn(T, T) -> T + Sync,
 ) -> Option<T> {
-    enter(Call::Loop, |context, site| super::reduce::map_reduce(context, site, range, map, reduce))
+    enter(CallKind::Loop, |caller| reduce::map_reduce(caller, range, map, reduce))
 }
 
 /// [`Pool::team`] on the [current pool](CurrentPool).
@@ -160,5 +177,5 @@ pub fn team<R: Send>(
     size: usize,
     body: impl Fn(&Member<'_>) -> R + Sync,
 ) -> Result<Vec<R>, TeamError> {
-    enter(Call::Team, |context, site| super::team::team(context, site, size, body))
+    enter(CallKind::Team, |caller| team::team(caller, size, body))
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::do_everything;
 use crate::fault::{Freeze, Step};
-use crate::pool::{Pool, PoolBuilder};
+use crate::shipped::{Pool, PoolBuilder};
 use unsnag_testkit::{deadline, eventually};
 
 /// Tries later and later steps, until `trial` says that the thread ended without freezing.

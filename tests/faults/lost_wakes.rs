@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use crate::fault::LOSES_WAKES;
-use crate::pool::{CancelToken, Latch, Pool, WaitError, blocking};
+use crate::shipped::{CancelToken, Latch, Pool, WaitError, blocking};
 use unsnag_testkit::{deadline, eventually};
 
 fn with_wakes_lost(test: impl Fn(&Pool)) {

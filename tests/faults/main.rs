@@ -1,14 +1,8 @@
-//! Promises 5 and 9: the shipped pool, mounted over a `sync` that loses wake-ups and freezes threads.
+//! Promises 5 and 9: the shipped pool, compiled over a `sync` that loses wake-ups and freezes threads.
 
-#[allow(dead_code)]
-#[path = "../../src/executor.rs"]
-mod executor;
 #[allow(dead_code, unused_imports)]
-#[path = "../../src/pool/mod.rs"]
-mod pool;
-#[allow(dead_code, unused_imports)]
-#[path = "../../src/sync.rs"]
-mod real_sync;
+#[path = "../../src/pool/lib.rs"]
+mod shipped;
 mod sync;
 
 mod fault;
@@ -17,7 +11,8 @@ mod lost_wakes;
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use pool::{Barrier, Pool};
+// The pool's `crate::` paths resolve through this, except that our own `sync` shadows its `sync`.
+use shipped::*;
 
 /// Work of every kind, some of which cannot end without workers.
 fn do_everything(pool: &Pool) {

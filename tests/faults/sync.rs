@@ -1,15 +1,15 @@
-//! `src/sync.rs`, with a chance of a fault before every atomic, deque operation and wake-up.
+//! `src/pool/sync/`, with a chance of a fault before every atomic, deque operation and wake-up.
 
 use std::ops::Deref;
 use std::sync::{Arc, atomic};
 use std::task::{Wake, Waker};
 
 use crate::fault::{LOSES_WAKES, Step, step};
-use crate::real_sync;
-pub use crate::real_sync::*;
+use crate::shipped::sync as real_sync;
+pub use crate::shipped::sync::*;
 
 /// Takes a step each time that it is used.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Stepping<T, const IS_DEQUE: bool = false>(T);
 
 impl<T, const IS_DEQUE: bool> Deref for Stepping<T, IS_DEQUE> {
@@ -22,18 +22,19 @@ impl<T, const IS_DEQUE: bool> Deref for Stepping<T, IS_DEQUE> {
 }
 
 macro_rules! atomics {
-    ($($name:ident $(<$t:ident>)?: $value:ty),*) => {$(
-        pub type $name $(<$t>)? = Stepping<atomic::$name $(<$t>)?>;
+    ($($name:ident: $value:ty),*) => {$(
+        pub type $name = Stepping<atomic::$name>;
 
-        impl $(<$t>)? $name $(<$t>)? {
+        impl $name {
             pub fn new(value: $value) -> Self {
                 Stepping(atomic::$name::new(value))
             }
         }
     )*};
 }
-atomics!(AtomicBool: bool, AtomicU64: u64, AtomicUsize: usize, AtomicPtr<T>: *mut T);
+atomics!(AtomicBool: bool, AtomicU64: u64, AtomicUsize: usize);
 
+pub type AtomicPtr<T> = Stepping<atomic::AtomicPtr<T>>;
 pub type Worker<T> = Stepping<real_sync::Worker<T>, true>;
 pub type Stealer<T> = Stepping<real_sync::Stealer<T>, true>;
 

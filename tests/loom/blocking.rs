@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::harness::{Countdown, Data, model, pool};
-use crate::pool::{self, Barrier, Latch};
+use crate::shipped::{self, Barrier, Latch};
 
 #[test]
 fn barrier_wait_inside_every_worker() {
@@ -40,7 +40,7 @@ fn contraction_ends_when_its_wait_hands_over() {
     contraction_in_every_worker(|| {
         let tiles = Arc::new(Latch::new(1));
         let tile = Arc::clone(&tiles);
-        pool::spawn(move || tile.count_down());
+        shipped::spawn(move || tile.count_down());
         tiles.wait().unwrap();
     });
 }
@@ -62,7 +62,7 @@ fn contraction_under_the_classic_rule() {
     contraction_in_every_worker(|| {
         let tiles = Countdown::new(1);
         let tile = tiles.clone();
-        pool::spawn(move || tile.notify());
+        shipped::spawn(move || tile.notify());
         tiles.wait();
     });
 }
@@ -72,7 +72,7 @@ fn blocking_hands_over_to_a_spare_which_then_retires() {
     model(|| {
         let pool = pool(1, 0);
         let sent = Countdown::new(1);
-        pool.join(|| pool::blocking(|| sent.wait()), || sent.notify());
+        pool.join(|| shipped::blocking(|| sent.wait()), || sent.notify());
         // The spare has given the place back, or no worker could be had for this.
         let later = Countdown::new(1);
         later.notify_from(&pool);
@@ -81,12 +81,12 @@ fn blocking_hands_over_to_a_spare_which_then_retires() {
 }
 
 #[test]
-fn last_spare_goes_to_a_lane_that_has_had_no_worker() {
+fn last_spare_goes_to_a_deque_that_has_had_no_worker() {
     model(|| {
         let open = Arc::new(Latch::new(1));
         pool(1, 1).scope(|scope| {
             for open in [(); 2].map(|()| Arc::clone(&open)) {
-                pool::spawn(move || open.wait().unwrap());
+                shipped::spawn(move || open.wait().unwrap());
             }
             scope.spawn(|_| open.count_down());
             open.wait().unwrap();
@@ -134,7 +134,7 @@ fn loop_item_that_waits_is_stood_in_for() {
 fn stand_in_that_comes_late_loses_no_item() {
     model(|| {
         let items: [Data; 3] = Default::default();
-        pool(1, 0).for_each(0..3, |item| pool::blocking(|| items[item].add(1)));
+        pool(1, 0).for_each(0..3, |item| shipped::blocking(|| items[item].add(1)));
         assert!(items.iter().all(|item| item.get() == 1));
     });
 }

@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use crate::harness::{model, pool};
-use crate::pool::{Barrier, CancelToken, Latch, WaitError};
+use crate::shipped::{Barrier, CancelToken, Latch, WaitError};
 
 #[test]
 fn panic_ends_a_barrier_wait_and_reaches_the_caller() {

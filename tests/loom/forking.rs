@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::executor::Executor;
 use crate::harness::{Countdown, Data, finish, model, pool};
+use crate::shipped::Executor;
 
 #[test]
 fn join_half_is_stolen_or_taken_back() {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Once};
 
 use loom::cell::UnsafeCell;
 
-use crate::pool::Pool;
+use crate::shipped::Pool;
 
 /// Runs `body` in every interleaving with up to two preemptions, or `LOOM_MAX_PREEMPTIONS`.
 pub fn model(body: impl Fn() + Send + Sync + 'static) {

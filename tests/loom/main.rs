@@ -3,12 +3,9 @@
 //! A lost wake-up shows as a deadlock. `scripts/weaken-pool` shows that the models notice when the
 //! protocol is weakened.
 
-#[allow(dead_code)]
-#[path = "../../src/executor.rs"]
-mod executor;
 #[allow(dead_code, unused_imports)]
-#[path = "../../src/pool/mod.rs"]
-mod pool;
+#[path = "../../src/pool/lib.rs"]
+mod shipped;
 mod sync;
 
 mod blocking;
@@ -16,3 +13,6 @@ mod failure;
 mod forking;
 mod harness;
 mod sleeping;
+
+// The pool's `crate::` paths resolve through this, except that our own `sync` shadows its `sync`.
+use shipped::*;

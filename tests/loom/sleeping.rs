@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::harness::{Countdown, Data, finish, model, pool, unexplored};
-use crate::pool::{Latch, Pool};
+use crate::shipped::{Latch, Pool};
 
 fn run_one(pool: &Pool) {
     let done = Countdown::new(1);
@@ -60,7 +60,7 @@ fn pool_with_two_sleepers() -> Pool {
 
 /// The second job finds a searcher on its way and wakes nobody, so that searcher must.
 #[test]
-fn searcher_passes_the_token_on() {
+fn searcher_wakes_the_next_worker() {
     model(|| {
         let (pool, done) = (pool_with_two_sleepers(), Countdown::new(2));
         drop(tasks_that_meet(&done).map(|task| pool.spawn(task)));
@@ -97,7 +97,7 @@ fn shutdown_runs_what_is_queued_and_ends_every_worker() {
         let pool = pool(2, 0);
         let data = Arc::new(Data::default());
         let task_data = Arc::clone(&data);
-        pool.spawn(move || crate::pool::spawn(move || task_data.add(1)));
+        pool.spawn(move || crate::shipped::spawn(move || task_data.add(1)));
         drop(pool);
         assert_eq!(data.get(), 1);
     });
@@ -122,7 +122,7 @@ fn task_drops_its_own_pool() {
 fn exit_hook_that_joins_starts_no_endless_line_of_workers() {
     model(|| {
         let builder = Pool::builder().threads(2).max_spares(0);
-        let pool = builder.on_exit(|_| _ = crate::pool::join(|| (), || ())).build().unwrap();
+        let pool = builder.on_exit(|_| _ = crate::shipped::join(|| (), || ())).build().unwrap();
         let done = Countdown::new(1);
         done.notify_from(&pool);
         done.wait();

@@ -1,6 +1,6 @@
-//! `src/sync.rs`, made of loom's types.
+//! `src/pool/sync/`, made of loom's types.
 
-#[path = "../../src/sync/stopped_clock.rs"]
+#[path = "../../src/pool/sync/stopped_clock.rs"]
 mod stopped_clock;
 
 use std::cell::Cell;
@@ -12,8 +12,9 @@ use std::time::Duration;
 
 pub use loom::cell::UnsafeCell;
 pub use loom::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, fence};
-pub use std::sync::atomic as untracked;
 pub use stopped_clock::Instant;
+
+pub use crate::shipped::sync::{Parked, untracked};
 
 pub const SAFETY_NETS: bool = false;
 
@@ -75,14 +76,6 @@ pub fn spawn(
 /// Spinning only repeats a check that the sleep makes again.
 pub fn spin_until(_limit: Duration, _ready: impl FnMut() -> bool) -> bool {
     false
-}
-
-#[allow(dead_code)]
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Parked {
-    Woken,
-    TimedOut,
-    WakeLost,
 }
 
 /// Never times out.

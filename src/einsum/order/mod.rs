@@ -70,5 +70,5 @@ pub fn search(operands: &Tree, limit: f64, seed: u64) -> Result<Tree, Error> {
 }
 
 fn check_cancel() -> Result<(), Error> {
-    if crate::pool::is_cancelled() { Err(Error::Cancelled) } else { Ok(()) }
+    if crate::is_cancelled() { Err(Error::Cancelled) } else { Ok(()) }
 }

@@ -57,10 +57,7 @@ pub(super) fn is_cancelled(executor: &dyn Executor) -> bool {
 
 /// Gives each thread the caller's cancel tokens and the default floating-point modes.
 pub(super) fn run(executor: &dyn Executor, helpers: usize, work: &(dyn Fn() + Sync)) {
-    crate::pool::with_watched(|tokens| {
-        let work = || crate::pool::watch(tokens, || float_modes::with_default(work));
-        crate::without_cancel(|| executor.run(helpers, &work));
-    });
+    unsnag_pool::run_cancellable(executor, helpers, &|| float_modes::with_default(work));
 }
 
 type Work<'a> = dyn Fn(Range<usize>) -> Result<(), Error> + Sync + 'a;

@@ -1,0 +1,12 @@
+//! What keeps a pool well when something outside the scheduler goes wrong: blocking that it was not
+//! told of, a deadlock, or a fork.
+
+mod fork;
+pub mod monitor;
+mod report;
+mod sample;
+mod spares;
+mod stalls;
+
+pub use fork::PerProcess;
+pub use report::{Recoveries, Report};

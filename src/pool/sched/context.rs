@@ -1,0 +1,219 @@
+//! What the current thread is doing for a pool: one context for each job on its stack.
+
+use std::cell::{Cell, OnceCell};
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use scopeguard::{defer, guard};
+
+use super::call::{Call, CallSite};
+use super::deque::{Cursor, OwnedDeque};
+use super::frame::{Frame, JobEnv, Tokens};
+use super::panic::FirstPanic;
+use super::places::PlaceState;
+use super::record::{Root, ThreadRecord};
+use super::registry::{HeldPlace, Job, Registry, Runner};
+use super::wakers::WakerSet;
+use crate::sync::{self, OsThread};
+
+sync::thread_local! {
+    static CURRENT: Cell<*const ()> = const { Cell::new(ptr::null()) };
+    /// The tokens around a thread that is in no pool. In a pool, they go with its context.
+    static OUTSIDE: Cell<*const ()> = const { Cell::new(ptr::null()) };
+}
+
+pub struct Context<'a> {
+    pub runner: Runner<'a>,
+    pub env: JobEnv<'a>,
+    /// The innermost open call: a `Frame`, or null.
+    top: Cell<*const ()>,
+    /// For join halves and invitations. Most jobs publish none, and never allocate it.
+    deque: OnceCell<OwnedDeque<Job>>,
+}
+
+/// A thread that has a place in a pool, and is about to make a call there.
+#[derive(Clone, Copy)]
+pub struct Caller<'a> {
+    pub context: &'a Context<'a>,
+    pub site: CallSite,
+}
+
+impl<'a> Caller<'a> {
+    /// The frame of the call. It must end before the call around it does.
+    #[inline]
+    pub fn frame(self) -> Frame<'a> {
+        let Self { context, site } = self;
+        Frame { parent: context.top(), env: &context.env, site, panic: FirstPanic::default() }
+    }
+}
+
+impl<'a> Context<'a> {
+    #[inline]
+    pub fn with_current<R>(body: impl FnOnce(Option<&Context<'_>>) -> R) -> R {
+        // SAFETY: `install` keeps the pointer null or on a context further up this stack.
+        body(unsafe { CURRENT.with(Cell::get).cast::<Context<'_>>().as_ref() })
+    }
+
+    /// Makes a context current while `body` runs.
+    pub fn install<R>(
+        runner: Runner<'a>,
+        env: JobEnv<'a>,
+        top: Option<&'a Frame<'a>>,
+        body: impl FnOnce(&Context<'_>) -> R,
+    ) -> R {
+        let context = Self { runner, env, top: Cell::new(erase(top)), deque: OnceCell::new() };
+        let outer = CURRENT.with(|current| current.replace((&raw const context).cast()));
+        defer! { CURRENT.with(|current| current.set(outer)) }
+        body(&context)
+    }
+
+    /// Runs `body` as part of no other call.
+    pub fn detached<R>(runner: Runner<'_>, body: impl FnOnce() -> R) -> R {
+        let (panic_wakers, root) = (&WakerSet::default(), runner.record.status.root());
+        let env = JobEnv { record: runner.record, origin: None, root, tokens: None, panic_wakers };
+        Context::install(runner, env, None, |_| body())
+    }
+
+    /// Runs `part` of `frame`, which was published at `site`, on `runner`.
+    pub fn run_part(runner: Runner<'_>, frame: &Frame<'_>, site: CallSite, part: impl FnOnce()) {
+        let env = JobEnv { record: runner.record, origin: Some(frame), ..*frame.env };
+        runner.record.status.set_root(env.root);
+        let _shown = show_running(runner.record, Call::on(frame, site));
+        Context::install(runner, env, Some(frame), |_| frame.run(part));
+    }
+
+    /// Runs `body` with a place in `pool`.
+    #[inline]
+    pub fn enter<R>(pool: &Arc<Registry>, site: CallSite, body: impl FnOnce(Caller<'_>) -> R) -> R {
+        let has_place = |it: &Runner<'_>| it.held.is_some() && Arc::ptr_eq(it.pool, pool);
+        Context::with_current(|current| match current {
+            Some(context) if has_place(&context.runner) => body(Caller { context, site }),
+            outer => Context::enter_slowly(pool, site, outer, body),
+        })
+    }
+
+    /// The thread comes from outside, from another pool, or from a wait that gave its places away.
+    #[cold]
+    #[inline(never)]
+    fn enter_slowly<R>(
+        pool: &Arc<Registry>,
+        site: CallSite,
+        outer: Option<&Context<'_>>,
+        body: impl FnOnce(Caller<'_>) -> R,
+    ) -> R {
+        let own_wakers = WakerSet::default();
+        let panic_wakers = outer.map_or(&own_wakers, |outer| outer.env.panic_wakers);
+        let top = outer.and_then(Context::top);
+        let start = |record: &ThreadRecord, held| {
+            let (runner, root) =
+                (Runner { pool, record, held, cursor: None }, record.status.root());
+            with_tokens(|tokens| {
+                let env = JobEnv { record, origin: None, root, tokens, panic_wakers };
+                Context::install(runner, env, top, |context| body(Caller { context, site }))
+            })
+        };
+
+        let held = outer.and_then(|outer| outer.runner.held);
+        let mut places = outer.into_iter().flat_map(|outer| outer.runner.places());
+        if let Some(earlier) = places.find(|place| Arc::ptr_eq(place.pool, pool)) {
+            return start(earlier.record, held);
+        }
+        let place = HeldPlace { pool, record: add_caller(pool, site), outer: held };
+        defer! { remove_caller(pool, place.record) }
+        start(place.record, Some(&place))
+    }
+
+    #[inline]
+    pub fn top(&self) -> Option<&Frame<'_>> {
+        // SAFETY: `install` and `within` keep it null or on a frame whose call is still open.
+        unsafe { self.top.get().cast::<Frame<'_>>().as_ref() }
+    }
+
+    /// Runs `part` of `frame` on the thread that made the call.
+    #[inline]
+    pub fn within<R>(&self, frame: &Frame<'_>, part: impl FnOnce() -> R) -> Option<R> {
+        let outer = self.top.replace(erase(Some(frame)));
+        let result = frame.run(part);
+        self.top.set(outer);
+        result
+    }
+
+    #[inline]
+    pub fn deque(&self) -> &OwnedDeque<Job> {
+        self.deque.get_or_init(|| {
+            let Runner { pool, cursor, .. } = self.runner;
+            // SAFETY: the runner's cursor is of its pool, which the context borrows. The context
+            // drops the deque, and each call in it has by then taken its jobs back or seen them run.
+            unsafe { pool.deques.allocate(Frame::label(self.env.origin), cursor) }
+        })
+    }
+
+    /// The deque after which those of this job's parts are most likely found.
+    pub fn cursor(&self) -> Cursor<'_, Job> {
+        self.deque.get().map(OwnedDeque::node).or(self.runner.cursor)
+    }
+}
+
+/// Gives `body` the tokens of the `with_cancel` calls around this thread.
+#[inline]
+pub fn with_tokens<R>(body: impl FnOnce(Option<&Tokens<'_>>) -> R) -> R {
+    Context::with_current(|context| match context {
+        Some(context) => body(context.env.tokens),
+        // SAFETY: `under_tokens` keeps the pointer null or on a value further up this stack.
+        None => body(unsafe { OUTSIDE.with(Cell::get).cast::<Tokens<'_>>().as_ref() }),
+    })
+}
+
+/// Runs `body` under these tokens and no others.
+pub fn under_tokens<R>(tokens: Option<&Tokens<'_>>, body: impl FnOnce() -> R) -> R {
+    if with_tokens(|current| erase(current) == erase(tokens)) {
+        return body();
+    }
+    Context::with_current(|context| match context {
+        Some(context) => {
+            let env = JobEnv { tokens, ..context.env };
+            Context::install(context.runner, env, context.top(), |_| body())
+        }
+        None => {
+            let outer = OUTSIDE.with(|outside| outside.replace(erase(tokens)));
+            defer! { OUTSIDE.with(|outside| outside.set(outer)) }
+            body()
+        }
+    })
+}
+
+/// Hides a lifetime, so that a cell can point at a value on the stack.
+pub fn erase<T>(value: Option<&T>) -> *const () {
+    value.map_or(ptr::null(), |value| ptr::from_ref(value).cast())
+}
+
+/// Shows in the report that `record` runs `call`, until the result is dropped.
+pub fn show_running(record: &ThreadRecord, call: Call) -> impl Drop {
+    let status = &record.status;
+    let before = status.runs.get();
+    status.runs.set(Some(call));
+    status.advance();
+    guard((), move |()| {
+        status.runs.set(before);
+        status.finish();
+    })
+}
+
+fn add_caller(pool: &Registry, site: CallSite) -> &ThreadRecord {
+    let record = ThreadRecord::take(&pool.callers);
+    record.status.set_thread(OsThread::current());
+    record.status.set_root(Root::of_caller(record));
+    record.status.exiting.store(pool.is_exiting(), Relaxed);
+    record.status.runs.set(Some(Call { site, id: 0 }));
+    record.status.advance();
+    pool.places.change(PlaceState::None, PlaceState::Running);
+    record
+}
+
+fn remove_caller(pool: &Arc<Registry>, record: &ThreadRecord) {
+    record.status.finish();
+    record.free();
+    pool.places.change(PlaceState::Running, PlaceState::None);
+    pool.offer(0);
+}
