@@ -106,3 +106,9 @@ fn kernels_import_downwards() {
 fn engine_imports_downwards() {
     assert_layers("src", &["kernels", "gemm"], "driver plan operands product ukernel pack");
 }
+
+#[test]
+fn pool_imports_downwards() {
+    let layers = "global builder pool budget rayon calls health sched executor error sync";
+    assert_layers("src/pool", &[], layers);
+}

@@ -114,7 +114,7 @@ impl<'a> Dispatcher<'a> {
     }
 
     /// Gives `work` each index below `len` once, up to `most` at a time, through [`Claims`].
-    pub fn from_both_ends(
+    pub fn inwards(
         &self,
         threads: usize,
         len: usize,

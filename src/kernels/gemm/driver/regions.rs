@@ -102,7 +102,7 @@ impl<T: SimdReal> Driver<'_, T> {
         let per_tile = DEPTHWISE_COST * vectors * (depth + DEPTHWISE_TILE_TERMS);
         let (tiles, least) = (self.tiles(DEPTHWISE_ROWS), MIN_WORK_PER_THREAD.div_ceil(per_tile));
         let threads = dispatcher.threads_for(tiles.saturating_mul(per_tile));
-        dispatcher.from_both_ends(threads, tiles.div_ceil(least), MAX_CLAIMED_TILES, &|units| {
+        dispatcher.inwards(threads, tiles.div_ceil(least), MAX_CLAIMED_TILES, &|units| {
             let tiles = units.start * least..units.end * least;
             self.for_each_band(DEPTHWISE_ROWS, tiles, 0, |origin, rows, runs| {
                 let Operands { a, b, c, epilogue, .. } = operands.offset(origin);
@@ -130,7 +130,7 @@ impl<T: SimdReal> Driver<'_, T> {
             _ => even_piece(tiles, (tiles * blocks / threads).clamp(1, MIN_CLAIMED_TILES), 1),
         };
         let (bands, most) = (tiles.div_ceil(least), MAX_CLAIMED_TILES.div_ceil(least));
-        dispatcher.from_both_ends(threads, blocks * bands, most, &|units| {
+        dispatcher.inwards(threads, blocks * bands, most, &|units| {
             for block in units.start / bands..units.end.div_ceil(bands) {
                 let [start, end] = [units.start, units.end]
                     .map(|unit| unit.saturating_sub(block * bands).min(bands) * least);

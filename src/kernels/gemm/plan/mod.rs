@@ -44,7 +44,6 @@ pub struct Route<'a> {
 }
 
 /// Each has its rule in the file of its name here, and its loop nest in `driver`.
-#[expect(clippy::large_enum_variant, reason = "a product must not allocate")]
 pub enum Method {
     Empty,
     Regions(InRegions),
