@@ -242,3 +242,23 @@ fn plan_over_the_limit_is_refused_and_the_device_stays_usable() -> Outcome {
     drop(plan);
     device.compile(&graph, &[small]).map(drop)
 }
+
+/// A product has room for one activation, which a second must not replace.
+#[test]
+fn relu_is_not_fused_over_the_activation_of_a_product() -> Outcome {
+    let (mut graph, data, trace) = (Graph::new(), wavy(&[8, 8]), Trace::new());
+    let x = graph.input("x", &[8, 8])?;
+    let product = graph.matmul(x, x)?;
+    let once = graph.relu(product)?;
+    let twice = graph.relu(once)?;
+    let inputs = [(x, data.view())];
+    let got = device().compile(&graph, &[twice])?.run_traced(&inputs, &trace)?[0].to_vec()?;
+    let plain = evaluate(&graph, &[product], &inputs)?.remove(0);
+    assert_eq!(got, Vec::from_iter(plain.iter().map(|value| value.max(0.0))));
+
+    let table = trace.to_string();
+    let calls =
+        |op| table.lines().find_map(|line| line.strip_prefix(op)?.split_whitespace().next());
+    assert_eq!([calls("matmul"), calls("relu")], [Some("1"), Some("1")], "{table}");
+    Ok(())
+}
