@@ -2,21 +2,21 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use unsnag::{Executor, Pool, Tensor};
 
 use crate::compile::Draft;
 use crate::error::misuse;
-use crate::parameter::{WeakParameter, adam_owner};
-use crate::process::{Guard, Inherited, PerProcess};
-use crate::turns::Turns;
+use crate::parameter::{Stored, adam_owner};
+use crate::parameter_lock::ParameterLock;
+use crate::process::{Inherited, PerProcess};
 use crate::{Error, Graph, Memory, Parameter, Plan, Value, memory};
 
 /// Runs plans, and owns their parameters. Clones are the same device.
 ///
 /// Any number of threads can run plans at once. A plan that updates parameters waits for the
-/// others, and runs alone. All take their turns in the order that they came.
+/// others, and runs alone. All are served in the order that they came.
 ///
 /// ```
 /// use unsnag_backend::{Device, Error, Graph};
@@ -35,17 +35,18 @@ pub struct Device(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
     pub executor: Box<dyn Executor + Send>,
-    turns: PerProcess<Turns>,
+    lock: PerProcess<ParameterLock>,
     pub memory_limit: Option<usize>,
     /// No step takes this lock.
-    holdings: Inherited<Holdings>,
+    pub registry: Inherited<Registry>,
 }
 
+/// A device's parameters, and the memory that counts against its limit.
 #[derive(Default)]
-pub(crate) struct Holdings {
+pub(crate) struct Registry {
     /// All but the optimizer's state.
-    pub parameters: HashMap<String, WeakParameter>,
-    /// Of the parameters, and of what each plan has for itself.
+    pub parameters: HashMap<String, Weak<Stored>>,
+    /// The size of the parameters, and of what each plan has for itself.
     pub bytes: usize,
 }
 
@@ -102,8 +103,8 @@ impl DeviceBuilder {
             Threads::Own(threads) => Box::new(Pool::builder().threads(threads).build()?),
             Threads::Host(executor) => executor,
         };
-        let (turns, holdings) = Default::default();
-        Ok(Device(Arc::new(Shared { executor, turns, memory_limit: self.memory_limit, holdings })))
+        let (lock, registry) = Default::default();
+        Ok(Device(Arc::new(Shared { executor, lock, memory_limit: self.memory_limit, registry })))
     }
 }
 
@@ -127,29 +128,26 @@ impl Device {
         if name == "__metadata__" || adam_owner(name).is_some() {
             misuse!("a parameter cannot be named {name:?}, which means something else in a file");
         }
-        let mut holdings = self.holdings()?;
-        if holdings.parameters.contains_key(name) {
-            misuse!("the device already has a parameter named {name:?}");
-        }
-        let parameter = Parameter::new(self.clone(), name, tensor);
-        holdings.parameters.insert(name.to_owned(), parameter.downgrade());
-        parameter.count_in(&mut holdings);
-        Ok(parameter)
+        self.0.registry.with(|registry| {
+            if registry.parameters.contains_key(name) {
+                misuse!("the device already has a parameter named {name:?}");
+            }
+            let parameter = Parameter::new(self.clone(), name, tensor);
+            registry.parameters.insert(name.to_owned(), Arc::downgrade(&parameter.0));
+            parameter.count_in(registry);
+            Ok(parameter)
+        })?
     }
 
-    pub(crate) fn turns(&self) -> &Turns {
-        self.0.turns.get()
+    pub(crate) fn parameter_lock(&self) -> &ParameterLock {
+        self.0.lock.get()
     }
 
-    pub(crate) fn holdings(&self) -> Result<Guard<'_, Holdings>, Error> {
-        self.0.holdings.lock()
-    }
-
-    /// The parameters but for the optimizer's state.
+    /// The parameters by name, without the optimizer's state.
     pub(crate) fn owners(&self) -> Result<BTreeMap<String, Parameter>, Error> {
-        let all: Vec<_> =
-            self.holdings()?.parameters.values().filter_map(WeakParameter::upgrade).collect();
-        Ok(all.into_iter().map(|parameter| (parameter.name().to_owned(), parameter)).collect())
+        let all: Vec<_> = self.0.registry.with(|it| it.parameters.values().cloned().collect())?;
+        let live = all.iter().filter_map(Weak::upgrade).map(Parameter);
+        Ok(live.map(|parameter| (parameter.name().to_owned(), parameter)).collect())
     }
 
     /// What [`compile`](Self::compile) would need, found without allocating a tensor.

@@ -1,9 +1,10 @@
 //! A lock for many readers or one writer, who get it in the order that they came.
 //!
-//! A waiter sleeps until the lock is handed to it. It also looks up now and then, to give up if its
+//! A waiter sleeps until the lock is handed to it. It also polls now and then, to give up if its
 //! caller wants to and to survive a lost wake-up. parking_lot's lock does neither, and its table of
 //! sleepers is shared by the whole process, so a fork can leave it locked.
 
+use scopeguard::ScopeGuard;
 use std::collections::VecDeque;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -14,8 +15,8 @@ use std::time::Duration;
 use crate::Error;
 use crate::process::lock_briefly;
 
-/// The time between a waiter's looks doubles from the first of these to the second.
-const LOOKS: [Duration; 2] = [Duration::from_millis(4), Duration::from_millis(100)];
+/// The time between a waiter's polls doubles from the first of these to the second.
+const POLL_INTERVALS: [Duration; 2] = [Duration::from_millis(4), Duration::from_millis(100)];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -30,8 +31,8 @@ pub struct FairLock(Mutex<Queue>);
 struct Queue {
     readers: usize,
     has_writer: bool,
-    /// Whether a writer that has left is still waking those that it let in. They may take its core, and
-    /// nobody else gets in meanwhile, or it could wait long for a core and never reach the queue again.
+    /// Whether a writer that has left is still waking the readers that it admitted. They may preempt
+    /// it. Nobody else is admitted meanwhile, or new readers could keep it off a core for long.
     is_handing_over: bool,
     waiting: VecDeque<Arc<Waiter>>,
 }
@@ -58,13 +59,19 @@ impl Queue {
         true
     }
 
-    /// Says whether it was a writer.
+    /// Returns whether a writer has left.
     fn release(&mut self, role: Role) -> bool {
         match role {
             Role::Reader => self.readers -= 1,
             Role::Writer => self.has_writer = false,
         }
         role == Role::Writer
+    }
+
+    /// Takes out a waiter that gives up, which may have been admitted meanwhile. Returns as `release`.
+    fn abandon(&mut self, waiter: &Arc<Waiter>) -> bool {
+        self.waiting.retain(|other| !Arc::ptr_eq(other, waiter));
+        waiter.is_admitted.load(Acquire) && self.release(waiter.role)
     }
 }
 
@@ -75,37 +82,36 @@ impl FairLock {
         role: Role,
         may_wait: impl Fn() -> Result<(), Error>,
     ) -> Result<Held<'_>, Error> {
-        let waiter = {
-            let mut queue = lock_briefly(&self.0);
-            if queue.waiting.is_empty() && queue.try_admit(role) {
-                return Ok(Held { lock: self, role });
-            }
-            let waiter =
-                Arc::new(Waiter { role, thread: thread::current(), is_admitted: false.into() });
-            queue.waiting.push_back(Arc::clone(&waiter));
-            waiter
-        };
-        let place = Place { lock: self, waiter: &waiter };
-        let mut nap = LOOKS[0];
+        let mut queue = lock_briefly(&self.0);
+        if queue.waiting.is_empty() && queue.try_admit(role) {
+            return Ok(Held { lock: self, role });
+        }
+        let waiter =
+            Arc::new(Waiter { role, thread: thread::current(), is_admitted: false.into() });
+        queue.waiting.push_back(Arc::clone(&waiter));
+        drop(queue);
+
+        let on_failure = scopeguard::guard((), |()| self.change(|queue| queue.abandon(&waiter)));
         // Pairs with the store in `change`.
         let is_admitted = || waiter.is_admitted.load(Acquire);
-        let look = || {
-            // A hand-over that has ended leaves those that came during it to let each other in.
+        let poll = || {
+            // Nobody admits those that queued during a hand-over, so they do it themselves.
             self.change(|_| false);
             if is_admitted() { Ok(()) } else { may_wait() }
         };
-        look()?;
+        poll()?;
+        let [mut interval, longest] = POLL_INTERVALS;
         unsnag::blocking(|| {
             while !is_admitted() {
-                thread::park_timeout(nap);
-                nap = LOOKS[1].min(2 * nap);
+                thread::park_timeout(interval);
+                interval = longest.min(2 * interval);
                 if !is_admitted() {
-                    look()?;
+                    poll()?;
                 }
             }
             Ok::<_, Error>(())
         })?;
-        std::mem::forget(place);
+        ScopeGuard::into_inner(on_failure);
         Ok(Held { lock: self, role })
     }
 
@@ -114,13 +120,12 @@ impl FairLock {
     fn change(&self, change: impl FnOnce(&mut Queue) -> bool) {
         let (mut queue, mut admitted) = (lock_briefly(&self.0), Vec::new());
         let has_writer_left = change(&mut queue);
-        while let Some(role) = queue.waiting.front().map(|first| first.role)
-            && queue.try_admit(role)
+        while let Some(first) = queue.waiting.front().cloned()
+            && queue.try_admit(first.role)
         {
-            // Pairs with the loads in `acquire` and `Place::drop`.
-            admitted.extend(
-                queue.waiting.pop_front().inspect(|it| it.is_admitted.store(true, Release)),
-            );
+            // Pairs with the loads in `acquire` and `abandon`.
+            first.is_admitted.store(true, Release);
+            admitted.extend(queue.waiting.pop_front());
         }
         let is_handing_over = has_writer_left && admitted.len() > 1;
         queue.is_handing_over |= is_handing_over;
@@ -129,24 +134,6 @@ impl FairLock {
         if is_handing_over {
             lock_briefly(&self.0).is_handing_over = false;
         }
-    }
-}
-
-/// A place in the queue, which is given up on an error or a panic.
-struct Place<'a> {
-    lock: &'a FairLock,
-    waiter: &'a Arc<Waiter>,
-}
-
-impl Drop for Place<'_> {
-    fn drop(&mut self) {
-        self.lock.change(|queue| match self.waiter.is_admitted.load(Acquire) {
-            true => queue.release(self.waiter.role),
-            false => {
-                queue.waiting.retain(|other| !Arc::ptr_eq(other, self.waiter));
-                false
-            }
-        });
     }
 }
 

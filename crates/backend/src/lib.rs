@@ -42,12 +42,12 @@ mod op;
 mod optimizer;
 mod order;
 mod parameter;
+mod parameter_lock;
 mod plan;
 mod pooling;
 mod process;
 mod step;
 mod trace;
-mod turns;
 mod window;
 
 pub use checkpoint::Checkpoint;

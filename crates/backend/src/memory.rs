@@ -58,23 +58,30 @@ impl Reservation {
         parameters: impl Iterator<Item = &'a Parameter>,
         largest: impl FnOnce() -> Vec<(String, Vec<usize>)>,
     ) -> Result<Self, Error> {
-        let (mut holdings, bytes) = (device.holdings()?, memory.total() - memory.parameters);
-        let new = Vec::from_iter(parameters.filter(|parameter| !parameter.is_counted()));
-        let more = new.iter().map(|it| it.bytes()).fold(bytes, usize::saturating_add);
-        let needed = holdings.bytes.saturating_add(more);
-        if let Some(limit) = device.0.memory_limit.filter(|&limit| more > 0 && needed > limit) {
-            drop(holdings);
-            return Err(Error::MemoryLimit { needed, limit, memory, largest: largest() });
-        }
-        new.iter().for_each(|parameter| parameter.count_in(&mut holdings));
-        holdings.bytes = holdings.bytes.wrapping_add(bytes);
+        let bytes = memory.total() - memory.parameters;
+        let limit = device.0.memory_limit.unwrap_or(usize::MAX);
+        let outcome = device.0.registry.with(|registry| {
+            let new = Vec::from_iter(parameters.filter(|parameter| !parameter.is_counted()));
+            let more = new.iter().map(|it| it.bytes()).fold(bytes, usize::saturating_add);
+            let needed = registry.bytes.saturating_add(more);
+            if more > 0 && needed > limit {
+                return Err(needed);
+            }
+            new.iter().for_each(|parameter| parameter.count_in(registry));
+            registry.bytes = registry.bytes.wrapping_add(bytes);
+            Ok(())
+        })?;
+        outcome.map_err(|needed| Error::MemoryLimit {
+            needed,
+            limit,
+            memory,
+            largest: largest(),
+        })?;
         Ok(Self { device: device.clone(), bytes })
     }
 
     pub fn give_back(&mut self, bytes: usize) {
-        if let Ok(mut holdings) = self.device.holdings() {
-            holdings.bytes = holdings.bytes.wrapping_sub(bytes);
-        }
+        _ = self.device.0.registry.with(|all| all.bytes = all.bytes.wrapping_sub(bytes));
         self.bytes = self.bytes.saturating_sub(bytes);
     }
 }
@@ -85,8 +92,8 @@ impl Drop for Reservation {
     }
 }
 
-/// Holds the least that drafting a plan takes, so that a graph far past the limit is refused before
-/// its lists are made. A small one is drafted anyway, for a refusal that says more.
+/// Reserves a lower bound on what drafting a plan takes, so that a graph far past the limit is
+/// refused before that work. A small graph is drafted anyway, for a more detailed refusal.
 pub fn reserve_for_draft(device: &Device, bytes: usize) -> Result<Reservation, Error> {
     const SMALL: usize = 1 << 20;
     let memory = Memory { compiling: if bytes > SMALL { bytes } else { 0 }, ..Memory::NONE };
@@ -110,17 +117,13 @@ pub fn describe_refusal(
     f: &mut fmt::Formatter<'_>,
 ) -> fmt::Result {
     let size = |bytes: usize| humansize::format_size(bytes, humansize::BINARY);
-    writeln!(
-        f,
-        "{} {} ({needed} bytes), but the memory limit is {} ({limit} bytes)",
-        match (memory.lists, memory.compiling) {
-            (0, 0) => "with the file's state of the optimizer, the device needs",
-            (0, _) => "compiling so many ops needs more than",
-            _ => "the plan needs",
-        },
-        size(*needed),
-        size(*limit)
-    )?;
+    let what = match (memory.lists, memory.compiling) {
+        (0, 0) => "with the file's state of the optimizer, the device needs",
+        (0, _) => "compiling so many ops needs more than",
+        _ => "the plan needs",
+    };
+    write!(f, "{what} {} ({needed} bytes), ", size(*needed))?;
+    writeln!(f, "but the memory limit is {} ({limit} bytes)", size(*limit))?;
     let Memory { arena, parameters, constants, scratch, lists, compiling, .. } = *memory;
     let [arena, parameters, constants, scratch, lists, compiling] =
         [arena, parameters, constants, scratch, lists, compiling].map(size);
@@ -130,11 +133,8 @@ pub fn describe_refusal(
         write!(f, ", other plans and parameters {}", size(needed - memory.total()))?;
     }
     for (name, shape) in largest {
-        write!(
-            f,
-            "\n  live at the peak: {name:?}, shape {shape:?}, {}",
-            size(shape.iter().product::<usize>() * size_of::<f32>())
-        )?;
+        let bytes = shape.iter().product::<usize>() * size_of::<f32>();
+        write!(f, "\n  live at the peak: {name:?}, shape {shape:?}, {}", size(bytes))?;
     }
     Ok(())
 }

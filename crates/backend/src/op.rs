@@ -16,8 +16,8 @@ pub struct Node {
     pub inputs: Vec<Id>,
     /// Dense in some order of its axes, unless the node is an alias.
     pub layout: Layout,
-    /// The node whose memory holds the elements, which is itself unless it is an alias, and where
-    /// the first is there.
+    /// The node that owns the memory: this one, unless it is an alias. `offset` is the index of the
+    /// first element in that memory.
     pub root: Id,
     pub offset: usize,
 }
@@ -50,9 +50,9 @@ pub enum Alias {
 
 #[derive(Clone, Debug)]
 pub enum Kernel {
-    /// Of two factors, unless the second is packed, and then the bias and its factors if it has them.
+    /// Its inputs are the factors, less a packed one, and then any bias and scale of the epilogue.
     Product(Product, Epilogue),
-    /// Of inputs that have the output's shape, and then the activation.
+    /// Applies the map to inputs of the output's shape, and then the activation.
     Map(Map, Activation),
     /// Along this axis.
     Concat(usize),
@@ -96,8 +96,8 @@ pub struct Epilogue {
     pub alpha: f32,
     pub beta: f32,
     pub has_bias: bool,
-    /// Only with a bias, whose layout they have.
-    pub has_factors: bool,
+    /// Whether the product is multiplied by a tensor. That needs a bias, and has the same layout.
+    pub has_scale: bool,
     pub activation: Activation,
 }
 
@@ -106,7 +106,7 @@ impl Epilogue {
         alpha: 1.0,
         beta: 0.0,
         has_bias: false,
-        has_factors: false,
+        has_scale: false,
         activation: Activation::Identity,
     };
 }

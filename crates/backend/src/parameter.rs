@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
-use std::sync::{Arc, Weak};
 
 use once_cell::race::OnceBox;
-use unsnag::{Layout, Tensor, View};
+use unsnag::{Tensor, View};
 
-use crate::device::Holdings;
+use crate::device::Registry;
 use crate::error::bad_shape;
-use crate::turns::Wanted;
+use crate::parameter_lock::Purpose;
+use crate::step::Slot;
 use crate::{Device, Error};
 
 /// What Adam's state adds to its parameter's name. Saved files depend on these.
@@ -40,53 +41,30 @@ pub fn with_state(owners: &BTreeMap<String, Parameter>) -> Vec<Parameter> {
 /// # Ok::<(), unsnag_backend::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Parameter(Arc<Stored>);
+pub struct Parameter(pub(crate) Arc<Stored>);
 
-pub(crate) struct WeakParameter(Weak<Stored>);
-
-impl WeakParameter {
-    pub fn upgrade(&self) -> Option<Parameter> {
-        self.0.upgrade().map(Parameter)
-    }
-}
-
-struct Stored {
+pub(crate) struct Stored {
     device: Device,
     name: String,
-    layout: Layout,
     _owner: Tensor<f32>,
-    /// The elements, which never move. The device's turns guard them, and `torn`.
-    first: *mut f32,
+    /// The elements of `_owner`, which are row-major and never move. The device's `ParameterLock`
+    /// guards them, and `torn`.
+    pub slot: Slot,
     torn: AtomicBool,
-    /// Whether the device's holdings, whose lock guards this, count it. The optimizer's state is
-    /// untouched memory until a plan or a file needs it, and does not count before.
+    /// Whether it counts against the memory limit. The registry's lock guards this. The optimizer's
+    /// state is untouched memory until a plan or a file needs it, and does not count before.
     is_counted: AtomicBool,
     adam: OnceBox<[Parameter; 3]>,
 }
-
-// SAFETY: the elements are read in a reader's or a writer's turn, and written in a writer's.
-unsafe impl Send for Stored {}
-// SAFETY: as above.
-unsafe impl Sync for Stored {}
 
 impl Parameter {
     /// Of its own record, and its entries in the device's table and a plan's lists.
     pub(crate) const RECORD_BYTES: usize = size_of::<Stored>() + 16 * size_of::<usize>();
 
     pub(crate) fn new(device: Device, name: &str, mut tensor: Tensor<f32>) -> Self {
-        let (name, layout) = (name.to_owned(), tensor.layout().clone());
-        let first = tensor.as_mut_slice().as_mut_ptr();
+        let (name, slot) = (name.to_owned(), Slot::of(&mut tensor));
         let (torn, is_counted, adam) = Default::default();
-        Self(Arc::new(Stored {
-            device,
-            name,
-            layout,
-            _owner: tensor,
-            first,
-            torn,
-            is_counted,
-            adam,
-        }))
+        Self(Arc::new(Stored { device, name, _owner: tensor, slot, torn, is_counted, adam }))
     }
 
     /// The name that it was given.
@@ -96,7 +74,7 @@ impl Parameter {
 
     /// The extent of each axis.
     pub fn shape(&self) -> &[usize] {
-        self.0.layout.shape()
+        self.0.slot.layout.shape()
     }
 
     /// Copies the elements out, between steps.
@@ -106,10 +84,10 @@ impl Parameter {
     /// [step](crate::Plan::run_with_gradients).
     pub fn to_tensor(&self) -> Result<Tensor<f32>, Error> {
         let mut copy = Tensor::zeros(self.shape())?;
-        let _turn = self.0.device.turns().read(Wanted::Parameter)?;
+        let _guard = self.0.device.parameter_lock().read(Purpose::Parameter)?;
         self.check_whole()?;
-        // SAFETY: it is our turn.
-        copy.as_mut_slice().copy_from_slice(unsafe { self.elements() });
+        // SAFETY: the read lock keeps writers out, and a parameter is row-major.
+        copy.as_mut_slice().copy_from_slice(unsafe { self.0.slot.elements() });
         Ok(copy)
     }
 
@@ -120,41 +98,22 @@ impl Parameter {
     /// If the shape differs, or the call comes from the middle of a step.
     pub fn set<'a>(&self, values: impl Into<View<'a, f32>>) -> Result<(), Error> {
         let values = values.into();
-        if values.shape() != self.shape() {
-            bad_shape!(
-                "parameter {:?} has shape {:?}, not {:?}",
-                self.name(),
-                self.shape(),
-                values.shape()
-            );
+        let (shape, given) = (self.shape(), values.shape());
+        if shape != given {
+            bad_shape!("parameter {:?} has shape {shape:?}, not {given:?}", self.name());
         }
-        let _turn = self.0.device.turns().write(Wanted::Parameter)?;
+        let _guard = self.0.device.parameter_lock().write(Purpose::Parameter)?;
         self.set_torn(true);
-        // SAFETY: it is our turn to write.
-        let elements = unsafe { self.elements_mut() };
+        // SAFETY: the write lock keeps every other user out, and a parameter is row-major.
+        let elements = unsafe { self.0.slot.elements_mut() };
         elements.iter_mut().zip(values.iter()).for_each(|(element, value)| *element = value);
         self.set_torn(false);
         for state in self.adam_if_used().iter().filter(|state| state.check_whole().is_err()) {
-            // SAFETY: it is still our turn.
-            unsafe { state.elements_mut() }.fill(0.0);
+            // SAFETY: the write lock covers the optimizer's state, which is row-major too.
+            unsafe { state.0.slot.elements_mut() }.fill(0.0);
             state.set_torn(false);
         }
         Ok(())
-    }
-
-    /// # Safety
-    /// It must be the caller's turn for as long.
-    pub(crate) unsafe fn elements(&self) -> &[f32] {
-        // SAFETY: the caller's promise.
-        unsafe { std::slice::from_raw_parts(self.0.first, self.0.layout.len()) }
-    }
-
-    /// # Safety
-    /// It must be the caller's turn to write for as long, and nothing else may have the elements.
-    #[expect(clippy::mut_from_ref)]
-    pub(crate) unsafe fn elements_mut(&self) -> &mut [f32] {
-        // SAFETY: the caller's promise.
-        unsafe { std::slice::from_raw_parts_mut(self.0.first, self.0.layout.len()) }
     }
 
     /// Adam's state, or nothing.
@@ -183,27 +142,14 @@ impl Parameter {
         self.0.is_counted.load(Relaxed)
     }
 
-    pub(crate) fn count_in(&self, holdings: &mut Holdings) {
+    pub(crate) fn count_in(&self, registry: &mut Registry) {
         if !self.0.is_counted.swap(true, Relaxed) {
-            holdings.bytes = holdings.bytes.wrapping_add(self.bytes());
+            registry.bytes = registry.bytes.wrapping_add(self.bytes());
         }
     }
 
-    pub(crate) fn downgrade(&self) -> WeakParameter {
-        WeakParameter(Arc::downgrade(&self.0))
-    }
-
     pub(crate) fn bytes(&self) -> usize {
-        self.0.layout.len() * size_of::<f32>()
-    }
-
-    pub(crate) fn layout(&self) -> &Layout {
-        &self.0.layout
-    }
-
-    /// The elements, for use in a turn.
-    pub(crate) fn as_ptr(&self) -> *mut f32 {
-        self.0.first
+        self.0.slot.layout.len() * size_of::<f32>()
     }
 
     pub(crate) fn id(&self) -> usize {
@@ -215,35 +161,33 @@ impl Parameter {
     }
 
     pub(crate) fn set_torn(&self, torn: bool) {
-        // The partner is a fork: no write to the elements may cross this, or a child could miss the mark.
+        // No write to the elements may be reordered across this. Otherwise a child that is forked
+        // meanwhile could see changed elements without the flag.
         self.0.torn.swap(torn, AcqRel);
     }
 
     pub(crate) fn check_whole(&self) -> Result<(), Error> {
-        if self.0.torn.load(Relaxed) {
-            Err(Error::Torn { name: self.0.name.clone() })
-        } else {
-            Ok(())
+        match self.0.torn.load(Relaxed) {
+            true => Err(Error::Torn { name: self.0.name.clone() }),
+            false => Ok(()),
         }
     }
 }
 
 impl Drop for Stored {
     fn drop(&mut self) {
-        if *self.is_counted.get_mut()
-            && let Ok(mut holdings) = self.device.holdings()
-        {
-            holdings.parameters.remove(&self.name);
-            holdings.bytes = holdings.bytes.wrapping_sub(self.layout.len() * size_of::<f32>());
+        if *self.is_counted.get_mut() {
+            _ = self.device.0.registry.with(|all| {
+                all.parameters.remove(&self.name);
+                all.bytes = all.bytes.wrapping_sub(self.slot.layout.len() * size_of::<f32>());
+            });
         }
     }
 }
 
 impl fmt::Debug for Parameter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Parameter")
-            .field("name", &self.name())
-            .field("shape", &self.shape())
-            .finish()
+        let (name, shape) = (self.name(), self.shape());
+        f.debug_struct("Parameter").field("name", &name).field("shape", &shape).finish()
     }
 }

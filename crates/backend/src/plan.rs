@@ -9,8 +9,8 @@ use unsnag::{Executor, ScratchSpace, Tensor, View, ViewMut};
 use crate::error::{bad_shape, misuse};
 use crate::kernels::MIN_COST_PER_THREAD;
 use crate::memory::{Memory, Reservation};
+use crate::parameter_lock::{Purpose, UnderLock, check_cancel};
 use crate::step::{Slot, Step};
-use crate::turns::{InTurn, Wanted, check_cancel};
 use crate::{Device, Error, Parameter, Trace, Value};
 
 /// A compiled graph, with the memory for its inputs, its outputs and everything between.
@@ -29,10 +29,10 @@ pub struct Plan {
     pub(crate) updated: Vec<Parameter>,
     pub(crate) feeds: HashMap<Value, Feed>,
     pub(crate) outputs: Vec<Slot>,
-    /// The exposed ones. Each is row-major, apart from the rest, and whole before the first update.
+    /// The exposed gradients. Each is row-major, overlaps no other, and is complete before any update.
     pub(crate) gradients: Vec<(Parameter, Slot)>,
     /// By wave, and within one the long ops first, so that the short ones fill in at the end.
-    pub(crate) steps: Vec<Named>,
+    pub(crate) steps: Vec<Scheduled>,
     /// The first step of the first wave that updates a parameter, or the number of steps.
     pub(crate) first_update: usize,
     pub(crate) memory: Memory,
@@ -46,7 +46,7 @@ pub(crate) struct Feed {
     pub is_filled: bool,
 }
 
-pub(crate) struct Named {
+pub(crate) struct Scheduled {
     pub wave: usize,
     pub step: Step,
     pub name: Option<Arc<str>>,
@@ -77,7 +77,7 @@ impl Plan {
     pub fn input_mut(&mut self, input: Value) -> Result<ViewMut<'_, f32>, Error> {
         let Some(feed) = self.feeds.get_mut(&input) else { misuse!("the plan has no such input") };
         feed.is_filled = true;
-        // SAFETY: we borrow the plan mutably for as long.
+        // SAFETY: an input's slot is in the arena, and the view borrows the plan mutably.
         Ok(unsafe { feed.slot.view_mut() }?)
     }
 
@@ -145,9 +145,9 @@ impl Plan {
         }
         let device = self.device.clone();
         self.run_with(inputs, None, |slots| {
-            // SAFETY: the slots are dense and apart, and no op runs until this returns.
+            // SAFETY: exposed gradients are dense and disjoint, and no op runs until this returns.
             let lent = slots.iter().map(|(owner, slot)| (owner, unsafe { slot.elements_mut() }));
-            device.turns().run_hook(|| revise(&mut lent.collect::<Vec<_>>()))
+            device.parameter_lock().run_hook(|| revise(&mut lent.collect::<Vec<_>>()))
         })
     }
 
@@ -158,13 +158,14 @@ impl Plan {
         before_updates: impl FnOnce(&[(Parameter, Slot)]) -> Result<(), E>,
     ) -> Result<Vec<View<'_, f32>>, E> {
         self.feed(inputs)?;
-        let (executor, turns) = (&*self.device.0.executor, self.device.turns());
-        let wanted = Wanted::Plan(executor);
-        let _turn = if self.updated.is_empty() { turns.read(wanted) } else { turns.write(wanted) }?;
+        let (executor, lock) = (&*self.device.0.executor, self.device.parameter_lock());
+        let purpose = Purpose::Plan(executor);
+        let _guard =
+            if self.updated.is_empty() { lock.read(purpose) } else { lock.write(purpose) }?;
         self.parameters.iter().try_for_each(Parameter::check_whole)?;
-        let mut run = |steps: &[Named], may_cancel| {
-            self.scratch.lend(&InTurn { executor, may_cancel }, |executor| {
-                // SAFETY: it is our turn, and the earlier waves have ended.
+        let mut run = |steps: &[Scheduled], may_cancel| {
+            self.scratch.lend(&UnderLock { executor, may_cancel }, |executor| {
+                // SAFETY: `_guard` is the lock that the plan needs, and the waves run in order.
                 waves(steps).try_for_each(|wave| unsafe { run_wave(wave, executor, trace) })
             })
         };
@@ -177,11 +178,11 @@ impl Plan {
             unsnag::without_cancel(|| run(updating, false)).map_err(Error::from)?;
             self.updated.iter().for_each(|parameter| parameter.set_torn(false));
         }
-        // SAFETY: no output is a parameter, and the plan stays borrowed.
+        // SAFETY: compiling copies any output that is a parameter, and the views borrow the plan.
         Ok(self.outputs.iter().map(|slot| unsafe { slot.view() }).collect())
     }
 
-    /// Whatever comes of it, the next run needs all its inputs anew.
+    /// Copies the inputs in. Even if it fails, the next run needs all its inputs anew.
     fn feed(&mut self, inputs: &[(Value, View<'_, f32>)]) -> Result<(), Error> {
         let checked = self.check_inputs(inputs);
         self.feeds.values_mut().for_each(|feed| feed.is_filled = false);
@@ -216,22 +217,24 @@ impl Plan {
     }
 }
 
-fn waves(steps: &[Named]) -> impl Iterator<Item = &[Named]> {
+fn waves(steps: &[Scheduled]) -> impl Iterator<Item = &[Scheduled]> {
     steps.chunk_by(|one, next| one.wave == next.wave)
 }
 
 /// # Safety
-/// It must be this wave's time, in the plan's turn.
+/// The earlier waves must have ended, and the later ones not begun. The caller must hold the
+/// device's parameter lock, and for writing if the plan updates any.
 unsafe fn run_wave(
-    steps: &[Named],
+    steps: &[Scheduled],
     executor: &dyn Executor,
     trace: Option<&Trace>,
 ) -> Result<(), unsnag::Error> {
     let others = steps.iter().skip(1).fold(0usize, |cost, it| cost.saturating_add(it.step.cost));
     let helpers = (others / MIN_COST_PER_THREAD).min(steps.len().saturating_sub(1));
     unsnag::for_each_on(executor, helpers + 1, steps.len(), |index| {
-        let Named { step, name, .. } = &steps[index];
-        // SAFETY: the caller promises this wave's time, its steps write apart, and each is given to one thread.
+        let Scheduled { step, name, .. } = &steps[index];
+        // SAFETY: the caller promises the lock and the order of waves. Compiling keeps the outputs
+        // of one wave disjoint, and `for_each_on` gives each step to one thread.
         let run = |executor: &dyn Executor| unsafe { step.run(executor) };
         match trace {
             None => run(executor),
@@ -242,11 +245,8 @@ unsafe fn run_wave(
 
 impl fmt::Debug for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut fields = f.debug_struct("Plan");
-        fields
-            .field("ops", &self.steps.len())
-            .field("waves", &waves(&self.steps).count())
-            .field("memory", &self.memory)
-            .finish()
+        let mut plan = f.debug_struct("Plan");
+        plan.field("ops", &self.steps.len()).field("waves", &waves(&self.steps).count());
+        plan.field("memory", &self.memory).finish()
     }
 }

@@ -1,14 +1,14 @@
 //! Where the windows of a max pool lie.
 
-/// Three axes of space, of which the first may be 1 long.
+/// It always has three spatial axes. An image with fewer gets leading axes of extent 1.
 #[derive(Debug)]
 pub struct Pooling {
     pub channels: usize,
-    pub sides: [Side; 3],
+    pub dims: [Dimension; 3],
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Side {
+pub struct Dimension {
     pub len: usize,
     pub outputs: usize,
     pub taps: usize,
@@ -17,17 +17,16 @@ pub struct Side {
     pub before: usize,
 }
 
-impl Side {
-    const POINT: Self = Self { len: 1, outputs: 1, taps: 1, stride: 1, dilation: 1, before: 0 };
+impl Dimension {
+    pub const POINT: Self = Self { len: 1, outputs: 1, taps: 1, stride: 1, dilation: 1, before: 0 };
 
     /// The positions of the input that a window has.
     #[inline(always)]
     fn window(&self, output: usize) -> impl Iterator<Item = usize> + Clone + use<> {
-        let first = output * self.stride;
-        let skipped =
-            if first < self.before { (self.before - first).div_ceil(self.dilation) } else { 0 };
-        let (start, dilation, len) =
-            (first + skipped * self.dilation - self.before, self.dilation, self.len);
+        let Self { len, stride, dilation, before, .. } = *self;
+        let first = output * stride;
+        let skipped = if first < before { (before - first).div_ceil(dilation) } else { 0 };
+        let start = first + skipped * dilation - before;
         (0..self.taps.saturating_sub(skipped))
             .map(move |tap| start + tap * dilation)
             .take_while(move |&position| position < len)
@@ -35,45 +34,20 @@ impl Side {
 }
 
 impl Pooling {
-    /// The shapes and settings must be those of a valid convolution.
-    pub fn new(
-        input: &[usize],
-        output: &[usize],
-        size: &[usize],
-        stride: &[usize],
-        dilation: &[usize],
-        zeros: &[(usize, usize)],
-    ) -> Self {
-        let side = |axis: usize| Side {
-            len: input[2 + axis],
-            outputs: output[2 + axis],
-            taps: size[axis],
-            stride: stride[axis],
-            dilation: dilation[axis],
-            before: zeros[axis].0,
-        };
-        Self {
-            channels: input[1],
-            sides: std::array::from_fn(|axis| {
-                (axis + size.len()).checked_sub(3).map_or(Side::POINT, side)
-            }),
-        }
-    }
-
     /// The elements of one image of the input, and of the output.
     pub fn image_lens(&self) -> [usize; 2] {
-        [self.sides.map(|side| side.len), self.sides.map(|side| side.outputs)]
+        [self.dims.map(|dim| dim.len), self.dims.map(|dim| dim.outputs)]
             .map(|lens| lens.iter().product::<usize>() * self.channels)
     }
 
     pub fn taps(&self) -> usize {
-        self.sides.iter().map(|side| side.taps).fold(1, usize::saturating_mul)
+        self.dims.iter().map(|dim| dim.taps).fold(1, usize::saturating_mul)
     }
 
     /// Calls `visit` with where each position of a window starts in its image. `output` counts positions.
     #[inline(always)]
     pub fn for_each_tap(&self, output: usize, mut visit: impl FnMut(usize)) {
-        let [depth, height, width] = &self.sides;
+        let [depth, height, width] = &self.dims;
         let (row, columns) = (output / width.outputs, width.window(output % width.outputs));
         for z in depth.window(row / height.outputs) {
             for y in height.window(row % height.outputs) {

@@ -1,8 +1,8 @@
 //! One kernel, with the addresses of its operands.
 
-use unsnag::{Error, Executor, Layout, View, ViewMut};
+use unsnag::{Error, Executor, Layout, Tensor, View, ViewMut};
 
-use crate::kernels::{self, Walk};
+use crate::kernels::{self, LoopNest};
 use crate::op::{Kernel, Map};
 
 /// Where a tensor is. Whoever makes one keeps the memory alive and initialised.
@@ -11,23 +11,27 @@ pub struct Slot {
     pub layout: Layout,
 }
 
-// SAFETY: it is only an address. Each use says why it may be read or written.
+// SAFETY: it is only an address, and every access is through an unsafe method.
 unsafe impl Send for Slot {}
-// SAFETY: as above.
+// SAFETY: the callers of those methods promise that no write overlaps another access.
 unsafe impl Sync for Slot {}
 
 impl Slot {
+    pub fn of(tensor: &mut Tensor<f32>) -> Self {
+        Self { layout: tensor.layout().clone(), first: tensor.as_mut_slice().as_mut_ptr() }
+    }
+
     /// # Safety
     /// Nothing may write to the slot during `'a`.
     pub unsafe fn view<'a>(&self) -> View<'a, f32> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the slot's maker keeps it alive, and the caller promises that nothing writes it.
         unsafe { View::from_raw_parts(self.first, self.layout.clone()) }
     }
 
     /// # Safety
     /// It must be no constant, and nothing else may use it during `'a`.
     pub unsafe fn view_mut<'a>(&self) -> Result<ViewMut<'a, f32>, Error> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the slot's maker keeps it alive, and the caller promises exclusive access.
         unsafe { ViewMut::from_raw_parts(self.first, self.layout.clone()) }
     }
 
@@ -35,15 +39,16 @@ impl Slot {
     ///
     /// # Safety
     /// As for `view`, and the layout must have no gaps.
-    unsafe fn elements<'a>(&self) -> &'a [f32] {
-        // SAFETY: the caller's promise.
+    pub unsafe fn elements(&self) -> &[f32] {
+        // SAFETY: the caller promises that the elements are adjacent, and that nothing writes them.
         unsafe { std::slice::from_raw_parts(self.first, self.layout.len()) }
     }
 
     /// # Safety
     /// As for `view_mut`, and the layout must have no gaps.
-    pub unsafe fn elements_mut<'a>(&self) -> &'a mut [f32] {
-        // SAFETY: the caller's promise.
+    #[expect(clippy::mut_from_ref)]
+    pub unsafe fn elements_mut(&self) -> &mut [f32] {
+        // SAFETY: the caller promises that the elements are adjacent, and exclusive access to them.
         unsafe { std::slice::from_raw_parts_mut(self.first, self.layout.len()) }
     }
 }
@@ -52,22 +57,17 @@ pub struct Step {
     pub kernel: Kernel,
     inputs: Vec<Slot>,
     output: Slot,
-    /// A map's way through its operands.
-    walk: Option<Walk>,
+    /// The loops of a map, unless it is a plain copy.
+    loops: Option<LoopNest>,
     pub cost: usize,
 }
 
 impl Step {
     pub fn new(kernel: Kernel, inputs: Vec<Slot>, output: Slot) -> Self {
-        let walk = matches!(kernel, Kernel::Map(map, _) if map != Map::Copy)
-            .then(|| Walk::new(inputs.iter().map(|input| &input.layout), &output.layout));
-        Self {
-            cost: kernels::cost(&kernel, &inputs[0].layout, &output.layout),
-            kernel,
-            inputs,
-            output,
-            walk,
-        }
+        let loops = matches!(kernel, Kernel::Map(map, _) if map != Map::Copy)
+            .then(|| LoopNest::new(inputs.iter().map(|input| &input.layout), &output.layout));
+        let cost = kernels::cost(&kernel, &inputs[0].layout, &output.layout);
+        Self { kernel, inputs, output, loops, cost }
     }
 
     /// # Safety
@@ -75,70 +75,52 @@ impl Step {
     /// Nothing else may use what the step writes, or write what it reads. The output must be apart
     /// from the inputs, but for any of a map's that are the same slot, and the last of an update.
     pub unsafe fn run(&self, executor: &dyn Executor) -> Result<(), Error> {
-        let Self { kernel, inputs, output, walk, .. } = self;
-        // SAFETY: the caller's promise. The graph left no gaps in the operands that are taken as slices.
+        let Self { kernel, inputs, output, loops, .. } = self;
+        // SAFETY: the caller promises that the output is ours alone and that nothing writes the
+        // inputs. The graph left no gaps in the operands that are taken as slices.
         unsafe {
-            let elements = |index: usize| inputs[index].elements();
-            match (kernel, walk) {
-                (&Kernel::Map(map, activation), Some(walk)) => {
-                    let firsts = [0, 1, 2]
-                        .map(|index| inputs[index.min(inputs.len() - 1)].first.cast_const());
-                    walk.run(map, activation, firsts, output.first, executor)
+            let (input, out) = (|index: usize| inputs[index].elements(), || output.elements_mut());
+            match (kernel, loops) {
+                (&Kernel::Map(map, activation), Some(loops)) => {
+                    let first =
+                        |index: usize| inputs.get(index).unwrap_or(&inputs[0]).first.cast_const();
+                    loops.run(map, activation, [0, 1, 2].map(first), output.first, executor)
                 }
                 (Kernel::Map(..) | Kernel::Expose, _) => {
                     unsnag::copy_into(executor, inputs[0].view(), output.view_mut()?)
                 }
-                (Kernel::Product(product, epilogue), _) => kernels::product(
-                    product,
-                    epilogue,
-                    inputs.iter().map(|input| input.view()),
-                    &output.layout,
-                )?
-                .run(executor, output.view_mut()?),
+                (Kernel::Product(product, epilogue), _) => {
+                    let views = inputs.iter().map(|input| input.view());
+                    let builder = kernels::product(product, epilogue, views, &output.layout)?;
+                    builder.run(executor, output.view_mut()?)
+                }
                 (&Kernel::Concat(axis), _) => {
-                    let mut start = 0;
+                    let mut range = 0..0;
                     inputs.iter().try_for_each(|input| {
-                        let end = start + input.layout.shape()[axis];
-                        unsnag::copy_into(
-                            executor,
-                            input.view(),
-                            output
-                                .view_mut()?
-                                .slice(axis, std::mem::replace(&mut start, end)..end)?,
-                        )
+                        range = range.end..range.end + input.layout.shape()[axis];
+                        let part = output.view_mut()?.slice(axis, range.clone())?;
+                        unsnag::copy_into(executor, input.view(), part)
                     })
                 }
-                (Kernel::Softmax, _) => kernels::softmax(
-                    elements(0),
-                    output.layout.shape()[1],
-                    output.elements_mut(),
-                    executor,
-                ),
-                (Kernel::CrossEntropy, _) => kernels::cross_entropy(
-                    elements(0),
-                    elements(1),
-                    output.elements_mut(),
-                    executor,
-                ),
-                (Kernel::CrossEntropyGradient, _) => kernels::cross_entropy_gradient(
-                    elements(0),
-                    elements(1),
-                    elements(2),
-                    output.elements_mut(),
-                    executor,
-                ),
-                (Kernel::MaxPool(pooling), _) => {
-                    pooling.largest(elements(0), output.elements_mut(), executor)
+                (Kernel::Softmax, _) => {
+                    kernels::softmax(input(0), output.layout.shape()[1], out(), executor)
                 }
+                (Kernel::CrossEntropy, _) => {
+                    kernels::cross_entropy([0, 1].map(input), out(), executor)
+                }
+                (Kernel::CrossEntropyGradient, _) => {
+                    kernels::cross_entropy_gradient([0, 1, 2].map(input), out(), executor)
+                }
+                (Kernel::MaxPool(pooling), _) => pooling.largest(input(0), out(), executor),
                 (Kernel::MaxPoolGradient(pooling), _) => {
-                    pooling.gradient([0, 1, 2].map(elements), output.elements_mut(), executor)
+                    pooling.gradient([0, 1, 2].map(input), out(), executor)
                 }
                 (Kernel::Adam(optimizer), _) => {
                     let [mean, square, steps] = [1, 2, 3].map(|index| inputs[index].elements_mut());
                     kernels::adam(
                         optimizer,
-                        elements(0),
-                        [mean, square, output.elements_mut()],
+                        input(0),
+                        [mean, square, out()],
                         &mut steps[0],
                         executor,
                     )

@@ -1,6 +1,7 @@
 //! When each op ran, and where.
 
 use std::collections::{BTreeMap, HashMap};
+use std::mem::replace;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
@@ -41,13 +42,13 @@ struct Event {
     is_help: bool,
 }
 
-/// Notes the threads that join in one op.
-struct Watching<'a> {
+/// An executor that records an event for each thread that helps with one op.
+struct Tracing<'a> {
     executor: &'a dyn Executor,
     note: &'a (dyn Fn(Instant, bool) + Sync),
 }
 
-impl Executor for Watching<'_> {
+impl Executor for Tracing<'_> {
     fn parallelism(&self) -> usize {
         self.executor.parallelism()
     }
@@ -87,17 +88,11 @@ impl Trace {
     ) -> R {
         let note = &|start: Instant, is_help| {
             let (duration, start) = (start.elapsed(), start - self.began);
-            self.events().push(Event {
-                op,
-                tensor: tensor.clone(),
-                thread: thread::current(),
-                start,
-                duration,
-                is_help,
-            });
+            let (tensor, thread) = (tensor.clone(), thread::current());
+            self.events().push(Event { op, tensor, thread, start, duration, is_help });
         };
         let start = Instant::now();
-        let result = run(&Watching { executor, note });
+        let result = run(&Tracing { executor, note });
         note(start, false);
         result
     }
@@ -110,19 +105,19 @@ impl Trace {
         let (mut rows, mut separator) = (HashMap::new(), "");
         writer.write_all(br#"{"traceEvents":["#)?;
         for Event { op, tensor, thread, start, duration, .. } in self.events().iter() {
-            let mut write =
-                |event| write!(writer, "{}{event}", std::mem::replace(&mut separator, ","));
+            let mut write = |event| write!(writer, "{}{event}", replace(&mut separator, ","));
             let next = rows.len() + 1;
             let row = *rows.entry(thread.id()).or_insert(next);
             if row == next {
-                let name = thread.name().unwrap_or("thread");
+                let args = json!({"name": thread.name().unwrap_or("thread")});
                 write(
-                    json!({"ph": "M", "name": "thread_name", "pid": 1, "tid": row, "args": {"name": name}}),
+                    json!({"ph": "M", "name": "thread_name", "pid": 1, "tid": row, "args": args}),
                 )?;
             }
             let [ts, dur] = [start, duration].map(|time| time.as_nanos() as f64 / 1e3);
+            let args = json!({"tensor": tensor.as_deref()});
             write(
-                json!({"ph": "X", "name": op, "pid": 1, "tid": row, "ts": ts, "dur": dur, "args": {"tensor": tensor.as_deref()}}),
+                json!({"ph": "X", "name": op, "pid": 1, "tid": row, "ts": ts, "dur": dur, "args": args}),
             )?;
         }
         writer.write_all(b"]}")
@@ -148,12 +143,8 @@ impl fmt::Display for Trace {
         let all: Duration = kinds.iter().map(|(_, (time, _))| time).sum();
         write!(f, "{:24}{:>8}{:>12}{:>8}", "op", "calls", "ms", "share")?;
         for (op, (time, calls)) in kinds {
-            write!(
-                f,
-                "\n{op:24}{calls:8}{:12.3}{:7.1}%",
-                time.as_secs_f64() * 1e3,
-                100.0 * time.div_duration_f64(all)
-            )?;
+            let (ms, percent) = (time.as_secs_f64() * 1e3, 100.0 * time.div_duration_f64(all));
+            write!(f, "\n{op:24}{calls:8}{ms:12.3}{percent:7.1}%")?;
         }
         Ok(())
     }

@@ -55,9 +55,8 @@ impl Window {
     }
 
     pub(crate) fn apply<'a>(&self, conv: Conv<'a, f32>) -> Conv<'a, f32> {
-        let conv = conv
-            .groups(self.groups)
-            .padding(self.explicit.as_deref().map_or(self.rule, Padding::Explicit));
+        let padding = self.explicit.as_deref().map_or(self.rule, Padding::Explicit);
+        let conv = conv.groups(self.groups).padding(padding);
         let conv = self.stride.iter().fold(conv, |conv, stride| conv.stride(stride));
         self.dilation.iter().fold(conv, |conv, dilation| conv.dilation(dilation))
     }

@@ -7,7 +7,7 @@ use std::io::{self, Read};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde::Deserialize;
-use serde::de::{self, IgnoredAny, IntoDeserializer, MapAccess, Visitor};
+use serde::de::{self, IgnoredAny, MapAccess, Visitor, value::StrDeserializer};
 
 use super::invalid;
 use crate::Parameter;
@@ -27,17 +27,12 @@ impl Entry {
     /// Whether it has as many bytes as its shape says, or a dtype whose size we do not know.
     fn is_well_sized(&self) -> bool {
         let [start, end] = self.data_offsets;
-        let dtype: Result<_, de::value::Error> =
-            Dtype::deserialize(self.dtype.as_str().into_deserializer());
-        let bits = |dtype: Dtype| {
-            self.shape
-                .iter()
-                .try_fold(dtype.bitsize() as u64, |bits, &len| bits.checked_mul(len as u64))
-        };
-        start <= end
-            && dtype.ok().is_none_or(|dtype| {
-                bits(dtype).is_some_and(|bits| Some(bits) == (end - start).checked_mul(8))
-            })
+        let Some(bytes) = end.checked_sub(start) else { return false };
+        let name = StrDeserializer::<de::value::Error>::new(&self.dtype);
+        let Ok(dtype) = Dtype::deserialize(name) else { return true };
+        let times = |bits: u64, &len: &usize| bits.checked_mul(len as u64);
+        let bits = self.shape.iter().try_fold(dtype.bitsize() as u64, times);
+        bits.is_some() && bits == bytes.checked_mul(8)
     }
 }
 

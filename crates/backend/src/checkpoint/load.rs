@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::{Checkpoint, failure};
 use crate::parameter::{adam_owner, with_state};
-use crate::turns::Wanted;
+use crate::parameter_lock::Purpose;
 use crate::{Device, Error, Parameter, memory};
 
 /// PyTorch keeps this count with each batch normalisation. Nothing computes with it.
@@ -25,16 +25,15 @@ impl Device {
     pub fn load(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         let (file, owners) = (Checkpoint::open(path)?, self.owners()?);
         let trained = file.check_against(&owners)?;
-        let states =
-            trained.iter().map(|owner| owner.adam_state()).collect::<Result<Vec<_>, _>>()?;
+        let states: Vec<_> = trained.iter().map(|it| it.adam_state()).collect::<Result<_, _>>()?;
 
-        let _turn = self.turns().write(Wanted::File)?;
+        let _guard = self.parameter_lock().write(Purpose::File)?;
         memory::admit(self, states.iter().flatten())?;
         let parameters = with_state(&owners);
         parameters.iter().for_each(|parameter| parameter.set_torn(true));
         for parameter in &parameters {
-            // SAFETY: it is our turn to write.
-            let elements = unsafe { parameter.elements_mut() };
+            // SAFETY: the write lock keeps every other user out, and a parameter is row-major.
+            let elements = unsafe { parameter.0.slot.elements_mut() };
             match file.tensors.get(parameter.name()) {
                 Some(stored) => stored.read(parameter.name(), Some(elements))?,
                 None => elements.fill(0.0),

@@ -23,7 +23,7 @@ const _: () = assert!(cfg!(target_endian = "little"), "safetensors are little-en
 /// Tensors are read through a buffer of this many bytes.
 const CHUNK: usize = 64 << 10;
 /// Enough of a file to tell what it is.
-const TELLING_BYTES: u64 = 512;
+const SNIFFED_BYTES: u64 = 512;
 
 /// An open safetensors file, or the shards that an index such as `model.safetensors.index.json`
 /// names. Tensors are read when they are asked for.
@@ -46,10 +46,10 @@ const TELLING_BYTES: u64 = 512;
 /// ```
 pub struct Checkpoint {
     path: PathBuf,
-    tensors: BTreeMap<String, Stored>,
+    tensors: BTreeMap<String, FileTensor>,
 }
 
-struct Stored {
+struct FileTensor {
     shard: Arc<Shard>,
     entry: Entry,
 }
@@ -80,22 +80,25 @@ fn failure(path: &Path, cause: String) -> Error {
 }
 
 enum Contents {
-    Tensors(BTreeMap<String, Stored>),
+    Tensors(BTreeMap<String, FileTensor>),
     Index(Index),
 }
 
-fn read(path: &Path) -> io::Result<Contents> {
+fn read(path: &Path) -> Result<Contents, Error> {
+    read_contents(path).map_err(|error| io_failure(path, error))
+}
+
+fn read_contents(path: &Path) -> io::Result<Contents> {
     let (mut file, mut start) = (File::open(path)?, Vec::new());
-    file.by_ref().take(TELLING_BYTES).read_to_end(&mut start)?;
+    file.by_ref().take(SNIFFED_BYTES).read_to_end(&mut start)?;
     if !header::is_safetensors(&start) {
         if let Some(kind) = header::recognise(&start) {
             return Err(invalid(format!("it is no safetensors file, but {kind}")));
         }
         if let text @ [b'{', ..] = header::as_text(&start) {
             let text = io::BufReader::new(text.chain(file).take(header::MAX_BYTES));
-            let not_an_index =
-                |error| invalid(format!("it is JSON, but no index of shards: {error}"));
-            return serde_json::from_reader(text).map(Contents::Index).map_err(not_an_index);
+            let refusal = |error| invalid(format!("it is JSON, but no index of shards: {error}"));
+            return serde_json::from_reader(text).map(Contents::Index).map_err(refusal);
         }
         return Err(header::broken(&"it does not start with a header"));
     }
@@ -108,30 +111,26 @@ fn read(path: &Path) -> io::Result<Contents> {
         (file, first) = (copy, 0);
     }
     if file.metadata()?.len().checked_sub(first) != Some(claimed) {
-        return Err(header::broken(&format_args!(
-            "it does not hold the {claimed} bytes that its header claims"
-        )));
+        let cause = format!("it does not hold the {claimed} bytes that its header claims");
+        return Err(header::broken(&cause));
     }
     let shard = Arc::new(Shard { path: path.to_owned(), file, first });
-    let stored = |(name, entry)| (name, Stored { shard: Arc::clone(&shard), entry });
+    let stored = |(name, entry)| (name, FileTensor { shard: Arc::clone(&shard), entry });
     Ok(Contents::Tensors(entries.into_iter().map(stored).collect()))
 }
 
-fn read_shards(index: &Path, shards: Index) -> Result<BTreeMap<String, Stored>, Error> {
+fn read_shards(index: &Path, shards: Index) -> Result<BTreeMap<String, FileTensor>, Error> {
     let mut names_in = BTreeMap::<_, Vec<_>>::new();
-    shards
-        .weight_map
-        .into_iter()
-        .for_each(|(name, shard)| names_in.entry(shard).or_default().push(name));
+    for (name, shard) in shards.weight_map {
+        names_in.entry(shard).or_default().push(name);
+    }
     let mut tensors = BTreeMap::new();
     for (shard, names) in names_in {
-        if !shard.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
-        {
+        if !shard.components().all(|it| matches!(it, Component::Normal(_) | Component::CurDir)) {
             return Err(failure(index, format!("its shard {shard:?} lies outside its folder")));
         }
         let path = index.with_file_name(shard);
-        let Contents::Tensors(mut own) = read(&path).map_err(|error| io_failure(&path, error))?
-        else {
+        let Contents::Tensors(mut own) = read(&path)? else {
             return Err(failure(&path, "it is named as a shard, but is an index".into()));
         };
         for name in names {
@@ -150,7 +149,7 @@ impl Checkpoint {
     /// If a file cannot be read, is of another kind, is not whole, or names a tensor twice.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
-        let tensors = match read(path).map_err(|error| io_failure(path, error))? {
+        let tensors = match read(path)? {
             Contents::Tensors(tensors) => tensors,
             Contents::Index(index) => read_shards(path, index)?,
         };
@@ -176,22 +175,21 @@ impl Checkpoint {
         Ok(tensor)
     }
 
-    fn find(&self, name: &str) -> Result<&Stored, Error> {
+    fn find(&self, name: &str) -> Result<&FileTensor, Error> {
         let missing = || failure(&self.path, format!("it has no tensor named {name:?}"));
         self.tensors.get(name).ok_or_else(missing)
     }
 }
 
-impl Stored {
+impl FileTensor {
     /// The header's check of the shape holds only for a dtype that we know.
     fn check_dtype(&self, name: &str) -> Result<(), Error> {
-        match self.entry.dtype.escape_debug().to_string().as_str() {
-            "F32" | "F16" | "BF16" | "I64" => Ok(()),
-            other => {
-                let cause = format!("tensor {name:?} has dtype {other}, not F32, F16, BF16 or I64");
-                Err(failure(&self.shard.path, cause))
-            }
+        if matches!(&*self.entry.dtype, "F32" | "F16" | "BF16" | "I64") {
+            return Ok(());
         }
+        let dtype = self.entry.dtype.escape_debug();
+        let cause = format!("tensor {name:?} has dtype {dtype}, not F32, F16, BF16 or I64");
+        Err(failure(&self.shard.path, cause))
     }
 
     /// Reads the elements into `out`, or with none, only shows that they can be read.
@@ -224,10 +222,7 @@ impl Stored {
                 return Err(invalid(format!("tensor {name:?} has an integer that no f32 holds")));
             }
             let piece = pieces.as_mut().and_then(Iterator::next).unwrap_or_default();
-            piece
-                .iter_mut()
-                .zip(values)
-                .for_each(|(element, value)| *element = value.unwrap_or(0.0));
+            piece.iter_mut().zip(values).for_each(|(out, value)| *out = value.unwrap_or(0.0));
         }
         Ok(())
     }

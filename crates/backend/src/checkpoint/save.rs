@@ -19,21 +19,20 @@ impl Device {
     /// written, the names and shapes are past the format's limit of 100 MB, or this thread is in the
     /// middle of a step.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
-        let (path, turn) = (path.as_ref(), self.turns().hold_still()?);
+        let (path, guard) = (path.as_ref(), self.parameter_lock().block_writers()?);
         let parameters = with_state(&self.owners()?);
         parameters.iter().try_for_each(Parameter::check_whole)?;
         let write = |file: &mut File| {
             file.write_all(&header::write(&parameters)?)?;
             for parameter in &parameters {
-                // SAFETY: it is our turn until the bytes are written.
-                file.write_all(bytemuck::cast_slice(unsafe { parameter.elements() }))?;
+                // SAFETY: `guard` keeps writers out until the loop ends, and a parameter is row-major.
+                file.write_all(bytemuck::cast_slice(unsafe { parameter.0.slot.elements() }))?;
             }
-            drop(turn);
+            drop(guard);
             Ok(())
         };
-        target_of(path)
-            .and_then(|target| replace(&target, write))
-            .map_err(|error| io_failure(path, error))
+        let outcome = target_of(path).and_then(|target| replace(&target, write));
+        outcome.map_err(|error| io_failure(path, error))
     }
 }
 
@@ -41,18 +40,16 @@ fn replace(target: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io
     // An unnamed file is given its name through `/proc`, which a chroot may lack.
     #[cfg(target_os = "linux")]
     if !Path::new("/proc/self/fd").exists() {
-        return replace_by_named_file(target, write);
+        return replace_named(target, write);
     }
     let mut file = AtomicWriteFile::open(target)?;
     write(file.as_file_mut())?;
     commit(file, target)
 }
 
+/// The same through a temporary file that has a name from the start.
 #[cfg(target_os = "linux")]
-fn replace_by_named_file(
-    target: &Path,
-    write: impl FnOnce(&mut File) -> io::Result<()>,
-) -> io::Result<()> {
+fn replace_named(target: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
     let usual = std::os::unix::fs::PermissionsExt::from_mode(0o666);
     let mode = fs::metadata(target).map_or(usual, |old| old.permissions());
     let mut file =
@@ -108,9 +105,9 @@ mod tests {
     fn named_file_replaces_its_target_whole_or_not_at_all() {
         let directory = tempfile::tempdir().unwrap();
         let target = directory.path().join("weights");
-        replace_by_named_file(&target, |file| file.write_all(b"old")).unwrap();
+        replace_named(&target, |file| file.write_all(b"old")).unwrap();
         let fail = |file: &mut File| file.write_all(b"new").and(Err(ErrorKind::StorageFull.into()));
-        assert!(replace_by_named_file(&target, fail).is_err());
+        assert!(replace_named(&target, fail).is_err());
         assert_eq!(fs::read(&target).unwrap(), b"old");
         assert_eq!(fs::read_dir(&directory).unwrap().count(), 1);
     }

@@ -1,5 +1,6 @@
 //! Places tensors in one arena, so that those alive at the same time never overlap.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::Error;
@@ -22,11 +23,15 @@ impl Lifetime {
     fn room(&self) -> usize {
         self.len.next_multiple_of(ALIGNMENT)
     }
+
+    fn overlaps(&self, other: &Self) -> bool {
+        other.first <= self.last && self.first <= other.last
+    }
 }
 
 pub struct Placement {
     pub offsets: Vec<usize>,
-    /// Of the arena, and of the most that is alive at once, which is in the wave `fullest`.
+    /// The arena's length, and the most elements that are alive at once, which is in wave `fullest`.
     pub len: usize,
     pub live: usize,
     pub fullest: usize,
@@ -34,38 +39,27 @@ pub struct Placement {
 
 pub fn place(tensors: &[Lifetime]) -> Result<Placement, Error> {
     if tensors.iter().fold(0usize, |sum, it| sum.saturating_add(it.room())) > usize::MAX / 16 {
-        return Err(unsnag::Error::TooLarge(
-            "the graph's tensors are larger than memory can hold".into(),
-        )
-        .into());
+        let cause = "the graph's tensors are larger than memory can hold";
+        return Err(unsnag::Error::TooLarge(cause.into()).into());
     }
     let mut ids: Vec<usize> = (0..tensors.len()).filter(|&id| tensors[id].len > 0).collect();
     let in_time = place_in_time(tensors, ids.clone());
     if in_time.len <= in_time.live + in_time.live / 64 {
         return Ok(in_time);
     }
-    ids.sort_by_key(|&id| {
-        std::cmp::Reverse((tensors[id].len, tensors[id].last - tensors[id].first))
-    });
-    let Placement { mut offsets, len: floor, .. } =
-        place_in_time(tensors, ids.split_off(ids.len().min(MOST_BY_SIZE)));
+    ids.sort_by_key(|&id| Reverse((tensors[id].len, tensors[id].last - tensors[id].first)));
+    let smallest = ids.split_off(ids.len().min(MOST_BY_SIZE));
+    let Placement { mut offsets, len: floor, .. } = place_in_time(tensors, smallest);
     let len = place_by_size(tensors, &ids, floor, &mut offsets);
     Ok(if len < in_time.len { Placement { offsets, len, ..in_time } } else { in_time })
 }
 
-/// Gives each, in the order of `ids`, the lowest place from `floor` that is free all its life.
-fn place_by_size(
-    tensors: &[Lifetime],
-    ids: &[usize],
-    floor: usize,
-    offsets: &mut [usize],
-) -> usize {
+/// Gives each, in the order of `ids`, the lowest offset from `floor` that is free all its life.
+fn place_by_size(all: &[Lifetime], ids: &[usize], floor: usize, offsets: &mut [usize]) -> usize {
     let (mut placed, mut len) = (Vec::<(usize, Lifetime)>::new(), floor);
     for &id in ids {
-        let (own, mut offset) = (tensors[id], floor);
-        for (start, other) in
-            placed.iter().filter(|(_, other)| other.first <= own.last && own.first <= other.last)
-        {
+        let (own, mut offset) = (all[id], floor);
+        for (start, other) in placed.iter().filter(|(_, other)| own.overlaps(other)) {
             if offset + own.room() <= *start {
                 break;
             }
@@ -77,10 +71,10 @@ fn place_by_size(
     len
 }
 
-/// As an allocator would.
+/// Allocates and frees the tensors in the order of the waves, each in the smallest gap that fits.
 fn place_in_time(tensors: &[Lifetime], mut births: Vec<usize>) -> Placement {
     let mut deaths = births.clone();
-    births.sort_by_key(|&id| (tensors[id].first, std::cmp::Reverse(tensors[id].len)));
+    births.sort_by_key(|&id| (tensors[id].first, Reverse(tensors[id].len)));
     deaths.sort_by_key(|&id| tensors[id].last);
 
     let (mut offsets, mut arena) = (vec![0; tensors.len()], Arena::default());

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use unsnag::{Executor, PackedFilter, PackedMatrix, Tensor, View};
+use unsnag::{Executor, PackedFilter, PackedMatrix, Tensor};
 
-use super::program::{Home, Operand, Program, Task};
+use super::program::{Operand, Program, Source, Task};
 use crate::op::{Kernel, Pass, Product};
 use crate::step::{Slot, Step};
 use crate::{Error, order};
@@ -25,27 +25,20 @@ fn packed_bytes((weights, groups): &Weights) -> Result<usize, unsnag::Error> {
 
 impl Program {
     pub(super) fn weights_to_pack(&self, task: &Task) -> Option<Weights> {
-        let weights = task
-            .inputs
-            .get(1)
-            .filter(|it| self.is_constant(it) && !order::is_broadcast(&it.layout))?;
-        match &task.kernel {
-            Kernel::Product(Product::Conv(Pass::Forward, window), _) => {
-                Some((weights.clone(), Some(window.groups)))
-            }
-            Kernel::Product(Product::Matmul, _)
-                if weights.layout.rank() == 2 && weights.layout.len() >= MIN_PACKED =>
-            {
-                Some((weights.clone(), None))
-            }
-            _ => None,
-        }
+        let weights = task.inputs.get(1).filter(|it| self.is_constant(it))?;
+        let is_large_matrix = weights.layout.rank() == 2 && weights.layout.len() >= MIN_PACKED;
+        let groups = match &task.kernel {
+            Kernel::Product(Product::Conv(Pass::Forward, window), _) => Some(window.groups),
+            Kernel::Product(Product::Matmul, _) if is_large_matrix => None,
+            _ => return None,
+        };
+        (!order::is_broadcast(&weights.layout)).then(|| (weights.clone(), groups))
     }
 
     /// For each constant, whether a step or an output reads it as it is; and what will be packed.
     fn constants_in_use(&self) -> (Vec<bool>, HashMap<Weights, Option<Product>>) {
         let (mut is_read, mut packed) = (vec![false; self.storages.len()], HashMap::new());
-        for (_, task) in self.tasks().filter(|(_, task)| !self.is_constant(&task.output)) {
+        for task in self.tasks().filter(|task| !self.is_constant(&task.output)) {
             let weights = self.weights_to_pack(task);
             for (position, input) in task.inputs.iter().enumerate() {
                 is_read[input.storage] |=
@@ -57,23 +50,22 @@ impl Program {
         (is_read, packed)
     }
 
-    /// How many inputs of tasks each storage is.
+    /// For each storage, how often it is an input of a task.
     fn users(&self) -> Vec<usize> {
         let mut users = vec![0; self.storages.len()];
-        self.tasks().flat_map(|(_, task)| &task.inputs).for_each(|input| users[input.storage] += 1);
+        self.tasks().flat_map(|task| &task.inputs).for_each(|input| users[input.storage] += 1);
         users
     }
 
-    /// What the plan will keep of them, and the most that `compute_constants` holds on the way.
+    /// The bytes of constants that the plan keeps, and the peak during `compute_constants`.
     pub fn constant_bytes(&self) -> Result<(usize, usize), Error> {
         let ((is_read, mut unpacked), mut users) = (self.constants_in_use(), self.users());
-        let bytes =
-            |storage: usize| self.storages[storage].layout.len().saturating_mul(size_of::<f32>());
-        let is_folded = |storage: usize| matches!(self.storages[storage].home, Home::Folded);
+        let bytes = |id: usize| self.storages[id].layout.len().saturating_mul(size_of::<f32>());
+        let is_folded = |storage: usize| matches!(self.storages[storage].source, Source::Folded);
         let given = (0..is_read.len()).filter(|&storage| is_read[storage] && !is_folded(storage));
         let mut held = given.map(bytes).fold(0, usize::saturating_add);
         let mut most = held;
-        for (_, task) in self.tasks() {
+        for task in self.tasks() {
             let (made, spent) = match self.weights_to_pack(task) {
                 _ if self.is_constant(&task.output) => {
                     (bytes(task.output.storage), &task.inputs[..])
@@ -104,22 +96,17 @@ impl Program {
             let Some(mut task) = self.tasks[index].take() else { continue };
             let spent = if self.is_constant(&task.output) {
                 let mut tensor = Tensor::zeros(&[task.output.layout.len()])?;
-                let output =
-                    Slot { first: tensor.as_mut_slice().as_mut_ptr(), layout: task.output.layout };
-                let step = Step::new(
-                    task.kernel,
-                    task.inputs.iter().map(|input| self.constant(input)).collect(),
-                    output,
-                );
-                // SAFETY: the inputs are constants that we hold, and the output is new.
-                unsafe { step.run(executor) }?;
-                self.storages[task.output.storage].home = Home::Constant(Arc::new(tensor));
+                let output = Slot { layout: task.output.layout, ..Slot::of(&mut tensor) };
+                let inputs = task.inputs.iter().map(|input| self.constant(input)).collect();
+                // SAFETY: the inputs are constants that `storages` keeps alive, and the output is new.
+                unsafe { Step::new(task.kernel, inputs, output).run(executor) }?;
+                self.storages[task.output.storage].source = Source::Constant(Arc::new(tensor));
                 task.inputs
             } else {
                 let weights = self.weights_to_pack(&task);
                 if let (Some(weights), Kernel::Product(product, _)) = (&weights, &mut task.kernel) {
-                    *product =
-                        self.pack(weights, product, packed.entry(weights.clone()).or_default())?;
+                    let earlier = packed.entry(weights.clone()).or_default();
+                    *product = self.pack(&weights.0, product, earlier)?;
                     task.inputs.remove(1);
                 }
                 self.tasks[index] = Some(task);
@@ -128,7 +115,7 @@ impl Program {
             for Operand { storage, .. } in spent {
                 users[storage] -= 1;
                 if users[storage] == 0 && !is_read[storage] {
-                    self.storages[storage].home = Home::Nowhere;
+                    self.storages[storage].source = Source::Unused;
                 }
             }
         }
@@ -136,32 +123,29 @@ impl Program {
     }
 
     fn constant(&self, Operand { storage, offset, layout }: &Operand) -> Slot {
-        let Home::Constant(tensor) = &self.storages[*storage].home else {
+        let Source::Constant(tensor) = &self.storages[*storage].source else {
             unreachable!("it was folded before its users")
         };
-        Slot {
-            first: tensor.as_slice().as_ptr().wrapping_add(*offset).cast_mut(),
-            layout: layout.clone(),
-        }
+        let first = tensor.as_slice().as_ptr().wrapping_add(*offset).cast_mut();
+        Slot { first, layout: layout.clone() }
     }
 
-    /// The same product with its weights packed, or as they were for an earlier one.
+    /// The same product with its weights packed. `earlier` caches that for products that share them.
     fn pack(
         &self,
-        (weights, _): &Weights,
+        weights: &Operand,
         product: &Product,
         earlier: &mut Option<Product>,
     ) -> Result<Product, Error> {
-        // SAFETY: nothing writes to a constant, and we hold it.
-        let view: View<'_, f32> = unsafe { self.constant(weights).view() };
+        // SAFETY: nothing writes to a constant, and `storages` keeps it alive while `self` is borrowed.
+        let view = unsafe { self.constant(weights).view() };
         let packed = match (product, earlier.take()) {
             (Product::Conv(_, window), Some(Product::PackedConv(filter, _))) => {
                 Product::PackedConv(filter, window.clone())
             }
-            (Product::Conv(_, window), _) => Product::PackedConv(
-                Arc::new(PackedFilter::new(view, window.groups)?),
-                window.clone(),
-            ),
+            (Product::Conv(_, window), _) => {
+                Product::PackedConv(PackedFilter::new(view, window.groups)?.into(), window.clone())
+            }
             (_, Some(packed)) => packed,
             (_, None) => Product::PackedMatmul(Arc::new(PackedMatrix::new(view)?)),
         };

@@ -1,9 +1,8 @@
-//! Makes one kernel of an op and the op before it, if nothing else needs what is between.
+//! Fuses an op into the op before it, if nothing else reads the intermediate result.
 
 use unsnag::Activation::Identity;
-use unsnag::Layout;
 
-use super::program::{Home, Operand, Program, Task};
+use super::program::{Operand, Program, Source, Task};
 use crate::op::{Epilogue, Kernel, Map, Pass, Product};
 use crate::{Error, order};
 
@@ -11,11 +10,12 @@ impl Program {
     pub fn fuse(&mut self, task: Task) -> Result<Task, Error> {
         for position in (0..2).filter(|&position| task.is_sole_user[position]) {
             let between = task.inputs[position].storage;
-            let Home::Result(index) = self.storages[between].home else { continue };
-            let earlier = self.tasks[index].as_ref().expect("it has a user still");
-            let Some((kernel, inputs)) = self.fused(earlier, &task, position) else { continue };
+            let Source::Result(index) = self.storages[between].source else { continue };
+            let earlier = self.tasks[index].as_ref().expect("`task` still reads its result");
+            let mut inputs = earlier.inputs.clone();
+            let Some(kernel) = self.fused(earlier, &task, position, &mut inputs) else { continue };
             let is_sole_user = earlier.is_sole_user;
-            (self.tasks[index], self.storages[between].home) = (None, Home::Nowhere);
+            (self.tasks[index], self.storages[between].source) = (None, Source::Unused);
             let name = self.storages[between].name.take();
             let own = &mut self.storages[task.output.storage].name;
             *own = own.take().or(name);
@@ -27,110 +27,91 @@ impl Program {
         self.with_ordered_filter(task)
     }
 
-    /// The kernel and the inputs that do both, where `earlier` makes an input of `task`.
+    /// The kernel that does both, where `earlier` makes the input of `task` at `position`. It adds
+    /// the other inputs that it needs to `inputs`, which are those of `earlier`.
     fn fused(
         &self,
         earlier: &Task,
         task: &Task,
         position: usize,
-    ) -> Option<(Kernel, Vec<Operand>)> {
-        let (mut inputs, other) = (earlier.inputs.clone(), task.inputs.get(1 - position));
-        let kernel = match (earlier.kernel.clone(), &task.kernel, other) {
-            // An update must not read a parameter that changes in the same step.
-            (
-                Kernel::Product(product, Epilogue::NONE),
-                &Kernel::Map(Map::Accumulate(alpha), Identity),
-                _,
-            ) if inputs.iter().all(|input| !self.storages[input.storage].is_updated) => {
-                Kernel::Product(product, Epilogue { alpha, beta: 1.0, ..Epilogue::NONE })
+        inputs: &mut Vec<Operand>,
+    ) -> Option<Kernel> {
+        let other = task.inputs.get(1 - position);
+        match (&earlier.kernel, &task.kernel) {
+            (&Kernel::Product(ref product, mut epilogue), &Kernel::Map(map, Identity)) => {
+                let is_plain = epilogue == Epilogue::NONE;
+                let is_updated = |input: &Operand| self.storages[input.storage].is_updated;
+                match map {
+                    // An update must not read a parameter that changes in the same step.
+                    Map::Accumulate(alpha) if is_plain && !inputs.iter().any(is_updated) => {
+                        (epilogue.alpha, epilogue.beta) = (alpha, 1.0);
+                    }
+                    _ if matches!(product, Product::Conv(Pass::FilterGradient, _)) => return None,
+                    Map::Activate(new) if epilogue.activation == Identity => {
+                        epilogue.activation = new
+                    }
+                    Map::Add if is_plain => {
+                        inputs.push(other?.clone());
+                        epilogue.has_bias = true;
+                    }
+                    // The product is scaled and not its weights, which could overflow where it does not.
+                    Map::MultiplyAdd if is_plain && is_alike(other?, &task.inputs[2]) => {
+                        inputs.extend([task.inputs[2].clone(), other?.clone()]);
+                        (epilogue.has_bias, epilogue.has_scale) = (true, true);
+                    }
+                    _ => return None,
+                }
+                Some(Kernel::Product(product.clone(), epilogue))
             }
-            (Kernel::Product(Product::Conv(Pass::FilterGradient, _), _), ..) => return None,
-            (
-                Kernel::Product(product, Epilogue::NONE),
-                Kernel::Map(Map::Add, Identity),
-                Some(bias),
-            ) => {
-                inputs.push(bias.clone());
-                Kernel::Product(product, Epilogue { has_bias: true, ..Epilogue::NONE })
-            }
-            (
-                Kernel::Product(product, epilogue @ Epilogue { activation: Identity, .. }),
-                &Kernel::Map(Map::Activate(activation), Identity),
-                _,
-            ) => Kernel::Product(product, Epilogue { activation, ..epilogue }),
-            // The product is scaled and not its weights, which could overflow where it does not.
-            (
-                Kernel::Product(product, Epilogue::NONE),
-                Kernel::Map(Map::MultiplyAdd, Identity),
-                Some(factors),
-            ) if is_alike(&factors.layout, &task.inputs[2].layout) => {
-                inputs.extend([task.inputs[2].clone(), factors.clone()]);
-                Kernel::Product(
-                    product,
-                    Epilogue { has_bias: true, has_factors: true, ..Epilogue::NONE },
-                )
-            }
-            (
-                Kernel::Map(Map::Multiply, Identity),
-                Kernel::Map(Map::Add, Identity),
-                Some(addend),
-            ) => {
-                inputs.push(addend.clone());
-                Kernel::map(Map::MultiplyAdd)
-            }
-            (
-                Kernel::Map(map @ (Map::Add | Map::MultiplyAdd), Identity),
-                &Kernel::Map(Map::Activate(activation), Identity),
-                _,
-            ) => Kernel::Map(map, activation),
-            (
-                Kernel::Map(Map::Multiply, Identity),
-                Kernel::Product(Product::Contract(labels), _),
-                Some(one),
-            ) if position == 0 && self.is_one(one) => Kernel::product(Product::Contract(
-                [0, 0, 2].map(|term| labels[term].clone()).into(),
-            )),
-            _ => return None,
-        };
-        Some((kernel, inputs))
+            (&Kernel::Map(first, Identity), second) => match (first, second) {
+                (Map::Multiply, Kernel::Map(Map::Add, Identity)) => {
+                    inputs.push(other?.clone());
+                    Some(Kernel::map(Map::MultiplyAdd))
+                }
+                (Map::Add | Map::MultiplyAdd, &Kernel::Map(Map::Activate(new), Identity)) => {
+                    Some(Kernel::Map(first, new))
+                }
+                // A sum is a contraction with 1, so a sum of products is one of the two factors.
+                (Map::Multiply, Kernel::Product(Product::Contract(labels), _)) => {
+                    let both = Product::Contract([0, 0, 2].map(|term| labels[term].clone()).into());
+                    (position == 0 && self.is_one(other?)).then(|| Kernel::product(both))
+                }
+                _ => None,
+            },
+            _ => None,
+        }
     }
 
     fn is_one(&self, operand: &Operand) -> bool {
-        operand.layout.rank() == 0
-            && matches!(&self.storages[operand.storage].home, Home::Constant(tensor) if tensor.as_slice() == [1.0])
+        let Source::Constant(tensor) = &self.storages[operand.storage].source else { return false };
+        operand.layout.rank() == 0 && tensor.as_slice() == [1.0]
     }
 
     /// A convolution reads its filter many times, so one that will not be packed is first put in order.
     fn with_ordered_filter(&mut self, mut task: Task) -> Result<Task, Error> {
-        if let Kernel::Product(Product::Conv(pass @ (Pass::Forward | Pass::Transposed), _), _) =
-            task.kernel
-        {
-            let (filter, order) =
-                (&task.inputs[1], filter_order(pass, task.inputs[1].layout.rank()));
-            let is_packed = pass == Pass::Forward && self.is_constant(filter);
-            if !is_packed
-                && !order::is_broadcast(&filter.layout)
-                && !filter.layout.permute(&order)?.is_row_major()
-            {
-                let key = (filter.clone(), order);
-                if !self.ordered.contains_key(&key) {
-                    let copy = self.map(Map::Copy, vec![key.0.clone()], &key.1)?;
-                    self.ordered.insert(key.clone(), copy);
-                }
-                task.inputs[1] = self.ordered[&key].clone();
+        let Kernel::Product(Product::Conv(pass, _), _) = task.kernel else { return Ok(task) };
+        let (filter, layout) = (&task.inputs[1], &task.inputs[1].layout);
+        // The order is space, the channels that are summed over, and those that are written.
+        let channels = match pass {
+            Pass::Forward if !self.is_constant(filter) => [1, 0],
+            Pass::Transposed => [0, 1],
+            Pass::Forward | Pass::FilterGradient => return Ok(task),
+        };
+        let order: Vec<_> = (2..layout.rank()).chain(channels).collect();
+        if !order::is_broadcast(layout) && !layout.permute(&order)?.is_row_major() {
+            let key = (filter.clone(), order);
+            if !self.ordered.contains_key(&key) {
+                let copy = self.copy_in_order(key.0.clone(), &key.1)?;
+                self.ordered.insert(key.clone(), copy);
             }
+            task.inputs[1] = self.ordered[&key].clone();
         }
         Ok(task)
     }
 }
 
-/// Space, the channels that are summed over, and those that are written.
-fn filter_order(pass: Pass, rank: usize) -> Vec<usize> {
-    (2..rank).chain(if pass == Pass::Forward { [1, 0] } else { [0, 1] }).collect()
-}
-
-/// Whether two layouts of one shape have the same strides, where those matter.
-fn is_alike(one: &Layout, other: &Layout) -> bool {
-    let strides = one.strides().iter().zip(other.strides());
-    one.shape().iter().zip(strides).all(|(&len, (one, other))| len < 2 || one == other)
+/// Whether two operands of one shape have the same strides, where those matter.
+fn is_alike(one: &Operand, other: &Operand) -> bool {
+    let strides = one.layout.strides().iter().zip(other.layout.strides());
+    one.layout.shape().iter().zip(strides).all(|(&len, (one, other))| len < 2 || one == other)
 }

@@ -3,10 +3,10 @@
 
 use unsnag::{Layout, Tensor};
 
-use super::program::{Home, Operand, Program, Storage, Task};
+use super::program::{Operand, Program, Source, Storage, Task};
 use crate::Parameter;
 use crate::op::{Kernel, Op, Product};
-use crate::plan::{Feed, Named};
+use crate::plan::{Feed, Scheduled};
 use crate::step::Slot;
 
 /// What an allocator keeps beside each block, and the counts of an `Arc`.
@@ -53,10 +53,10 @@ pub fn least_draft_bytes(op: &Op) -> usize {
 
 impl Program {
     pub fn list_bytes(&self) -> usize {
-        let of_task = |(_, task): (_, &Task)| {
+        let of_task = |task: &Task| {
             let rank = operands(task).map(Layout::rank).max().unwrap_or(0);
             let exposed = matches!(task.kernel, Kernel::Expose);
-            size_of::<Named>()
+            size_of::<Scheduled>()
                 + size_of::<usize>()
                 + (task.inputs.len() + 2 * usize::from(exposed)) * size_of::<Slot>()
                 + BLOCK
@@ -67,13 +67,13 @@ impl Program {
         let of_storage = |storage: &Storage| {
             let name = storage.name.as_ref().map_or(0, |name| name.len() + BLOCK);
             // Tables and growing vectors may be half empty.
-            name + match storage.home {
-                Home::Input(_) => 3 * size_of::<Feed>() + name + axes(&storage.layout),
-                Home::Parameter(_) => {
+            name + match storage.source {
+                Source::Input(_) => 3 * size_of::<Feed>() + name + axes(&storage.layout),
+                Source::Parameter(_) => {
                     Parameter::RECORD_BYTES + TENSOR + 2 * name + axes(&storage.layout)
                 }
-                Home::Constant(_) | Home::Folded => TENSOR + 2 * size_of::<usize>(),
-                Home::Result(_) | Home::Nowhere => 0,
+                Source::Constant(_) | Source::Folded => TENSOR + 2 * size_of::<usize>(),
+                Source::Result(_) | Source::Unused => 0,
             }
         };
         let of_output = |output: &Operand| 2 * (size_of::<Slot>() + axes(&output.layout));
@@ -83,9 +83,9 @@ impl Program {
             + self.outputs.iter().map(of_output).sum::<usize>()
     }
 
-    /// Of the program itself, and all that is worked out from it.
+    /// The bytes of the program itself, and of the tables that compiling derives from it.
     pub fn draft_bytes(&self) -> usize {
-        let of_task = |(_, task): (_, &Task)| {
+        let of_task = |task: &Task| {
             // The table of packed weights has an operand for each.
             let in_table = 3 * usize::from(self.weights_to_pack(task).is_some());
             (task.inputs.capacity() + in_table) * size_of::<Operand>() + BLOCK

@@ -11,14 +11,14 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use arena::Placement;
-use program::{Home, Operand, Program, Task};
+use program::{Operand, Program, Source, Task};
 use schedule::Schedule;
 use unsnag::{Scratch, ScratchSpace, Tensor};
 
 use crate::error::misuse;
 use crate::memory::{Memory, Reservation};
 use crate::op::Kernel;
-use crate::plan::{Feed, Named};
+use crate::plan::{Feed, Scheduled};
 use crate::step::{Slot, Step};
 use crate::{Device, Error, Graph, Parameter, Plan, Value, kernels};
 
@@ -37,7 +37,7 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// Of its own lists. It is never more than `Memory::compiling`.
+    /// A lower bound on `Memory::compiling`, which is quick to find.
     pub fn least_bytes(graph: &Graph, outputs: &[Value]) -> Result<usize, Error> {
         let live = graph.nodes.iter().zip(graph.uses(outputs)?).filter(|&(_, uses)| uses > 0);
         Ok(live.map(|(node, _)| lists::least_draft_bytes(&node.op)).sum())
@@ -48,11 +48,11 @@ impl Draft {
         let schedule = Schedule::new(&program);
         let placement = arena::place(&schedule.lifetimes)?;
 
-        if let Some(stranger) = program.parameters().find(|parameter| !parameter.is_on(device)) {
-            misuse!("parameter {:?} belongs to another device", stranger.name())
+        if let Some(foreign) = program.parameters().find(|parameter| !parameter.is_on(device)) {
+            misuse!("parameter {:?} belongs to another device", foreign.name())
         }
         let mut scratch = Scratch::default();
-        for (_, task) in program.tasks() {
+        for task in program.tasks() {
             let layouts = task.inputs.iter().map(|input| &input.layout);
             scratch = scratch.max(kernels::scratch(&task.kernel, layouts, &task.output.layout)?);
         }
@@ -104,9 +104,9 @@ impl Draft {
         let mut arena = Tensor::<f32>::zeros(&[placement.len])?;
         let (first, storages) = (arena.as_mut_slice().as_mut_ptr(), &program.storages);
         let slot = |Operand { storage, offset, layout }| {
-            let first = match &storages[storage].home {
-                Home::Parameter(parameter) => parameter.as_ptr(),
-                Home::Constant(tensor) => tensor.as_slice().as_ptr().cast_mut(),
+            let first = match &storages[storage].source {
+                Source::Parameter(parameter) => parameter.0.slot.first,
+                Source::Constant(tensor) => tensor.as_slice().as_ptr().cast_mut(),
                 _ => first.wrapping_add(placement.offsets[schedule.owners[storage]]),
             };
             Slot { first: first.wrapping_add(offset), layout }
@@ -114,33 +114,33 @@ impl Draft {
 
         let (mut feeds, mut constants, mut updated) = (HashMap::new(), Vec::new(), Vec::new());
         for (index, storage) in storages.iter().enumerate() {
-            match &storage.home {
-                &Home::Input(value) => {
-                    let slot =
-                        slot(Operand { storage: index, offset: 0, layout: storage.layout.clone() });
-                    feeds.insert(
-                        value,
-                        Feed { name: program.name(index).into(), slot, is_filled: false },
-                    );
+            match &storage.source {
+                &Source::Input(value) => {
+                    let (name, layout) = (program.name(index).into(), storage.layout.clone());
+                    let slot = slot(Operand { storage: index, offset: 0, layout });
+                    feeds.insert(value, Feed { name, slot, is_filled: false });
                 }
-                Home::Parameter(parameter) if storage.is_updated => updated.push(parameter.clone()),
-                Home::Constant(tensor) => constants.push(tensor.clone()),
+                Source::Parameter(parameter) if storage.is_updated => {
+                    updated.push(parameter.clone())
+                }
+                Source::Constant(tensor) => constants.push(tensor.clone()),
                 _ => {}
             }
         }
         let parameters = program.parameters().cloned().collect();
-        let gradient = |(_, task): (_, &Task)| {
+        let gradient = |task: &Task| {
             Some((program.exposed_update(task)?.clone(), slot(task.inputs[0].clone())))
         };
         let gradients = program.tasks().filter_map(gradient).collect();
 
-        let (mut steps, mut updating_wave) =
-            (Vec::with_capacity(program.tasks().count()), usize::MAX);
+        let mut steps = Vec::with_capacity(program.tasks().count());
+        let mut updating_wave = usize::MAX;
         for (task, &wave) in program.tasks.into_iter().zip(&schedule.waves) {
-            let is_in_place =
-                |task: &Task| schedule.owners[task.output.storage] != task.output.storage;
-            let is_idle = |task: &Task| matches!(task.kernel, Kernel::Expose) && is_in_place(task);
-            let Some(task) = task.filter(|task| !is_idle(task)) else { continue };
+            let Some(task) = task else { continue };
+            let is_in_place = schedule.owners[task.output.storage] != task.output.storage;
+            if is_in_place && matches!(task.kernel, Kernel::Expose) {
+                continue;
+            }
             let target = &storages[task.output.storage];
             if target.is_updated {
                 updating_wave = updating_wave.min(wave);
@@ -149,7 +149,7 @@ impl Draft {
             let mut inputs = Vec::with_capacity(task.inputs.len());
             inputs.extend(task.inputs.into_iter().map(slot));
             let step = Step::new(task.kernel, inputs, slot(task.output));
-            steps.push(Named { wave, step, name: target.name.clone() });
+            steps.push(Scheduled { wave, step, name: target.name.clone() });
         }
         steps.sort_by_cached_key(|it| (it.wave, Reverse(it.step.cost)));
         Ok(Plan {

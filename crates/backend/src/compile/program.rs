@@ -6,7 +6,7 @@ use std::sync::Arc;
 use unsnag::{Layout, Tensor};
 
 use crate::error::misuse;
-use crate::op::{Kernel, Map, Node, Op};
+use crate::op::{Id, Kernel, Map, Node, Op};
 use crate::{Error, Graph, Parameter, Value, order};
 
 #[derive(Default)]
@@ -21,14 +21,14 @@ pub struct Program {
 
 /// The memory of a tensor.
 pub struct Storage {
-    pub home: Home,
+    pub source: Source,
     pub layout: Layout,
     pub name: Option<Arc<str>>,
     /// Whether the plan changes this parameter.
     pub is_updated: bool,
 }
 
-pub enum Home {
+pub enum Source {
     Input(Value),
     /// In the arena, from this task.
     Result(usize),
@@ -37,7 +37,7 @@ pub enum Home {
     Parameter(Parameter),
     Constant(Arc<Tensor<f32>>),
     /// It has no elements, or is no longer used.
-    Nowhere,
+    Unused,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -70,49 +70,40 @@ impl Program {
 
         let mut program = Self::default();
         let mut storages = vec![0; uses.len()];
-        let operand = |storages: &[usize], &Node { root, offset, ref layout, .. }: &Node| Operand {
-            storage: storages[root],
-            offset,
-            layout: layout.clone(),
+        let operand = |storages: &[usize], id: Id| {
+            let Node { root, offset, ref layout, .. } = graph.nodes[id];
+            Operand { storage: storages[root], offset, layout: layout.clone() }
         };
         for (id, node) in live() {
-            let home = match &node.op {
+            let source = match &node.op {
                 Op::Alias(_) => continue,
-                Op::Input => Home::Input(graph.value(id)),
-                Op::Parameter(parameter) => Home::Parameter(parameter.clone()),
-                Op::Constant(tensor) => Home::Constant(tensor.clone()),
-                Op::Kernel(_) | Op::Update(_) => Home::Nowhere,
+                Op::Input => Source::Input(graph.value(id)),
+                Op::Parameter(parameter) => Source::Parameter(parameter.clone()),
+                Op::Constant(tensor) => Source::Constant(tensor.clone()),
+                Op::Kernel(_) | Op::Update(_) => Source::Unused,
             };
             storages[id] = program.storages.len();
             let (layout, name) = (node.layout.clone(), graph.names.get(&id).cloned());
-            program.storages.push(Storage { home, layout, name, is_updated: is_updated[id] });
-            if let Op::Kernel(kernel) | Op::Update(kernel) = &node.op {
-                let inputs: Vec<_> = node
-                    .inputs
-                    .iter()
-                    .map(|&input| operand(&storages, &graph.nodes[input]))
-                    .collect();
-                let output = if let Op::Update(_) = node.op {
-                    inputs[inputs.len() - 1].clone()
-                } else {
-                    operand(&storages, node)
-                };
-                let is_sole_user = |position: usize| {
-                    node.inputs
-                        .get(position)
-                        .is_some_and(|&input| uses[input] == 1 && graph.nodes[input].root == input)
-                };
-                let is_sole_user = [0, 1].map(is_sole_user);
-                let task =
-                    program.fuse(Task { kernel: kernel.clone(), inputs, output, is_sole_user })?;
-                program.add(task)?;
-            }
+            program.storages.push(Storage { source, layout, name, is_updated: is_updated[id] });
+            let (kernel, output) = match &node.op {
+                Op::Kernel(kernel) => (kernel.clone(), operand(&storages, id)),
+                Op::Update(kernel) => {
+                    (kernel.clone(), operand(&storages, node.inputs[node.inputs.len() - 1]))
+                }
+                _ => continue,
+            };
+            let inputs = node.inputs.iter().map(|&input| operand(&storages, input)).collect();
+            let is_unshared = |&input: &Id| uses[input] == 1 && graph.nodes[input].root == input;
+            let is_sole_user = [0, 1].map(|at| node.inputs.get(at).is_some_and(is_unshared));
+            let task = program.fuse(Task { kernel, inputs, output, is_sole_user })?;
+            program.add(task)?;
         }
 
         for output in outputs {
-            let output = operand(&storages, &graph.nodes[output.id]);
+            let output = operand(&storages, output.id);
             // An output is lent to the user after the run, so it cannot be a parameter's own memory.
-            let is_parameter = matches!(program.storages[output.storage].home, Home::Parameter(_));
+            let is_parameter =
+                matches!(program.storages[output.storage].source, Source::Parameter(_));
             let output = if is_parameter { program.copy(output)? } else { output };
             program.outputs.push(output);
         }
@@ -121,13 +112,17 @@ impl Program {
         Ok(program)
     }
 
-    pub fn tasks(&self) -> impl Iterator<Item = (usize, &Task)> {
+    pub fn tasks(&self) -> impl Iterator<Item = &Task> {
+        self.tasks.iter().flatten()
+    }
+
+    pub fn numbered_tasks(&self) -> impl Iterator<Item = (usize, &Task)> {
         self.tasks.iter().enumerate().filter_map(|(index, task)| Some((index, task.as_ref()?)))
     }
 
     pub fn parameters(&self) -> impl Iterator<Item = &Parameter> {
-        self.storages.iter().filter_map(|storage| match &storage.home {
-            Home::Parameter(parameter) => Some(parameter),
+        self.storages.iter().filter_map(|storage| match &storage.source {
+            Source::Parameter(parameter) => Some(parameter),
             _ => None,
         })
     }
@@ -138,13 +133,13 @@ impl Program {
 
     /// The parameter that this task updates from an exposed gradient, if it does.
     pub fn exposed_update(&self, task: &Task) -> Option<&Parameter> {
-        let homes = [&task.inputs[0], &task.output].map(|it| &self.storages[it.storage].home);
-        let [&Home::Result(source), Home::Parameter(parameter)] = homes else { return None };
-        matches!(self.tasks[source].as_ref()?.kernel, Kernel::Expose).then_some(parameter)
+        let sources = [&task.inputs[0], &task.output].map(|it| &self.storages[it.storage].source);
+        let [&Source::Result(maker), Source::Parameter(parameter)] = sources else { return None };
+        matches!(self.tasks[maker].as_ref()?.kernel, Kernel::Expose).then_some(parameter)
     }
 
     pub fn is_constant(&self, operand: &Operand) -> bool {
-        matches!(self.storages[operand.storage].home, Home::Constant(_) | Home::Folded)
+        matches!(self.storages[operand.storage].source, Source::Constant(_) | Source::Folded)
     }
 
     fn add(&mut self, mut task: Task) -> Result<(), Error> {
@@ -155,49 +150,39 @@ impl Program {
             }
         } else {
             // Folding must not turn a broadcast into a large constant.
-            let is_as_large = |input: &Operand| {
-                self.storages[input.storage].layout.len() >= task.output.layout.len()
-            };
+            let len = task.output.layout.len();
+            let is_as_large = |input: &Operand| self.storages[input.storage].layout.len() >= len;
             let is_folded = matches!(task.kernel, Kernel::Map(..))
                 && task.inputs.iter().all(|input| self.is_constant(input))
                 && task.inputs.iter().any(is_as_large);
-            self.storages[task.output.storage].home =
-                if is_folded { Home::Folded } else { Home::Result(self.tasks.len()) };
+            self.storages[task.output.storage].source =
+                if is_folded { Source::Folded } else { Source::Result(self.tasks.len()) };
         }
         self.tasks.push(Some(task));
         Ok(())
     }
 
-    /// Adds a map into a new tensor, whose axes lie in this order.
-    pub fn map(
-        &mut self,
-        map: Map,
-        inputs: Vec<Operand>,
-        order: &[usize],
-    ) -> Result<Operand, Error> {
-        let layout = order::dense(inputs[0].layout.shape(), order)?;
+    /// Adds a copy into a new tensor, whose axes lie in this order.
+    pub fn copy_in_order(&mut self, input: Operand, order: &[usize]) -> Result<Operand, Error> {
+        let layout = order::dense(input.layout.shape(), order)?;
         let output = Operand { storage: self.storages.len(), offset: 0, layout: layout.clone() };
-        let name = self.storages[inputs[0].storage].name.clone();
-        self.storages.push(Storage { home: Home::Nowhere, layout, name, is_updated: false });
-        self.add(Task {
-            kernel: Kernel::map(map),
-            inputs,
-            output: output.clone(),
-            is_sole_user: [false; 2],
-        })?;
+        let name = self.storages[input.storage].name.clone();
+        self.storages.push(Storage { source: Source::Unused, layout, name, is_updated: false });
+        let (kernel, inputs) = (Kernel::map(Map::Copy), vec![input]);
+        self.add(Task { kernel, inputs, output: output.clone(), is_sole_user: [false; 2] })?;
         Ok(output)
     }
 
-    fn copy(&mut self, operand: Operand) -> Result<Operand, Error> {
-        let order: Vec<_> = (0..operand.layout.rank()).collect();
-        self.map(Map::Copy, vec![operand], &order)
+    fn copy(&mut self, input: Operand) -> Result<Operand, Error> {
+        let row_major: Vec<_> = (0..input.layout.rank()).collect();
+        self.copy_in_order(input, &row_major)
     }
 
     /// The name that the user gave a tensor, or else that of the op that makes it.
     pub fn name(&self, storage: usize) -> &str {
         match &self.storages[storage] {
             Storage { name: Some(name), .. } => name,
-            Storage { home: Home::Result(task), .. } => {
+            Storage { source: Source::Result(task), .. } => {
                 self.tasks[*task].as_ref().map_or("", |task| task.kernel.name())
             }
             _ => "constant",

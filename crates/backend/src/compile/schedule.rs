@@ -1,7 +1,7 @@
 //! When each task runs, and so when each tensor needs memory.
 
 use super::arena::Lifetime;
-use super::program::{Home, Operand, Program};
+use super::program::{Operand, Program, Source};
 use crate::op::{Kernel, Map};
 
 pub struct Schedule {
@@ -17,16 +17,16 @@ impl Schedule {
     pub fn new(program: &Program) -> Self {
         let Program { storages, outputs, .. } = program;
         let waves = waves(program);
-        let steps = || program.tasks().filter(|&(index, _)| waves[index] > 0);
+        let steps = || program.numbered_tasks().filter(|&(index, _)| waves[index] > 0);
         // The last wave that reads each tensor, and how often it does.
         let mut last_reads = vec![(0, 0); storages.len()];
         for (index, task) in steps() {
             for input in &task.inputs {
                 let (wave, reads) = &mut last_reads[input.storage];
-                if waves[index] >= *wave {
-                    (*wave, *reads) =
-                        (waves[index], if waves[index] > *wave { 1 } else { *reads + 1 });
+                if waves[index] > *wave {
+                    (*wave, *reads) = (waves[index], 0);
                 }
+                *reads += usize::from(waves[index] == *wave);
             }
         }
         outputs.iter().for_each(|output| last_reads[output.storage].0 = usize::MAX);
@@ -36,12 +36,9 @@ impl Schedule {
             first,
             last: last_reads[storage].0.max(first),
         };
-        let input_life = |storage: usize| {
-            if let Home::Input(_) = storages[storage].home {
-                life(storage, 0)
-            } else {
-                Lifetime::default()
-            }
+        let input_life = |storage: usize| match storages[storage].source {
+            Source::Input(_) => life(storage, 0),
+            _ => Lifetime::default(),
         };
         let mut lifetimes: Vec<_> = (0..storages.len()).map(input_life).collect();
         let mut owners: Vec<_> = (0..storages.len()).collect();
@@ -74,30 +71,25 @@ fn waves(program: &Program) -> Vec<usize> {
     let mut waves = vec![0; program.tasks.len()];
     // For a result, the wave that writes it; for a parameter that is updated, the last that reads it.
     let mut busy_until = vec![0; program.storages.len()];
-    for (index, task) in program
-        .tasks()
-        .filter(|(_, task)| !program.is_update(task) && !program.is_constant(&task.output))
-    {
-        let (parameters, results): (Vec<_>, Vec<_>) = task
-            .inputs
-            .iter()
-            .map(|input| input.storage)
-            .partition(|&it| program.storages[it].is_updated);
-        waves[index] =
-            1 + results.into_iter().map(|storage| busy_until[storage]).max().unwrap_or(0);
-        for storage in parameters.into_iter().chain([task.output.storage]) {
+    let (updates, others): (Vec<_>, Vec<_>) =
+        program.numbered_tasks().partition(|(_, task)| program.is_update(task));
+    let is_updated = |storage: &usize| program.storages[*storage].is_updated;
+    let mut last_exposure = 0;
+    for (index, task) in others.into_iter().filter(|(_, task)| !program.is_constant(&task.output)) {
+        let inputs = task.inputs.iter().map(|input| input.storage);
+        let results = inputs.clone().filter(|storage| !is_updated(storage));
+        waves[index] = 1 + results.map(|storage| busy_until[storage]).max().unwrap_or(0);
+        for storage in inputs.filter(is_updated).chain([task.output.storage]) {
             busy_until[storage] = busy_until[storage].max(waves[index]);
         }
+        if let Kernel::Expose = task.kernel {
+            last_exposure = last_exposure.max(waves[index]);
+        }
     }
-    let exposures = program.tasks().filter(|(_, task)| matches!(task.kernel, Kernel::Expose));
-    let exposed = exposures.map(|(index, _)| waves[index]).max().unwrap_or(0);
-    for (index, task) in program.tasks().filter(|(_, task)| program.is_update(task)) {
-        waves[index] = 1 + task
-            .inputs
-            .iter()
-            .chain([&task.output])
-            .map(|it| busy_until[it.storage])
-            .fold(exposed, usize::max);
+    for (index, task) in updates {
+        let operands = task.inputs.iter().chain([&task.output]);
+        waves[index] =
+            1 + operands.map(|it| busy_until[it.storage]).fold(last_exposure, usize::max);
     }
     waves
 }

@@ -9,7 +9,7 @@ use crate::{Error, Graph, Value, Window, order};
 impl Graph {
     /// The matrix product, batched and broadcast as by [`unsnag::Matmul`].
     pub fn matmul(&mut self, a: Value, b: Value) -> Result<Value, Error> {
-        let shape = Matmul::new(self.stand_in(a)?, self.stand_in(b)?).output_shape()?;
+        let shape = Matmul::<f32>::new(self.layout(a)?, self.layout(b)?).output_shape()?;
         self.kernel(Kernel::product(Product::Matmul), &[a, b], &shape)
     }
 
@@ -62,7 +62,7 @@ impl Graph {
         let labels = (0..self.shape(x)?.len()).collect::<Vec<_>>();
         let kept = labels.iter().copied().filter(|axis| !axes.contains(axis)).collect();
         let one = self.filled(1.0, &[])?;
-        self.contract([x, one], [labels, Vec::new(), kept])
+        self.contract(x, one, [labels, Vec::new(), kept])
     }
 
     /// The means over some axes, which the result lacks.
@@ -77,10 +77,8 @@ impl Graph {
     pub fn max(&mut self, x: Value, axes: &[usize]) -> Result<Value, Error> {
         let (order, [kept, len]) = self.moving_last(x, axes)?;
         if len == 0 {
-            bad_shape!(
-                "shape {:?} has no elements along {axes:?} to take the largest of",
-                self.shape(x)?
-            );
+            let shape = self.shape(x)?;
+            bad_shape!("shape {shape:?} has no elements along {axes:?} to take the largest of");
         }
         if kept == 0 {
             // Any reduction gives the same empty result, and a pool needs channels.
@@ -113,12 +111,9 @@ impl Graph {
                 "logits {shape:?} and targets {target_shape:?} need the same shape, with at least one class"
             );
         };
-        let rows = self.layout(logits)?.len() / classes;
-        let inputs = [
-            self.contiguous(logits, &[rows, classes])?,
-            self.contiguous(targets, &[rows, classes])?,
-        ];
-        let losses = self.kernel(Kernel::CrossEntropy, &inputs, &[rows])?;
+        let matrix = [self.layout(logits)?.len() / classes, classes];
+        let inputs = [self.contiguous(logits, &matrix)?, self.contiguous(targets, &matrix)?];
+        let losses = self.kernel(Kernel::CrossEntropy, &inputs, &matrix[..1])?;
         self.mean(losses, &[0])
     }
 
@@ -129,20 +124,15 @@ impl Graph {
     }
 
     fn map_pairs(&mut self, map: Map, a: Value, b: Value) -> Result<Value, Error> {
-        let (mut longer, mut shorter) = (self.shape(a)?, self.shape(b)?);
-        if longer.len() < shorter.len() {
-            (longer, shorter) = (shorter, longer);
-        }
+        let (left, right) = (self.shape(a)?, self.shape(b)?);
+        let (longer, shorter) =
+            if left.len() < right.len() { (right, left) } else { (left, right) };
         let mut shape = longer.to_vec();
         for (len, &other) in shape.iter_mut().rev().zip(shorter.iter().rev()) {
             match (*len, other) {
                 (1, _) => *len = other,
                 (len, _) if other == len || other == 1 => {}
-                _ => bad_shape!(
-                    "shapes {:?} and {:?} do not broadcast together",
-                    self.shape(a)?,
-                    self.shape(b)?
-                ),
+                _ => bad_shape!("shapes {left:?} and {right:?} do not broadcast together"),
             }
         }
         let inputs = [self.broadcast(a, &shape)?, self.broadcast(b, &shape)?];

@@ -53,8 +53,7 @@ impl Graph {
             if let Some(name) = self.names.get(&id).map(|name| format!("gradient of {name}")) {
                 self.names.entry(self.nodes[gradient.id].root).or_insert(name.into());
             }
-            let inputs: Vec<Value> =
-                self.nodes[id].inputs.iter().map(|&input| self.value(input)).collect();
+            let inputs = Vec::from_iter(self.nodes[id].inputs.iter().map(|&it| self.value(it)));
             // Where the next part of a concatenation starts.
             let mut start = 0;
             for (position, Value { id: input, .. }) in inputs.iter().copied().enumerate() {
@@ -75,16 +74,14 @@ impl Graph {
                 }
             }
         }
-        let of = |value: &Value| match gradients[value.id] {
-            Some(gradient) => Ok(gradient),
-            None => {
-                self.shape(*value).map(<[usize]>::to_vec).and_then(|shape| self.filled(0.0, &shape))
-            }
+        let of = |&value: &Value| {
+            let shape = self.shape(value)?.to_vec();
+            gradients[value.id].map_or_else(|| self.filled(0.0, &shape), Ok)
         };
         values.iter().map(of).collect()
     }
 
-    /// A chain of additions in the graph's order, whichever part is ready first.
+    /// Parts are added in the graph's order, so the bits do not depend on which is computed first.
     pub(super) fn add_to(&mut self, sum: &mut Option<Value>, part: Value) -> Result<(), Error> {
         *sum = Some(sum.map_or(Ok(part), |sum| self.add(sum, part))?);
         Ok(())
@@ -138,11 +135,8 @@ impl Graph {
             (Op::Kernel(Kernel::MaxPool(pooling)), _) => {
                 let order = order::channels_last(shape.len());
                 let inputs = [inputs[0], result, self.in_order(gradient, &order)?];
-                self.push(
-                    Op::Kernel(Kernel::MaxPoolGradient(pooling)),
-                    &inputs,
-                    order::dense(&shape, &order)?,
-                )
+                let layout = order::dense(&shape, &order)?;
+                self.push(Op::Kernel(Kernel::MaxPoolGradient(pooling)), &inputs, layout)
             }
             (Op::Kernel(Kernel::CrossEntropy), 0) => {
                 let gradient = self.contiguous(gradient, &shape[..1])?;
@@ -189,8 +183,8 @@ impl Graph {
             // The slopes are 1 - y² and y - y².
             (Map::TanhGradient | Map::SigmoidGradient, _) => {
                 let linear = self.filled(f32::from(map == Map::SigmoidGradient), &[])?;
-                let bend =
-                    times(self, inputs[0], -2.0).and_then(|square| self.add(square, linear))?;
+                let scaled = times(self, inputs[0], -2.0)?;
+                let bend = self.add(scaled, linear)?;
                 self.multiply(gradient, inputs[1]).and_then(|both| self.multiply(both, bend))
             }
             _ => unreachable!("only compiling and updates make {map:?}"),
@@ -215,13 +209,12 @@ impl Graph {
         const TERM: usize = 1;
         const COLUMN: usize = 2;
         let (row, column) = ((left > 1).then_some(ROW), (right > 1).then_some(COLUMN));
-        let labels =
-            [(left, [row, Some(TERM)]), (right, [Some(TERM), column]), (out, [row, column])].map(
-                |(rank, last)| {
-                    let batch = rank - last.iter().flatten().count();
-                    (COLUMN + 1..=COLUMN + batch).rev().chain(last.into_iter().flatten()).collect()
-                },
-            );
+        let term = |rank: usize, last: [Option<usize>; 2]| {
+            let batch = rank - last.iter().flatten().count();
+            (COLUMN + 1..=COLUMN + batch).rev().chain(last.into_iter().flatten()).collect()
+        };
+        let (a, b) = (term(left, [row, Some(TERM)]), term(right, [Some(TERM), column]));
+        let labels = [a, b, term(out, [row, column])];
         self.pull_back_contraction(factors, &labels, position, gradient)
     }
 

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use unsnag::{Conv, Tensor};
+use unsnag::{Conv, Layout, Tensor};
 
-use super::stand_in;
 use crate::error::{bad_shape, misuse};
 use crate::op::{Kernel, Op, Pass, Product};
-use crate::pooling::Pooling;
+use crate::pooling::{Dimension, Pooling};
 use crate::{Error, Graph, Value, Window, order};
 
 /// A mean and a variance for each channel, for [`Graph::batch_norm`].
@@ -23,7 +22,7 @@ impl Graph {
     /// The convolution, as by [`unsnag::Conv`].
     pub fn conv(&mut self, x: Value, filter: Value, window: &Window) -> Result<Value, Error> {
         let shape =
-            window.apply(Conv::new(self.stand_in(x)?, self.stand_in(filter)?)).output_shape()?;
+            window.apply(Conv::new(self.layout(x)?, self.layout(filter)?)).output_shape()?;
         self.convolve(Pass::Forward, [x, filter], Arc::new(window.clone()), &shape)
     }
 
@@ -35,9 +34,10 @@ impl Graph {
         window: &Window,
         space: &[usize],
     ) -> Result<Value, Error> {
-        let conv = window.apply(Conv::transposed(self.stand_in(x)?, self.stand_in(filter)?));
+        let conv = window.apply(Conv::transposed(self.layout(x)?, self.layout(filter)?));
         let shape = [&conv.output_shape()?[..2], space].concat();
-        conv.scratch(&unsnag::Layout::row_major(&shape)?)?;
+        // It refuses extents that do not fit the input.
+        conv.scratch(&Layout::row_major(&shape)?)?;
         self.convolve(Pass::Transposed, [x, filter], Arc::new(window.clone()), &shape)
     }
 
@@ -48,39 +48,32 @@ impl Graph {
         window: Arc<Window>,
         shape: &[usize],
     ) -> Result<Value, Error> {
-        let order = if pass == Pass::FilterGradient {
-            (0..shape.len()).collect()
-        } else {
-            order::channels_last(shape.len())
+        let layout = match pass {
+            Pass::FilterGradient => Layout::row_major(shape),
+            _ => order::dense(shape, &order::channels_last(shape.len())),
         };
-        self.push(
-            Op::Kernel(Kernel::product(Product::Conv(pass, window))),
-            &inputs,
-            order::dense(shape, &order)?,
-        )
+        self.push(Op::Kernel(Kernel::product(Product::Conv(pass, window))), &inputs, layout?)
     }
 
     /// The largest element of each window of this size. The first of equals gets the gradient.
     pub fn max_pool(&mut self, x: Value, size: &[usize], window: &Window) -> Result<Value, Error> {
         let (window, filter) = self.depthwise(x, size, window)?;
-        let conv = window.apply(Conv::new(self.stand_in(x)?, stand_in(&filter)?));
-        let shape = conv.output_shape()?;
-        let setting = |all: &Option<Vec<usize>>| all.clone().unwrap_or_else(|| vec![1; size.len()]);
-        let pooling = Pooling::new(
-            self.shape(x)?,
-            &shape,
-            size,
-            &setting(&window.stride),
-            &setting(&window.dilation),
-            &conv.resolved_padding()?,
-        );
+        let conv = window.apply(Conv::new(self.layout(x)?, &filter));
+        let (input, shape, zeros) =
+            (self.shape(x)?, conv.output_shape()?, conv.resolved_padding()?);
+        let dim = |axis: usize| Dimension {
+            len: input[2 + axis],
+            outputs: shape[2 + axis],
+            taps: size[axis],
+            stride: window.stride.as_ref().map_or(1, |all| all[axis]),
+            dilation: window.dilation.as_ref().map_or(1, |all| all[axis]),
+            before: zeros[axis].0,
+        };
+        let dims = [3, 2, 1].map(|back| size.len().checked_sub(back).map_or(Dimension::POINT, dim));
+        let pooling = Arc::new(Pooling { channels: input[1], dims });
         let order = order::channels_last(shape.len());
         let x = self.in_order(x, &order)?;
-        self.push(
-            Op::Kernel(Kernel::MaxPool(Arc::new(pooling))),
-            &[x],
-            order::dense(&shape, &order)?,
-        )
+        self.push(Op::Kernel(Kernel::MaxPool(pooling)), &[x], order::dense(&shape, &order)?)
     }
 
     /// The mean of each window of this size. The zeros of any padding count.
@@ -90,23 +83,25 @@ impl Graph {
         size: &[usize],
         window: &Window,
     ) -> Result<Value, Error> {
-        let (window, shape) = self.depthwise(x, size, window)?;
-        window.apply(Conv::new(self.stand_in(x)?, stand_in(&shape)?)).output_shape()?;
+        let (window, filter) = self.depthwise(x, size, window)?;
+        // Bad settings are refused before the filter is allocated.
+        window.apply(Conv::new(self.layout(x)?, &filter)).output_shape()?;
         let share = 1.0 / size.iter().product::<usize>() as f32;
-        let filter = self.constant(Tensor::from_fn(&shape, |_| share)?);
+        let filter = self.constant(Tensor::from_fn(filter.shape(), |_| share)?);
         self.conv(x, filter, &window)
     }
 
-    /// The convolution that has the same windows as a pool, and its filter's shape.
+    /// The convolution that has the same windows as a pool, and its filter's layout.
     fn depthwise(
         &self,
         x: Value,
         size: &[usize],
-        window: &Window,
-    ) -> Result<(Window, Vec<usize>), Error> {
+        pool: &Window,
+    ) -> Result<(Window, Layout), Error> {
         match self.shape(x)? {
             &[_, channels @ (1..), ref space @ ..] if space.len() == size.len() => {
-                Ok((window.clone().groups(channels), [&[channels, 1], size].concat()))
+                let filter = Layout::row_major(&[&[channels, 1], size].concat())?;
+                Ok((pool.clone().groups(channels), filter))
             }
             shape => bad_shape!(
                 "a pool of size {size:?} needs a batch, some channels and {} more axes, not shape {shape:?}",
@@ -160,8 +155,8 @@ impl Graph {
         let factor = self.divide(scale, deviation)?;
         let moved = self.multiply(mean, factor)?;
         let offset = self.subtract(shift, moved)?;
-        let (factor, offset) =
-            (self.for_each_channel(x, factor)?, self.for_each_channel(x, offset)?);
+        let factor = self.for_each_channel(x, factor)?;
+        let offset = self.for_each_channel(x, offset)?;
         let scaled = self.multiply(x, factor)?;
         self.add(scaled, offset)
     }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub use images::Moments;
-use unsnag::{Layout, Tensor, View};
+use unsnag::{Layout, Tensor};
 
 use crate::error::misuse;
 use crate::op::{Id, Kernel, Node, Op};
@@ -83,7 +83,7 @@ impl Graph {
         }
         self.parameters.insert(parameter.id(), self.nodes.len());
         self.names.insert(self.nodes.len(), parameter.name().into());
-        self.append(Op::Parameter(parameter.clone()), &[], parameter.layout().clone())
+        self.append(Op::Parameter(parameter.clone()), &[], parameter.0.slot.layout.clone())
     }
 
     /// A tensor that never changes. Weights that are constant are packed when a plan is compiled.
@@ -115,10 +115,6 @@ impl Graph {
         Ok(&self.nodes[value.id].layout)
     }
 
-    fn stand_in(&self, value: Value) -> Result<View<'static, f32>, Error> {
-        stand_in(self.shape(value)?)
-    }
-
     /// For each node, how often it is one of `values`, or an input on the way to them.
     pub(crate) fn uses(&self, values: &[Value]) -> Result<Vec<usize>, Error> {
         let mut uses = vec![0; self.nodes.len()];
@@ -144,8 +140,7 @@ impl Graph {
     }
 
     fn append(&mut self, op: Op, inputs: &[Value], layout: Layout) -> Value {
-        let (id, inputs): (_, Vec<_>) =
-            (self.nodes.len(), inputs.iter().map(|input| input.id).collect());
+        let (id, inputs) = (self.nodes.len(), Vec::from_iter(inputs.iter().map(|input| input.id)));
         let (root, offset) = match op {
             Op::Alias(_) => (self.nodes[inputs[0]].root, self.nodes[inputs[0]].offset),
             _ => (id, 0),
@@ -154,25 +149,15 @@ impl Graph {
         self.value(id)
     }
 
-    /// With a row-major result.
-    fn kernel(
-        &mut self,
-        kernel: Kernel,
-        inputs: &[Value],
-        shape: &[usize],
-    ) -> Result<Value, Error> {
-        self.push(Op::Kernel(kernel), inputs, Layout::row_major(shape)?)
+    /// Adds an op with a row-major result.
+    fn kernel(&mut self, op: Kernel, inputs: &[Value], shape: &[usize]) -> Result<Value, Error> {
+        self.push(Op::Kernel(op), inputs, Layout::row_major(shape)?)
     }
 
     fn filled(&mut self, value: f32, shape: &[usize]) -> Result<Value, Error> {
         let scalar = self.constant(Tensor::from_vec(vec![value], &[])?);
         self.broadcast(scalar, shape)
     }
-}
-
-/// A view with this shape, for a kernel to check.
-fn stand_in(shape: &[usize]) -> Result<View<'static, f32>, Error> {
-    Ok(View::new(&[0f32], &[])?.broadcast(shape)?)
 }
 
 impl Default for Graph {

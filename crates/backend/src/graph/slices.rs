@@ -28,7 +28,7 @@ impl Slices {
         graph.add_to(self.0.entry([axis, start, end]).or_default(), gradient)
     }
 
-    /// Tensors of the sliced node's shape that add up to them all: one for each that overlaps another.
+    /// Tensors of the sliced node's shape whose sum is its gradient. Disjoint slices share one.
     pub fn join(self, graph: &mut Graph, sliced: Id) -> Result<Vec<Value>, Error> {
         let shape = graph.nodes[sliced].layout.shape().to_vec();
         let mut fill_to = |layer: &mut Layer, end: usize| {

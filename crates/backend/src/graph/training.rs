@@ -18,12 +18,10 @@ impl Graph {
         optimizer.check()?;
         let uses = self.uses(&[loss])?;
         let is_trained = |&id: &Id| uses[id] > 0 && matches!(self.nodes[id].op, Op::Parameter(_));
-        let parameters: Vec<Value> =
-            (0..uses.len()).filter(is_trained).map(|id| self.value(id)).collect();
-        let mut inputs = vec![loss];
-        for (gradient, &parameter) in
-            self.gradients(loss, &parameters)?.into_iter().zip(&parameters)
-        {
+        let parameters =
+            Vec::from_iter((0..uses.len()).filter(is_trained).map(|id| self.value(id)));
+        let (gradients, mut inputs) = (self.gradients(loss, &parameters)?, vec![loss]);
+        for (parameter, gradient) in parameters.into_iter().zip(gradients) {
             inputs.push(self.descend(parameter, gradient, optimizer)?);
         }
         self.push(Op::Alias(Alias::After), &inputs, self.layout(loss)?.clone())
@@ -81,10 +79,8 @@ impl Graph {
             misuse!("only a parameter can be updated")
         };
         if shape != given {
-            bad_shape!(
-                "parameter {:?} has shape {shape:?}, but its update has {given:?}",
-                stored.name()
-            );
+            let name = stored.name();
+            bad_shape!("parameter {name:?} has shape {shape:?}, but its update has {given:?}");
         }
         Ok(stored.clone())
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use unsnag::Layout;
+use unsnag::{Layout, View};
 
 use crate::error::bad_shape;
 use crate::op::{Alias, Kernel, Map, Op};
@@ -29,12 +29,12 @@ impl Graph {
 
     /// A range of one axis, without a copy.
     pub fn slice(&mut self, x: Value, axis: usize, range: Range<usize>) -> Result<Value, Error> {
-        let strides = self.layout(x)?.strides();
-        let layout =
-            Layout::strided(self.stand_in(x)?.slice(axis, range.clone())?.shape(), strides)?;
-        let offset = if layout.is_empty() { 0 } else { range.start * strides[axis] as usize };
-        let slice =
-            self.push(Op::Alias(Alias::Slice { axis, start: range.start }), &[x], layout)?;
+        let (whole, start) = (self.layout(x)?, range.start);
+        // A view of one repeated element checks the range, and gives the new shape.
+        let sliced = View::new(&[0f32], &[])?.broadcast(whole.shape())?.slice(axis, range)?;
+        let layout = Layout::strided(sliced.shape(), whole.strides())?;
+        let offset = if layout.is_empty() { 0 } else { start * whole.strides()[axis] as usize };
+        let slice = self.push(Op::Alias(Alias::Slice { axis, start }), &[x], layout)?;
         self.nodes[slice.id].offset += offset;
         Ok(slice)
     }
@@ -56,14 +56,10 @@ impl Graph {
         let mut shape = self.shape(first)?.to_vec();
         self.check_axes(first, &[axis])?;
         for &part in rest {
-            let own = self.shape(part)?;
-            if own.len() != shape.len()
-                || (0..own.len()).any(|other| other != axis && own[other] != shape[other])
-            {
-                bad_shape!(
-                    "cannot concatenate shapes {:?} and {own:?} along axis {axis}",
-                    self.shape(first)?
-                );
+            let (first, own) = (self.shape(first)?, self.shape(part)?);
+            let differs = |other: usize| other != axis && own[other] != first[other];
+            if own.len() != first.len() || (0..own.len()).any(differs) {
+                bad_shape!("cannot concatenate shapes {first:?} and {own:?} along axis {axis}");
             }
             shape[axis] = shape[axis].saturating_add(own[axis]);
         }
@@ -113,7 +109,7 @@ impl Graph {
         self.reshape(x, shape)
     }
 
-    /// An order with these axes last, and how many elements the others and they have.
+    /// A permutation that puts `axes` last, and the element counts of the other axes and of `axes`.
     pub(super) fn moving_last(
         &self,
         x: Value,

@@ -5,35 +5,34 @@ use std::ops::Range;
 use unsnag::{Activation, Error, Executor, Layout};
 
 use super::math::{self, LANES, vectorised};
-use super::parallel::{Shared, for_each_range};
+use super::parallel::{Pointers, for_each_range};
 use crate::op::Map;
 use crate::order;
 
 /// An extent, and the strides of three inputs.
-type Axis = (usize, [isize; 3]);
+type Loop = (usize, [isize; 3]);
 
-/// The way through a map's inputs, in the order of its output's memory.
-pub struct Walk {
+/// The loops of a map, in the order of its output's memory.
+pub struct LoopNest {
     len: usize,
     /// The fastest axis, the next, and any others from the fastest on.
-    row: Axis,
-    rows: Axis,
-    planes: Vec<Axis>,
+    row: Loop,
+    rows: Loop,
+    planes: Vec<Loop>,
 }
 
-impl Walk {
+impl LoopNest {
     /// The inputs have the output's shape, and the output has no gaps.
     pub fn new<'a>(inputs: impl Iterator<Item = &'a Layout> + Clone, output: &Layout) -> Self {
         let axis = |axis: usize| {
             let mut strides = [0; 3];
-            strides
-                .iter_mut()
-                .zip(inputs.clone())
-                .for_each(|(stride, input)| *stride = input.strides()[axis]);
+            for (stride, input) in strides.iter_mut().zip(inputs.clone()) {
+                *stride = input.strides()[axis];
+            }
             (output.shape()[axis], strides)
         };
-        let mut axes: Vec<Axis> =
-            order::of(output).into_iter().rev().map(axis).filter(|axis| axis.0 != 1).collect();
+        let from_fastest = order::of(output).into_iter().rev();
+        let mut axes: Vec<Loop> = from_fastest.map(axis).filter(|axis| axis.0 != 1).collect();
         axes.dedup_by(|slow, fast| {
             let follows = fast.1.map(|stride| stride.wrapping_mul(fast.0 as isize)) == slow.1;
             fast.0 *= if follows { slow.0 } else { 1 };
@@ -44,8 +43,8 @@ impl Walk {
     }
 
     /// # Safety
-    /// The operands must have the layouts that the walk was made for, and each input past those be
-    /// the same as another. An input may be the output itself, but must not overlap it otherwise.
+    /// The operands must have the layouts that `new` was given. Unused inputs must repeat a used
+    /// one. An input may be the output itself, but must not overlap it otherwise.
     /// All must be live, and nothing else may use the output or write an input.
     pub unsafe fn run(
         &self,
@@ -55,13 +54,14 @@ impl Walk {
         output: *mut f32,
         executor: &dyn Executor,
     ) -> Result<(), Error> {
-        let operands = &Shared((inputs, output));
+        let operands = &Pointers((inputs, output));
         for_each_range(executor, self.len, 1, 1, |range| {
             macro_rules! apply {
                 ($($inputs:ident),+ => $value:expr) => { apply!($($inputs),+ => $value, Activation::Identity) };
                 ($($inputs:ident),+ => $value:expr, $activation:expr) => {
-                    // SAFETY: the caller promises the operands, and each range is given to one thread.
-                    vectorised(#[inline(always)] || unsafe {
+                    // SAFETY: the caller promises live operands with these layouts, and no other
+                    // thread has the range.
+                    vectorised!(|| unsafe {
                         self.apply({ operands }.0, range, #[inline(always)] |[$($inputs),+]| $value, $activation)
                     })
                 };

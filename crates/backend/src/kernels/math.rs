@@ -6,9 +6,14 @@ use unsnag::Isa;
 /// A vector on the widest instruction set.
 pub const LANES: usize = 16;
 
-/// Runs `body`, compiled for the instruction set in use. It must be `#[inline(always)]`.
+/// Calls a closure, compiled for the instruction set in use. What it calls must be inlined too.
+macro_rules! vectorised {
+    ($($closure:tt)*) => { $crate::kernels::math::dispatch(#[inline(always)] $($closure)*) };
+}
+pub(crate) use vectorised;
+
 #[inline(always)]
-pub fn vectorised<R>(body: impl FnOnce() -> R) -> R {
+pub fn dispatch<R>(body: impl FnOnce() -> R) -> R {
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx512f")]
     fn avx512<R>(body: impl FnOnce() -> R) -> R {
@@ -20,10 +25,10 @@ pub fn vectorised<R>(body: impl FnOnce() -> R) -> R {
         body()
     }
     match Isa::current() {
-        // SAFETY: the instruction set in use is one that the CPU has.
+        // SAFETY: `Isa::current` gives AVX-512 only if it has detected it.
         #[cfg(target_arch = "x86_64")]
         Isa::Avx512 => unsafe { avx512(body) },
-        // SAFETY: AVX2 is in use only where the CPU has it.
+        // SAFETY: `Isa::current` gives AVX2 only if it has detected it.
         #[cfg(target_arch = "x86_64")]
         Isa::Avx2 => unsafe { avx2(body) },
         _ => body(),
@@ -111,10 +116,8 @@ mod tests {
     #[test]
     fn infinities_and_nan_come_through() {
         let infinity = f32::INFINITY;
-        assert_eq!(
-            [exp(-infinity), sigmoid(-infinity), sigmoid(infinity), tanh(-infinity)],
-            [0.0, 0.0, 1.0, -1.0]
-        );
+        let limits = [exp(-infinity), sigmoid(-infinity), sigmoid(infinity), tanh(-infinity)];
+        assert_eq!(limits, [0.0, 0.0, 1.0, -1.0]);
         assert!([exp, sigmoid, tanh].iter().all(|function| function(f32::NAN).is_nan()));
     }
 }

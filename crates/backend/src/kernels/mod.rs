@@ -9,7 +9,7 @@ mod product;
 mod softmax;
 
 pub use adam::adam;
-pub use map::Walk;
+pub use map::LoopNest;
 pub use parallel::MIN_COST_PER_THREAD;
 pub use product::{product, scratch};
 pub use softmax::{cross_entropy, cross_entropy_gradient, softmax};
@@ -17,7 +17,7 @@ use unsnag::Layout;
 
 use crate::op::{Kernel, Product};
 
-/// Roughly, in the time of one element of an addition.
+/// A rough time for a kernel, where adding two elements takes 1.
 pub fn cost(kernel: &Kernel, first_input: &Layout, output: &Layout) -> usize {
     const TERMS_PER_ADDITION: usize = 16;
     let terms = match (kernel, first_input.shape()) {

@@ -8,12 +8,12 @@ use unsnag::{Error, Executor};
 pub const MIN_COST_PER_THREAD: usize = 1 << 15;
 
 /// Pointers through which threads reach only separate elements, or only read.
-pub struct Shared<P>(pub P);
+pub struct Pointers<P>(pub P);
 
-// SAFETY: they are only addresses, and each use says why it may follow them.
-unsafe impl<const N: usize> Sync for Shared<[*mut f32; N]> {}
-// SAFETY: these too are only addresses, and `Walk::run` says why it may follow them.
-unsafe impl Sync for Shared<([*const f32; 3], *mut f32)> {}
+// SAFETY: `adam` and `for_each_piece` follow them only within the range that one thread was given.
+unsafe impl<const N: usize> Sync for Pointers<[*mut f32; N]> {}
+// SAFETY: `LoopNest::run` writes only the range that one thread was given, and no other thread reads it.
+unsafe impl Sync for Pointers<([*const f32; 3], *mut f32)> {}
 
 /// Calls `body` with pieces of `0..len`. They are whole rows, and each element costs `cost`.
 pub fn for_each_range(
@@ -42,7 +42,7 @@ pub fn for_each_piece(
     cost: usize,
     body: impl Fn(usize, &mut [f32]) + Sync,
 ) -> Result<(), Error> {
-    let (len, first) = (output.len(), &Shared([output.as_mut_ptr()]));
+    let (len, first) = (output.len(), &Pointers([output.as_mut_ptr()]));
     for_each_range(executor, len, row_len, cost, |range| {
         // SAFETY: the range is inside `output`, and is given to one thread.
         body(range.start, unsafe {

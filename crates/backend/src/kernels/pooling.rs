@@ -6,7 +6,7 @@ use unsnag::{Error, Executor};
 
 use super::math::vectorised;
 use super::parallel::for_each_piece;
-use crate::pooling::Pooling;
+use crate::pooling::{Dimension, Pooling};
 
 /// A window of more channels than this is taken in parts.
 const CHANNELS_AT_ONCE: usize = 64;
@@ -20,31 +20,27 @@ impl Pooling {
     ) -> Result<(), Error> {
         let [input_len, output_len] = self.image_lens();
         for_each_piece(executor, output, self.channels, self.taps(), |first, piece| {
-            vectorised(
-                #[inline(always)]
-                || {
-                    for (at, out) in
-                        (first..).step_by(self.channels).zip(piece.chunks_mut(self.channels))
-                    {
-                        let image = &input[at / output_len * input_len..];
-                        out.fill(f32::NEG_INFINITY);
-                        self.for_each_tap(
-                            at % output_len / self.channels,
-                            #[inline(always)]
-                            |tap| {
-                                for (out, &x) in out.iter_mut().zip(&image[tap..]) {
-                                    *out = if x > *out || x.is_nan() { x } else { *out };
-                                }
-                            },
-                        );
-                    }
-                },
-            )
+            vectorised!(|| {
+                let outputs = piece.chunks_mut(self.channels);
+                for (at, out) in (first..).step_by(self.channels).zip(outputs) {
+                    let image = &input[at / output_len * input_len..];
+                    out.fill(f32::NEG_INFINITY);
+                    self.for_each_tap(
+                        at % output_len / self.channels,
+                        #[inline(always)]
+                        |tap| {
+                            for (out, &x) in out.iter_mut().zip(&image[tap..]) {
+                                *out = if x > *out || x.is_nan() { x } else { *out };
+                            }
+                        },
+                    );
+                }
+            })
         })
     }
 
-    /// From the input, the output and its gradient. Windows overlap, so a piece of the result takes
-    /// what falls in it from each window that may reach it.
+    /// The input's gradient, from the input, the output and its gradient. Windows overlap, so each
+    /// thread visits every window that may reach its piece, and writes only within that piece.
     pub fn gradient(
         &self,
         [input, output, slopes]: [&[f32]; 3],
@@ -52,40 +48,30 @@ impl Pooling {
         executor: &dyn Executor,
     ) -> Result<(), Error> {
         let [input_len, output_len] = self.image_lens();
-        let outer =
-            self.sides.iter().position(|side| side.len > 1 || side.outputs > 1).unwrap_or(2);
-        let side = self.sides[outer];
-        let (slab, reach) = (input_len / side.len.max(1), (side.taps - 1) * side.dilation);
+        let is_long = |dim: &Dimension| dim.len > 1 || dim.outputs > 1;
+        let dim = self.dims.into_iter().find(is_long).unwrap_or(self.dims[2]);
+        let (slab, reach) = (input_len / dim.len.max(1), (dim.taps - 1) * dim.dilation);
         // Pieces much thicker than a window, so that few windows are taken twice.
-        let thickness = slab * side.len.min(8 * (reach + 1));
+        let thickness = slab * dim.len.min(8 * (reach + 1));
         for_each_piece(executor, gradient, thickness, self.taps(), |first, piece| {
             piece.fill(0.0);
-            let (end, positions) =
-                (first + piece.len(), output_len / self.channels / side.outputs.max(1));
+            let end = first + piece.len();
+            let positions = output_len / self.channels / dim.outputs.max(1);
             for image in first / input_len..end.div_ceil(input_len) {
-                let start = image * input_len;
-                let (lowest, highest) =
-                    (first.saturating_sub(start) / slab, (end - start).min(input_len) / slab);
-                let windows = (lowest + side.before).saturating_sub(reach) / side.stride
-                    ..side.outputs.min((highest + side.before).div_ceil(side.stride));
-                let own =
-                    [&input[start..], &output[image * output_len..], &slopes[image * output_len..]];
-                vectorised(
-                    #[inline(always)]
-                    || {
-                        self.spread(
-                            own,
-                            windows.start * positions..windows.end * positions,
-                            piece,
-                            start.wrapping_sub(first),
-                        )
-                    },
-                );
+                let (start, at) = (image * input_len, image * output_len);
+                let lowest = first.saturating_sub(start) / slab + dim.before;
+                let highest = (end - start).min(input_len) / slab + dim.before;
+                let first_row = lowest.saturating_sub(reach) / dim.stride;
+                let end_row = dim.outputs.min(highest.div_ceil(dim.stride));
+                let windows = first_row * positions..end_row * positions;
+                let own = [&input[start..], &output[at..], &slopes[at..]];
+                vectorised!(|| self.spread(own, windows, piece, start.wrapping_sub(first)));
             }
         })
     }
 
-    /// The image starts at `origin` in the piece, which may be before its start.
+    /// Adds each window's gradient at its first maximum. The image starts at index `origin` of the
+    /// piece, which wraps around if that is before the piece.
     #[inline(always)]
     fn spread(
         &self,
@@ -97,28 +83,22 @@ impl Pooling {
         let (mut left, mut elsewhere) = ([0.0; CHANNELS_AT_ONCE], [0.0; CHANNELS_AT_ONCE]);
         for window in windows {
             for channel in (0..self.channels).step_by(CHANNELS_AT_ONCE) {
-                let (at, len) = (
-                    window * self.channels + channel,
-                    CHANNELS_AT_ONCE.min(self.channels - channel),
-                );
+                let at = window * self.channels + channel;
+                let len = CHANNELS_AT_ONCE.min(self.channels - channel);
                 let (left, largest) = (&mut left[..len], &output[at..]);
                 left.copy_from_slice(&slopes[at..][..len]);
                 self.for_each_tap(
                     window,
                     #[inline(always)]
                     |tap| {
-                        let sums = piece
-                            .get_mut(origin.wrapping_add(tap + channel)..)
-                            .filter(|sums| !sums.is_empty())
-                            .unwrap_or(&mut elsewhere);
-                        for (((left, sum), &x), &largest) in
-                            left.iter_mut().zip(sums).zip(&input[tap + channel..]).zip(largest)
-                        {
-                            let is_it = x == largest || x.is_nan();
-                            (*sum, *left) = (
-                                *sum + if is_it { *left } else { 0.0 },
-                                if is_it { 0.0 } else { *left },
-                            );
+                        let sums = piece.get_mut(origin.wrapping_add(tap + channel)..);
+                        let sums = sums.filter(|sums| !sums.is_empty()).unwrap_or(&mut elsewhere);
+                        let lanes = left.iter_mut().zip(sums).zip(&input[tap + channel..]);
+                        for (((left, sum), &x), &largest) in lanes.zip(largest) {
+                            let is_largest = x == largest || x.is_nan();
+                            let (taken, kept) =
+                                if is_largest { (*left, 0.0) } else { (0.0, *left) };
+                            (*sum, *left) = (*sum + taken, kept);
                         }
                     },
                 );

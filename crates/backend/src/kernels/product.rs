@@ -4,18 +4,18 @@ use unsnag::{Contract, Conv, Error, Executor, Layout, Matmul, Operand, Scratch, 
 
 use crate::op::{Epilogue, Kernel, Pass, Product};
 
-pub enum Ready<'a> {
+pub enum Builder<'a> {
     Matmul(Matmul<'a, f32>),
     Contract(Contract<'a, f32>),
     Conv(Conv<'a, f32>),
 }
 
 macro_rules! each {
-    ($ready:expr, $kernel:ident => $body:expr) => {
-        match $ready {
-            Ready::Matmul($kernel) => $body,
-            Ready::Contract($kernel) => $body,
-            Ready::Conv($kernel) => $body,
+    ($builder:expr, $kernel:ident => $body:expr) => {
+        match $builder {
+            Builder::Matmul($kernel) => $body,
+            Builder::Contract($kernel) => $body,
+            Builder::Conv($kernel) => $body,
         }
     };
 }
@@ -25,35 +25,32 @@ pub fn product<'a>(
     epilogue: &Epilogue,
     mut inputs: impl Iterator<Item = impl Into<Operand<'a, f32>>>,
     out: &Layout,
-) -> Result<Ready<'a>, Error> {
+) -> Result<Builder<'a>, Error> {
     let mut next = || inputs.next().expect("the graph gives each kernel its inputs");
     macro_rules! finished {
         ($kernel:expr) => {{
             let kernel =
                 $kernel.alpha(epilogue.alpha).beta(epilogue.beta).activation(epilogue.activation);
             match epilogue.has_bias.then(&mut next) {
-                Some(bias) if epilogue.has_factors => kernel.scale_and_bias(next(), bias),
+                Some(bias) if epilogue.has_scale => kernel.scale_and_bias(next(), bias),
                 Some(bias) => kernel.bias(bias),
                 None => kernel,
             }
         }};
     }
     Ok(match product {
-        Product::Matmul => Ready::Matmul(finished!(Matmul::new(next(), next()))),
+        Product::Matmul => Builder::Matmul(finished!(Matmul::new(next(), next()))),
         Product::PackedMatmul(weights) => {
-            Ready::Matmul(finished!(Matmul::with_packed(next(), weights)))
+            Builder::Matmul(finished!(Matmul::with_packed(next(), weights)))
         }
-        Product::Contract(labels) => Ready::Contract(finished!(Contract::new(
-            next(),
-            &labels[0],
-            next(),
-            &labels[1],
-            &labels[2]
-        )?)),
+        Product::Contract(labels) => {
+            let [a, b, kept] = &**labels;
+            Builder::Contract(finished!(Contract::new(next(), a, next(), b, kept)?))
+        }
         Product::PackedConv(filter, window) => {
-            Ready::Conv(finished!(window.apply(Conv::with_packed(next(), filter))))
+            Builder::Conv(finished!(window.apply(Conv::with_packed(next(), filter))))
         }
-        Product::Conv(pass, window) => Ready::Conv(finished!(window.apply(match pass {
+        Product::Conv(pass, window) => Builder::Conv(finished!(window.apply(match pass {
             Pass::Forward => Conv::new(next(), next()),
             Pass::Transposed => Conv::transposed(next(), next()),
             Pass::FilterGradient => Conv::filter_gradient(next(), next(), &out.shape()[2..]),
@@ -61,7 +58,7 @@ pub fn product<'a>(
     })
 }
 
-impl Ready<'_> {
+impl Builder<'_> {
     pub fn run(&self, executor: &dyn Executor, out: ViewMut<'_, f32>) -> Result<(), Error> {
         each!(self, kernel => kernel.run(executor, out))
     }

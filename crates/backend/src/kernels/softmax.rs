@@ -6,25 +6,17 @@ use super::math::{LANES, exp, fold, vectorised};
 use super::parallel::for_each_piece;
 
 const COST_PER_LOGIT: usize = 4;
+/// The loss takes a row through a buffer of this many elements on the stack.
+const CHUNK: usize = 16 * LANES;
 
 #[inline(always)]
 fn sum(elements: &[f32]) -> f32 {
-    fold(
-        elements,
-        0.0,
-        #[inline(always)]
-        |a, b| a + b,
-    )
+    fold(elements, 0.0, |a, b| a + b)
 }
 
 #[inline(always)]
 fn largest(elements: &[f32]) -> f32 {
-    fold(
-        elements,
-        f32::NEG_INFINITY,
-        #[inline(always)]
-        |a, b| if b > a { b } else { a },
-    )
+    fold(elements, f32::NEG_INFINITY, |a, b| if b > a { b } else { a })
 }
 
 /// Writes the exponentials of the logits less the largest, which cannot overflow, and sums them.
@@ -43,79 +35,61 @@ pub fn softmax(
     executor: &dyn Executor,
 ) -> Result<(), Error> {
     for_each_piece(executor, out, classes, COST_PER_LOGIT, |first, rows| {
-        vectorised(
-            #[inline(always)]
-            || {
-                for (logits, out) in logits[first..].chunks(classes).zip(rows.chunks_mut(classes)) {
-                    let total = exponentials(logits, largest(logits), out);
-                    for out in out {
-                        *out /= total;
-                    }
+        vectorised!(|| {
+            for (logits, out) in logits[first..].chunks(classes).zip(rows.chunks_mut(classes)) {
+                let total = exponentials(logits, largest(logits), out);
+                for out in out {
+                    *out /= total;
                 }
-            },
-        )
+            }
+        })
     })
 }
 
 pub fn cross_entropy(
-    logits: &[f32],
-    targets: &[f32],
+    [logits, targets]: [&[f32]; 2],
     losses: &mut [f32],
     executor: &dyn Executor,
 ) -> Result<(), Error> {
     let classes = logits.len() / losses.len().max(1);
     for_each_piece(executor, losses, 1, classes * COST_PER_LOGIT, |first, losses| {
-        vectorised(
-            #[inline(always)]
-            || {
-                let mut buffer = [0.0; 16 * LANES];
-                for (row, loss) in (first..).zip(losses) {
-                    let [logits, targets] =
-                        [logits, targets].map(|all| &all[row * classes..][..classes]);
-                    let (largest, mut total, mut wanted) = (largest(logits), 0.0, 0.0);
-                    for (logits, targets) in
-                        logits.chunks(buffer.len()).zip(targets.chunks(buffer.len()))
-                    {
-                        let buffer = &mut buffer[..logits.len()];
-                        total += exponentials(logits, largest, buffer);
-                        for ((term, logit), &target) in buffer.iter_mut().zip(logits).zip(targets) {
-                            // A class that is masked with -∞ and not wanted adds nothing.
-                            *term = if target == 0.0 { 0.0 } else { target * (logit - largest) };
-                        }
-                        wanted += sum(buffer);
+        vectorised!(|| {
+            let mut buffer = [0.0; CHUNK];
+            for (row, loss) in (first..).zip(losses) {
+                let [logits, targets] = [logits, targets].map(|it| &it[row * classes..][..classes]);
+                let (largest, mut total, mut wanted) = (largest(logits), 0.0, 0.0);
+                for (logits, targets) in logits.chunks(CHUNK).zip(targets.chunks(CHUNK)) {
+                    let buffer = &mut buffer[..logits.len()];
+                    total += exponentials(logits, largest, buffer);
+                    for ((term, logit), &target) in buffer.iter_mut().zip(logits).zip(targets) {
+                        // A class that is masked with -∞ and not wanted adds nothing.
+                        *term = if target == 0.0 { 0.0 } else { target * (logit - largest) };
                     }
-                    *loss = sum(targets) * total.ln() - wanted;
+                    wanted += sum(buffer);
                 }
-            },
-        )
+                *loss = sum(targets) * total.ln() - wanted;
+            }
+        })
     })
 }
 
 /// `weights` is the gradient of each row's loss.
 pub fn cross_entropy_gradient(
-    logits: &[f32],
-    targets: &[f32],
-    weights: &[f32],
+    [logits, targets, weights]: [&[f32]; 3],
     gradient: &mut [f32],
     executor: &dyn Executor,
 ) -> Result<(), Error> {
     let classes = logits.len() / weights.len().max(1);
     for_each_piece(executor, gradient, classes, COST_PER_LOGIT, |first, rows| {
-        vectorised(
-            #[inline(always)]
-            || {
-                for (row, gradient) in (first / classes..).zip(rows.chunks_mut(classes)) {
-                    let [logits, targets] =
-                        [logits, targets].map(|all| &all[row * classes..][..classes]);
-                    let (scale, weight) = (
-                        sum(targets) / exponentials(logits, largest(logits), gradient),
-                        weights[row],
-                    );
-                    for (gradient, target) in gradient.iter_mut().zip(targets) {
-                        *gradient = weight * (scale * *gradient - target);
-                    }
+        vectorised!(|| {
+            for (row, gradient) in (first / classes..).zip(rows.chunks_mut(classes)) {
+                let [logits, targets] = [logits, targets].map(|it| &it[row * classes..][..classes]);
+                let total = exponentials(logits, largest(logits), gradient);
+                let (scale, weight) = (sum(targets) / total, weights[row]);
+                for (gradient, target) in gradient.iter_mut().zip(targets) {
+                    *gradient = weight * (scale * *gradient - target);
                 }
-            },
-        )
+            }
+        })
     })
 }
