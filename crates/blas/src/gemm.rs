@@ -1,7 +1,6 @@
 //! The column-major routine that all eight symbols come to.
 
 use std::ffi::c_int;
-use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use unsnag::{CurrentPool, Element, Error, Layout, Matmul, View, ViewMut};
@@ -51,12 +50,9 @@ impl<T: Element> Matrix<T> {
     /// # Safety
     /// `op` of the matrix must have this shape, and its elements be readable and unchanged during `'a`.
     unsafe fn view<'a>(&self, shape: [usize; 2]) -> Result<View<'a, T>, Error> {
-        let strides = if self.op == Some(Op::Plain) {
-            [1, self.step as isize]
-        } else {
-            [self.step as isize, 1]
-        };
-        // SAFETY: the caller's promise.
+        let step = self.step as isize;
+        let strides = if self.op == Some(Op::Plain) { [1, step] } else { [step, 1] };
+        // SAFETY: the caller promises readable elements of this shape, which nothing changes.
         Ok(unsafe { View::from_raw_parts(self.first, Layout::strided(&shape, &strides)?) })
     }
 }
@@ -102,17 +98,14 @@ impl<T: Element> Gemm<T> {
         if m == 0 || n == 0 || (alpha == T::ZERO || k == 0) && beta == T::ONE {
             return Ok(());
         }
-        // SAFETY: the caller's promise, and the sizes are not negative.
-        let outcome = catch_unwind(AssertUnwindSafe(|| unsafe { self.compute() }));
-        if let Some(cause) = outcome.map_or(Some("an internal error".into()), |result| {
-            result.err().map(|error| error.to_string())
-        }) {
-            // BLAS has no way to return an error. With stderr closed there is nobody to tell.
-            let _ = writeln!(
-                std::io::stderr(),
-                "unsnag-blas: gemm failed, and C is not valid: {cause}"
-            );
-        }
+        // SAFETY: the caller promises the matrices, and the checks above have passed.
+        let cause = match catch_unwind(AssertUnwindSafe(|| unsafe { self.compute() })) {
+            Ok(Ok(())) => return Ok(()),
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => "an internal error".into(),
+        };
+        // BLAS has no way to return an error.
+        crate::warn(format_args!("gemm failed, and C is not valid: {cause}"));
         Ok(())
     }
 
@@ -120,15 +113,13 @@ impl<T: Element> Gemm<T> {
     /// As for `run`, whose checks must have passed.
     unsafe fn compute(self) -> Result<(), Error> {
         // With α = 0 the factors need not exist, so they are viewed as empty.
-        let [m, n, k] = [self.m, self.n, if self.alpha == T::ZERO { 0 } else { self.k }]
-            .map(|len| len as usize);
-        // SAFETY: the promise of `run`'s caller. With β = 0, C is not read.
+        let k = if self.alpha == T::ZERO { 0 } else { self.k };
+        let [m, n, k] = [self.m, self.n, k].map(|len| len as usize);
+        let layout = Layout::strided(&[m, n], &[1, self.ldc as isize])?;
+        // SAFETY: the caller promises matrices of these sizes, and that C overlaps neither factor.
+        // With β = 0, C is not read.
         let (a, b, c) = unsafe {
-            let c = ViewMut::from_raw_parts(
-                self.c,
-                Layout::strided(&[m, n], &[1, self.ldc as isize])?,
-            )?;
-            (self.a.view([m, k])?, self.b.view([k, n])?, c)
+            (self.a.view([m, k])?, self.b.view([k, n])?, ViewMut::from_raw_parts(self.c, layout)?)
         };
         self.multiply(a, b, self.beta, c)
     }
@@ -182,12 +173,13 @@ mod tests {
     static GRANTS: AtomicUsize = AtomicUsize::new(usize::MAX);
     static REFUSALS: AtomicUsize = AtomicUsize::new(0);
 
-    struct Stingy;
+    /// An allocator that refuses scratch once `GRANTS` runs out.
+    struct Failing;
 
-    // SAFETY: it passes each call on, or refuses it.
-    unsafe impl GlobalAlloc for Stingy {
+    // SAFETY: it passes each call on to `System`, or returns null.
+    unsafe impl GlobalAlloc for Failing {
         unsafe fn alloc(&self, request: Request) -> *mut u8 {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller promises a size above zero.
             unsafe { System.alloc(request) }
         }
 
@@ -197,25 +189,22 @@ mod tests {
                 REFUSALS.fetch_add(1, Relaxed);
                 return std::ptr::null_mut();
             }
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller promises a size above zero.
             unsafe { System.alloc_zeroed(request) }
         }
 
         unsafe fn dealloc(&self, pointer: *mut u8, request: Request) {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller promises a block of this allocator, and all those are `System`'s.
             unsafe { System.dealloc(pointer, request) }
         }
     }
 
     #[global_allocator]
-    static ALLOCATOR: Stingy = Stingy;
+    static ALLOCATOR: Failing = Failing;
 
     /// On new threads, which have no scratch yet.
-    fn product<T: Element + From<f32>>(
-        ops: [Op; 2],
-        [m, n, k]: [c_int; 3],
-        grants: usize,
-    ) -> Vec<T> {
+    fn product<T: Element + From<f32>>(ops: [Op; 2], sizes: [c_int; 3], grants: usize) -> Vec<T> {
+        let [m, n, k] = sizes;
         let whole = |len: c_int| Vec::from_iter((0..len).map(|i| T::from((i % 7 - 3) as f32)));
         let (a, b, mut c) = (whole(m * k), whole(k * n), whole(m * n));
         let matrix = |op, values: &[T], [rows, columns]: [c_int; 2]| Matrix {
@@ -225,25 +214,12 @@ mod tests {
         };
         let run = || {
             let (a, b) = (matrix(ops[0], &a, [m, k]), matrix(ops[1], &b, [k, n]));
-            let gemm = Gemm {
-                m,
-                n,
-                k,
-                alpha: 2.0.into(),
-                a,
-                b,
-                beta: 3.0.into(),
-                c: c.as_mut_ptr(),
-                ldc: m,
-            };
+            let [alpha, beta] = [2.0, 3.0].map(T::from);
+            let gemm = Gemm { m, n, k, alpha, a, b, beta, c: c.as_mut_ptr(), ldc: m };
             GRANTS.store(grants, Relaxed);
-            // SAFETY: the three matrices have these sizes.
-            unsnag::Pool::builder()
-                .threads(2)
-                .build()
-                .unwrap()
-                .install(|| unsafe { gemm.run() })
-                .unwrap();
+            let pool = unsnag::Pool::builder().threads(2).build().unwrap();
+            // SAFETY: `whole` made three separate matrices of these sizes.
+            pool.install(|| unsafe { gemm.run() }).unwrap();
             GRANTS.store(usize::MAX, Relaxed);
         };
         std::thread::scope(|scope| scope.spawn(run).join().unwrap());
@@ -257,10 +233,8 @@ mod tests {
             for ops in [[plain, plain], [plain, turned], [turned, plain], [turned, turned]] {
                 for sizes in [[300, 260, 280], [500, 400, 8], [3, 5, 70_000]] {
                     let wanted = product::<T>(ops, sizes, usize::MAX);
-                    assert!(
-                        (0..4).all(|grants| product::<T>(ops, sizes, grants) == wanted),
-                        "{sizes:?}"
-                    );
+                    let is_right = |grants| product::<T>(ops, sizes, grants) == wanted;
+                    assert!((0..4).all(is_right), "{sizes:?}");
                 }
             }
         }

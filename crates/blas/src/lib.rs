@@ -6,30 +6,38 @@ mod gemm;
 mod xerbla;
 
 use std::ffi::{c_char, c_int};
+use std::io::Write;
+use std::{convert, fmt, ptr};
 
 use gemm::{Gemm, Matrix, Op};
 use unsnag::{Complex, Element};
 
+type C32 = Complex<f32>;
+type C64 = Complex<f64>;
+
 const ROW_MAJOR: c_int = 101;
 const COLUMN_MAJOR: c_int = 102;
 
+/// Prints a line to stderr. If that is closed there is nobody to tell, where `eprintln!` would panic.
+fn warn(message: fmt::Arguments<'_>) {
+    _ = writeln!(std::io::stderr(), "unsnag-blas: {message}");
+}
+
 /// # Safety
-/// The matrices must be as large as the arguments say.
+/// The matrices must be as large as the arguments say, and C apart from the others.
 unsafe fn cblas<T: Element>(name: &std::ffi::CStr, layout: c_int, gemm: Gemm<T>) {
     let row_major = layout == ROW_MAJOR;
-    // The positions count the layout too. The reference checks the two ops itself, and leaves the
-    // rest to the column-major routine.
-    let refused = match gemm {
-        _ if !row_major && layout != COLUMN_MAJOR => Some(1),
-        Gemm { a: Matrix { op: None, .. }, .. } => Some(2),
-        Gemm { b: Matrix { op: None, .. }, .. } => Some(3),
-        // SAFETY: the caller's promise.
-        _ => unsafe { if row_major { gemm.transposed() } else { gemm }.run() }
-            .err()
-            .map(|position| position + 1),
+    // Positions count from the layout, which is 0 here and 1 for the handler. The reference checks
+    // the two ops itself, and leaves the rest to the column-major routine.
+    let outcome = match gemm {
+        _ if !row_major && layout != COLUMN_MAJOR => Err(0),
+        Gemm { a: Matrix { op: None, .. }, .. } => Err(1),
+        Gemm { b: Matrix { op: None, .. }, .. } => Err(2),
+        // SAFETY: the caller promises the sizes and that C is apart; transposing keeps both true.
+        _ => unsafe { if row_major { gemm.transposed() } else { gemm }.run() },
     };
-    if let Some(position) = refused {
-        xerbla::cblas(name, position, row_major);
+    if let Err(position) = outcome {
+        xerbla::cblas(name, position + 1, row_major);
     }
 }
 
@@ -48,7 +56,7 @@ macro_rules! symbols {
         ) {
             let a = Matrix { op: Op::from_cblas(op_a), first: a, step: lda };
             let b = Matrix { op: Op::from_cblas(op_b), first: b, step: ldb };
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller promises the matrices' sizes, that C is apart, and a readable α and β.
             unsafe { cblas($cblas_name, layout, Gemm { m, n, k, alpha: $read(alpha), a, b, beta: $read(beta), c, ldc }) }
         }
 
@@ -63,7 +71,7 @@ macro_rules! symbols {
             alpha: *const $element, a: *const $element, lda: *const c_int, b: *const $element, ldb: *const c_int,
             beta: *const $element, c: *mut $element, ldc: *const c_int,
         ) {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller promises readable arguments, the matrices' sizes, and that C is apart.
             let outcome = unsafe {
                 let a = Matrix { op: Op::from_letter(*op_a as u8), first: a, step: *lda };
                 let b = Matrix { op: Op::from_letter(*op_b as u8), first: b, step: *ldb };
@@ -76,23 +84,7 @@ macro_rules! symbols {
     };
 }
 
-symbols!(f32, cblas_sgemm, c"cblas_sgemm", sgemm_, c"SGEMM ", f32, std::convert::identity);
-symbols!(f64, cblas_dgemm, c"cblas_dgemm", dgemm_, c"DGEMM ", f64, std::convert::identity);
-symbols!(
-    Complex<f32>,
-    cblas_cgemm,
-    c"cblas_cgemm",
-    cgemm_,
-    c"CGEMM ",
-    *const Complex<f32>,
-    std::ptr::read
-);
-symbols!(
-    Complex<f64>,
-    cblas_zgemm,
-    c"cblas_zgemm",
-    zgemm_,
-    c"ZGEMM ",
-    *const Complex<f64>,
-    std::ptr::read
-);
+symbols!(f32, cblas_sgemm, c"cblas_sgemm", sgemm_, c"SGEMM ", f32, convert::identity);
+symbols!(f64, cblas_dgemm, c"cblas_dgemm", dgemm_, c"DGEMM ", f64, convert::identity);
+symbols!(C32, cblas_cgemm, c"cblas_cgemm", cgemm_, c"CGEMM ", *const C32, ptr::read);
+symbols!(C64, cblas_zgemm, c"cblas_zgemm", zgemm_, c"ZGEMM ", *const C64, ptr::read);

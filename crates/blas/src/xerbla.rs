@@ -5,12 +5,12 @@
 //! which is why the symbols let an exception through.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::io::Write;
+use std::mem::transmute;
 
 #[cfg_attr(not(unix), expect(unused_variables))]
 fn find(symbol: &CStr) -> Option<*mut c_void> {
     #[cfg(unix)]
-    // SAFETY: the name is a C string.
+    // SAFETY: a `CStr` ends in a NUL, and `RTLD_DEFAULT` is a handle that the C library defines.
     return Some(unsafe { libc::dlsym(libc::RTLD_DEFAULT, symbol.as_ptr()) })
         .filter(|found| !found.is_null());
     #[cfg(not(unix))]
@@ -19,26 +19,15 @@ fn find(symbol: &CStr) -> Option<*mut c_void> {
 
 fn print(name: &CStr, position: c_int) {
     let name = name.to_string_lossy();
-    // With stderr closed there is nobody to tell.
-    let _ = writeln!(
-        std::io::stderr(),
-        "unsnag-blas: argument {position} of {} is not valid",
-        name.trim_end()
-    );
+    crate::warn(format_args!("argument {position} of {} is not valid", name.trim_end()));
 }
 
 pub fn fortran(name: &CStr, position: c_int) {
     type Xerbla = unsafe extern "C-unwind" fn(*const c_char, *const c_int, usize);
-    match find(c"xerbla_") {
-        // SAFETY: this is the signature that BLAS gives the symbol, with the string's length last.
-        Some(handler) => unsafe {
-            std::mem::transmute::<*mut c_void, Xerbla>(handler)(
-                name.as_ptr(),
-                &position,
-                name.count_bytes(),
-            );
-        },
-        None => print(name, position),
+    let Some(handler) = find(c"xerbla_") else { return print(name, position) };
+    // SAFETY: this is the signature that BLAS gives the symbol, with the string's length last.
+    unsafe {
+        transmute::<*mut c_void, Xerbla>(handler)(name.as_ptr(), &position, name.count_bytes())
     }
 }
 
@@ -57,7 +46,7 @@ pub fn cblas(name: &CStr, position: c_int, row_major: bool) {
     unsafe {
         flag.inspect(|flag| flag.write(row_major.into()));
         let position = if flag.is_some() { position } else { as_written };
-        std::mem::transmute::<*mut c_void, Xerbla>(handler)(position, name.as_ptr(), c"".as_ptr());
+        transmute::<*mut c_void, Xerbla>(handler)(position, name.as_ptr(), c"".as_ptr());
         flag.inspect(|flag| flag.write(0));
     }
 }
