@@ -84,12 +84,12 @@ fn parts<T: Number>(array: &Array<'_>) -> Option<(*mut T, Layout)> {
     if dtype.char() != T::CHARACTER || dtype.is_native_byteorder() == Some(false) {
         return None;
     }
-    // SAFETY: the object is an array.
+    // SAFETY: an `Array` is a live NumPy array, so its header can be read.
     let first = unsafe { (*array.as_array_ptr()).fields.data }.cast::<T>();
     let size = size_of::<T>() as isize;
-    let strides =
-        array.strides().iter().map(|stride| (stride % size == 0).then_some(stride / size));
-    let strides: SmallVec<[_; 8]> = strides.collect::<Option<_>>()?;
+    let in_elements = |stride: &isize| (stride % size == 0).then_some(stride / size);
+    let strides: SmallVec<[_; 8]> =
+        array.strides().iter().map(in_elements).collect::<Option<_>>()?;
     let layout = Layout::strided(array.shape(), &strides).ok()?;
     (first.is_aligned() || layout.is_empty()).then_some((first, layout))
 }
@@ -105,8 +105,8 @@ fn addresses<T>(first: *const T, layout: &Layout) -> Range<usize> {
     let mut range = first.addr()..first.addr() + size_of::<T>();
     for (&len, &stride) in layout.shape().iter().zip(layout.strides()) {
         let end = if stride < 0 { &mut range.start } else { &mut range.end };
-        *end = end
-            .wrapping_add_signed(len.saturating_sub(1) as isize * stride * size_of::<T>() as isize);
+        let reach = len.saturating_sub(1) as isize * stride * size_of::<T>() as isize;
+        *end = end.wrapping_add_signed(reach);
     }
     range
 }
@@ -119,16 +119,16 @@ pub fn view_mut<'a, T: Number>(
     let (first, layout) = parts::<T>(array)?;
     let own = addresses(first, &layout);
     let mut others = operands.iter().map(|operand| addresses(operand.as_ptr(), operand.layout()));
-    // SAFETY: the object is an array.
+    // SAFETY: an `Array` is a live NumPy array, so its header can be read.
     let is_writable = unsafe { (*array.as_array_ptr()).fields.flags } & NPY_ARRAY_WRITEABLE != 0;
-    let is_free =
-        is_writable && others.all(|other| other.end <= own.start || own.end <= other.start);
-    // SAFETY: as for `view`, and no operand reaches it. The kernels write before they read.
-    is_free.then(|| unsafe { ViewMut::from_raw_parts(first, layout) }.ok())?
+    let is_apart = others.all(|other| other.end <= own.start || own.end <= other.start);
+    // SAFETY: `array` keeps the elements alive, and we checked that they are writable and overlap no
+    // operand. The Python caller keeps other threads away. The kernels write before they read.
+    (is_writable && is_apart).then(|| unsafe { ViewMut::from_raw_parts(first, layout) }.ok())?
 }
 
-/// A new array whose axes lie in memory in this order, from the slowest. rust-numpy's constructors
-/// panic when there is no memory.
+/// A new array whose axes lie in memory in this order, from the slowest, or in C order if `order` is
+/// empty. rust-numpy's constructors panic when there is no memory.
 pub fn empty<'py, T: Number>(
     py: Python<'py>,
     shape: &[usize],
@@ -142,39 +142,23 @@ pub fn empty<'py, T: Number>(
         stride = stride.wrapping_mul(shape[axis].max(1));
     }
     let strides = if order.is_sorted() { null_mut() } else { strides.as_mut_ptr() };
+    let (api, dtype) = (&PY_ARRAY_API, T::get_dtype(py).into_dtype_ptr());
+    let (rank, shape, data, base) =
+        (shape.len() as c_int, shape.as_mut_ptr(), null_mut(), null_mut());
     // SAFETY: the strides are those of a dense array of this shape. The call takes over the reference
     // to the type, and gives a new array or an exception.
     unsafe {
-        let (class, dtype) = (
-            npyffi::get_type_object(py, NpyTypes::PyArray_Type),
-            T::get_dtype(py).into_dtype_ptr(),
-        );
-        let (rank, shape) = (shape.len() as c_int, shape.as_mut_ptr());
-        let array = PY_ARRAY_API.PyArray_NewFromDescr(
-            py,
-            class,
-            dtype,
-            rank,
-            shape,
-            strides,
-            null_mut(),
-            0,
-            null_mut(),
-        );
+        let class = npyffi::get_type_object(py, NpyTypes::PyArray_Type);
+        let array = api.PyArray_NewFromDescr(py, class, dtype, rank, shape, strides, data, 0, base);
         Ok(Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked())
     }
 }
 
 pub fn scalar<T: Number>(py: Python<'_>, mut value: T) -> PyResult<Bound<'_, PyAny>> {
-    let dtype = T::get_dtype(py);
+    let (dtype, data) = (T::get_dtype(py), (&raw mut value).cast());
     // SAFETY: the call copies a value of that type, and gives a new scalar or an exception.
     unsafe {
-        let scalar = PY_ARRAY_API.PyArray_Scalar(
-            py,
-            (&raw mut value).cast(),
-            dtype.as_dtype_ptr(),
-            null_mut(),
-        );
+        let scalar = PY_ARRAY_API.PyArray_Scalar(py, data, dtype.as_dtype_ptr(), null_mut());
         Bound::from_owned_ptr_or_err(py, scalar)
     }
 }

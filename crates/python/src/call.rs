@@ -47,24 +47,18 @@ impl<'py> Operands<'py> {
             return Ok(None);
         }
         let mut pointers: Few<_> = arrays.iter().map(|array| array.as_array_ptr()).collect();
+        let (count, pointers) = (pointers.len() as _, pointers.as_mut_ptr());
         // SAFETY: the arrays are alive, and the call gives a new reference to a type or an exception.
         let common: Bound<'_, PyArrayDescr> = unsafe {
-            let common = PY_ARRAY_API.PyArray_ResultType(
-                py,
-                pointers.len() as _,
-                pointers.as_mut_ptr(),
-                0,
-                null_mut(),
-            );
+            let common = PY_ARRAY_API.PyArray_ResultType(py, count, pointers, 0, null_mut());
             Bound::from_owned_ptr_or_err(py, common.cast())?.cast_into_unchecked()
         };
+        let flags = NPY_ARRAY_ALIGNED | NPY_ARRAY_FORCECAST;
         for array in arrays.iter_mut().filter(|_| b"fdFD".contains(&common.char())) {
-            let (dtype, flags) =
-                (common.clone().into_dtype_ptr(), NPY_ARRAY_ALIGNED | NPY_ARRAY_FORCECAST);
+            let (source, dtype) = (array.as_array_ptr(), common.clone().into_dtype_ptr());
             // SAFETY: the call takes over the reference to the type, and gives an array or an exception.
             *array = unsafe {
-                let converted =
-                    PY_ARRAY_API.PyArray_FromArray(py, array.as_array_ptr(), dtype, flags);
+                let converted = PY_ARRAY_API.PyArray_FromArray(py, source, dtype, flags);
                 Bound::from_owned_ptr_or_err(py, converted)?.cast_into_unchecked()
             };
         }
@@ -96,12 +90,23 @@ pub struct Call<'a, 'py, T> {
     pub out: Option<Bound<'py, PyAny>>,
     pub scales: Scales,
     pub shape: &'a [usize],
-    /// Of a new result, from the slowest in memory.
+    /// The order in memory of a new result's axes, from the slowest. If empty, it is C order.
     pub axes: &'a [usize],
+    /// About how many operations it takes.
     pub work: f64,
 }
 
-impl<'py, T: Number> Call<'_, 'py, T> {
+impl<'a, 'py, T: Number> Call<'a, 'py, T> {
+    /// A call that gives a new result in C order, and reports no floating-point exception.
+    pub fn new(
+        py: Python<'py>,
+        operands: &'a [View<'a, T>],
+        shape: &'a [usize],
+        work: f64,
+    ) -> Self {
+        Self { py, name: None, operands, out: None, scales: None, shape, axes: &[], work }
+    }
+
     /// A new result with no axes is given as a scalar.
     pub fn run(
         self,
@@ -109,14 +114,12 @@ impl<'py, T: Number> Call<'_, 'py, T> {
     ) -> Outcome<'py> {
         let Self { py, shape, .. } = self;
         let scales = match self.scales {
-            None => Some([T::ONE, T::ZERO]),
+            None => Some((T::ONE, T::ZERO)),
             // β would read a new result before it is written.
             Some(_) if self.out.is_none() => None,
-            Some((alpha, beta)) => {
-                T::from_complex(alpha).zip(T::from_complex(beta)).map(Into::into)
-            }
+            Some((alpha, beta)) => T::from_complex(alpha).zip(T::from_complex(beta)),
         };
-        let Some(scales) = scales else { return Ok(None) };
+        let Some(scales) = scales.map(Into::into) else { return Ok(None) };
         let compute = |target: ViewMut<'_, T>| match self.work + target.layout().len() as f64 {
             ..BRIEF_WORK => {
                 let (outcome, raised) = exceptions::raised_by(|| kernel(&Serial, scales, target));
@@ -134,8 +137,8 @@ impl<'py, T: Number> Call<'_, 'py, T> {
                 Some(None) => return Ok(None),
                 Some(Some(out)) if out.shape() == shape => (out, self.operands),
                 Some(Some(out)) => {
-                    let cause =
-                        format!("the result has shape {shape:?}, but out has {:?}", out.shape());
+                    let given = out.shape();
+                    let cause = format!("the result has shape {shape:?}, but out has {given:?}");
                     return Err(Mismatch::new_err(cause));
                 }
             };

@@ -10,7 +10,7 @@ pub fn raised_by<R>(work: impl FnOnce() -> R) -> (R, u8) {
     let result = work();
     let after = flags::read();
     if before & all != 0 {
-        // This may be a part of other work that is being watched.
+        // An outer call on this thread may be collecting these flags too.
         flags::write(after | before & all);
     }
     let raised = flags::EACH.into_iter().zip([2, 4, 8]).filter(|(flag, _)| after & flag != 0);
@@ -55,7 +55,7 @@ mod flags {
     }
 }
 
-/// Overflow and invalid operations always count as raised, so a look at the result decides.
+/// Overflow and invalid operations always count as raised. `_errstate.py` then checks the result.
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 mod flags {
     pub const EACH: [u32; 3] = [1, 0, 1];

@@ -11,7 +11,7 @@ mod threads;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use arrays::{Axes, Number};
+use arrays::Number;
 use call::{Call, Outcome, Scales, with_views};
 use order::Order;
 use plans::{Labels, Request};
@@ -53,8 +53,8 @@ fn einsum<'py>(
     order: Option<Pairs>,
     limit: Option<usize>,
 ) -> Outcome<'py> {
-    let request =
-        Request { labels: &Labels::new(&spec)?, order, limit, layout: Order::new(layout)? };
+    let (labels, layout) = (&Labels::new(&spec)?, Order::new(layout)?);
+    let request = Request { labels, order, limit, layout };
     run_einsum(spec.py(), request, operands.iter(), out, scales)
 }
 
@@ -95,12 +95,6 @@ fn einsum_path<'py>(
     })
 }
 
-/// The multiplications of a product of two tensors that is no batch.
-fn work<T: Number>(factors: &[View<'_, T>], shape: &[usize]) -> f64 {
-    let lens = factors.iter().map(|factor| factor.layout().len()).chain(shape.iter().copied());
-    lens.map(|len| len as f64).product::<f64>().sqrt()
-}
-
 #[pyfunction]
 #[pyo3(signature = (a, b, out, scales=None, layout='K'))]
 fn matmul<'py>(
@@ -110,15 +104,8 @@ fn matmul<'py>(
     scales: Scales,
     layout: char,
 ) -> Outcome<'py> {
-    let py = a.py();
-    with_views!(py, [a, b], |factors: T| multiply(
-        py,
-        "matmul",
-        &factors,
-        out,
-        scales,
-        Order::new(layout)?
-    ))
+    let (py, layout) = (a.py(), Order::new(layout)?);
+    with_views!(py, [a, b], |factors: T| multiply(py, "matmul", &factors, out, scales, layout))
 }
 
 fn multiply<'py, T: Number>(
@@ -147,8 +134,10 @@ fn contract<'py, T: Number>(
 ) -> Outcome<'py> {
     let product = Contract::over(&factors[0], &factors[1], pairs).map_err(raise)?;
     let shape = &product.output_shape();
-    let (axes, work) = (&Axes::from_iter(0..shape.len()), work(factors, shape));
-    let call = Call { py, name: Some("dot"), operands: factors, out, scales, shape, axes, work };
+    // Without a batch, the sizes of the three tensors multiply to (m · n · k)².
+    let lens = factors.iter().map(|factor| factor.layout().len()).chain(shape.iter().copied());
+    let work = lens.map(|len| len as f64).product::<f64>().sqrt();
+    let call = Call { name: Some("dot"), out, scales, ..Call::new(py, factors, shape, work) };
     call.run(|executor, [alpha, beta], out| product.alpha(alpha).beta(beta).run(executor, out))
 }
 
@@ -179,9 +168,9 @@ fn tensordot<'py>(
 ) -> Outcome<'py> {
     let py = a.py();
     if in_a.len() != in_b.len() {
-        return Err(Mismatch::new_err(format!(
-            "the axes {in_a:?} and {in_b:?} cannot be paired: their numbers differ"
-        )));
+        let cause =
+            format!("the axes {in_a:?} and {in_b:?} cannot be paired: their numbers differ");
+        return Err(Mismatch::new_err(cause));
     }
     with_views!(py, [a, b], |factors: T| {
         let axis = |side: usize, axis: isize| {
@@ -197,18 +186,7 @@ fn tensordot<'py>(
 fn copy(a: Object<'_>) -> Outcome<'_> {
     let py = a.py();
     with_views!(py, [a], |operands: T| {
-        let shape = operands[0].shape();
-        let axes = &Axes::from_iter(0..shape.len());
-        let call = Call {
-            py,
-            name: None,
-            operands: &operands,
-            out: None,
-            scales: None,
-            shape,
-            axes,
-            work: 0.0,
-        };
+        let call = Call::new(py, &operands, operands[0].shape(), 0.0);
         call.run(|executor, _: [T; 2], out| unsnag::copy_into(executor, &operands[0], out))
     })
 }
@@ -216,15 +194,11 @@ fn copy(a: Object<'_>) -> Outcome<'_> {
 #[pymodule]
 mod _core {
     #[pymodule_export]
-    use super::packed::Packed;
-    #[pymodule_export]
-    use super::plans::searches;
-    #[pymodule_export]
-    use super::shortcut::Shortcut;
-    #[pymodule_export]
     use super::threads::{get_num_threads, set_num_threads};
     #[pymodule_export]
     use super::{Mismatch, copy, dot, einsum, einsum_path, matmul, tensordot};
+    #[pymodule_export]
+    use super::{packed::Packed, plans::searches, shortcut::Shortcut};
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 }

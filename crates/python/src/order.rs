@@ -43,11 +43,10 @@ impl Order {
             let batch = factors.iter().map(batch_of).max().unwrap_or(0);
             let stride = |factor: &View<'_, T>, axis: usize| {
                 let own = (axis + batch_of(factor)).checked_sub(batch);
-                own.filter(|&own| factor.shape()[own] > 1)
-                    .map_or(0, |own| factor.layout().strides()[own])
+                let own = own.filter(|&own| factor.shape()[own] > 1);
+                own.map_or(0, |own| factor.layout().strides()[own])
             };
-            let slower =
-                |one, other| verdict(factors.iter().map(|it| [stride(it, one), stride(it, other)]));
+            let slower = |a, b| is_slower(factors.iter().map(|it| [stride(it, a), stride(it, b)]));
             sorted(batch, slower).into_iter().chain(batch..rank).collect()
         })
     }
@@ -61,16 +60,14 @@ impl Order {
         operands: &[View<'_, T>],
     ) -> Axes {
         self.axes(output.len(), || {
-            let (mut summed, mut strides) =
-                (BTreeMap::new(), HashMap::<_, BTreeMap<_, isize>>::new());
-            for (index, ((term, labels), operand)) in
-                terms.iter().zip(inputs).zip(operands).enumerate()
-            {
+            let mut summed = BTreeMap::new();
+            // For each label, its stride in each operand that moves along it.
+            let mut strides = HashMap::<_, BTreeMap<_, isize>>::new();
+            for (index, operand) in operands.iter().enumerate() {
+                let (term, labels) = (&terms[index], &inputs[index]);
                 let unnamed = labels.len() - term.iter().flatten().count();
-                let names = term
-                    .iter()
-                    .flat_map(|&name| vec![name; if name.is_some() { 1 } else { unnamed }]);
-                for (axis, (name, label)) in names.zip(labels).enumerate() {
+                let expand = |&name: &Option<usize>| vec![name; name.map_or(unnamed, |_| 1)];
+                for (axis, (name, label)) in term.iter().flat_map(expand).zip(labels).enumerate() {
                     summed.extend((!output.contains(label)).then_some((name, *label)));
                     if operand.shape()[axis] > 1 {
                         *strides.entry(*label).or_default().entry(index).or_default() +=
@@ -81,7 +78,7 @@ impl Order {
             let labels: Vec<_> = output.iter().copied().chain(summed.into_values()).collect();
             let slower = |one: usize, other: usize| {
                 let (one, other) = (strides.get(&labels[one])?, strides.get(&labels[other])?);
-                verdict(one.iter().filter_map(|(operand, &one)| Some([one, *other.get(operand)?])))
+                is_slower(one.iter().filter_map(|(index, &one)| Some([one, *other.get(index)?])))
             };
             // Past NumPy's limit on axes there is no layout to match, and the sort would be slow.
             let sortable = if labels.len() > 128 { output.len() } else { labels.len() };
@@ -91,11 +88,10 @@ impl Order {
 }
 
 /// Whether the first axis is the slower in every operand that moves along both, if any does.
-fn verdict(strides: impl Iterator<Item = [isize; 2]>) -> Option<bool> {
-    let moving = strides.filter(|pair| !pair.contains(&0));
-    moving
-        .map(|[one, other]| one.unsigned_abs() > other.unsigned_abs())
-        .reduce(|all, next| all && next)
+fn is_slower(strides: impl Iterator<Item = [isize; 2]>) -> Option<bool> {
+    let mut moving = strides.filter(|pair| !pair.contains(&0)).peekable();
+    moving.peek()?;
+    Some(moving.all(|[one, other]| one.unsigned_abs() > other.unsigned_abs()))
 }
 
 /// NumPy's iterator starts from C order. Each axis, from the fastest on, moves inwards past those that
@@ -103,11 +99,10 @@ fn verdict(strides: impl Iterator<Item = [isize; 2]>) -> Option<bool> {
 fn sorted(rank: usize, is_slower: impl Fn(usize, usize) -> Option<bool>) -> Axes {
     let mut order = Axes::new();
     for axis in (0..rank).rev() {
-        let verdicts =
-            order.iter().enumerate().filter_map(|(at, &inner)| Some((at, is_slower(inner, axis)?)));
-        let place =
-            verdicts.take_while(|&(_, is_slower)| is_slower).last().map_or(0, |(at, _)| at + 1);
-        order.insert(place, axis);
+        let compared = order.iter().enumerate();
+        let compared = compared.filter_map(|(at, &inner)| Some((at, is_slower(inner, axis)?)));
+        let last_passed = compared.take_while(|&(_, is_slower)| is_slower).last();
+        order.insert(last_passed.map_or(0, |(at, _)| at + 1), axis);
     }
     order
 }

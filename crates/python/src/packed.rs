@@ -32,19 +32,8 @@ impl Packed {
             let Some(matrix) = self.0.downcast_ref::<PackedMatrix<T>>() else { return Ok(None) };
             let product = Matmul::with_packed(&operands[0], matrix);
             let shape = &product.output_shape().map_err(raise)?;
-            let axes = &Vec::from_iter(0..shape.len());
             let work = operands[0].layout().len() as f64 * matrix.shape()[1] as f64;
-            let call = Call {
-                py,
-                name: None,
-                operands: &operands,
-                out: None,
-                scales: None,
-                shape,
-                axes,
-                work,
-            };
-            call.run(|executor, _, out| product.run(executor, out))
+            Call::new(py, &operands, shape, work).run(|executor, _, out| product.run(executor, out))
         })
     }
 }

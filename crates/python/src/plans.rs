@@ -2,7 +2,7 @@
 
 use std::any::{Any, TypeId};
 use std::hash::{Hash, Hasher};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use lru::LruCache;
 use pyo3::prelude::*;
@@ -23,19 +23,14 @@ const BYTES_PER_OPERAND: usize = 4096;
 /// With more operands, the search may take long enough to let other threads run Python.
 const FEW_OPERANDS: usize = 6;
 
-static PLANS: Mutex<Option<Cache>> = Mutex::new(None);
+static PLANS: LazyLock<Mutex<Cache>> =
+    LazyLock::new(|| Mutex::new(Cache { plans: LruCache::unbounded(), bytes: 0, searches: 0 }));
 
 struct Cache {
     /// A `Plan` or its `Pairs`, and the bytes of that.
     plans: LruCache<Key, (Arc<dyn Any + Send + Sync>, usize)>,
     bytes: usize,
     searches: usize,
-}
-
-impl Default for Cache {
-    fn default() -> Self {
-        Self { plans: LruCache::unbounded(), bytes: 0, searches: 0 }
-    }
 }
 
 impl Cache {
@@ -51,7 +46,7 @@ impl Cache {
 /// How many calls have found no plan, for the tests.
 #[pyfunction]
 pub fn searches(py: Python<'_>) -> usize {
-    lock(py, &PLANS).get_or_insert_default().searches
+    lock(py, &PLANS).searches
 }
 
 pub struct Plan<T> {
@@ -79,16 +74,15 @@ impl Labels {
     }
 
     fn spec(&self) -> Result<EinsumSpec, Error> {
-        let labels = |term: &Term| {
-            Vec::from_iter(term.iter().map(|it| it.map_or(Label::Ellipsis, Label::Number)))
-        };
-        Ok(match self {
-            Self::Text(text) => text.parse()?,
-            Self::Numbers(inputs, None) => EinsumSpec::new(inputs.iter().map(labels)),
+        let label = |label: &Option<usize>| label.map_or(Label::Ellipsis, Label::Number);
+        let labels = |term: &Term| Vec::from_iter(term.iter().map(label));
+        match self {
+            Self::Text(text) => text.parse(),
+            Self::Numbers(inputs, None) => Ok(EinsumSpec::new(inputs.iter().map(labels))),
             Self::Numbers(inputs, Some(output)) => {
-                EinsumSpec::new(inputs.iter().map(labels)).output(labels(output))
+                Ok(EinsumSpec::new(inputs.iter().map(labels)).output(labels(output)))
             }
-        })
+        }
     }
 
     /// Those of the operands, with each letter as its code. The spec must be valid.
@@ -138,7 +132,7 @@ impl Request<'_> {
         let mut key = Key::default();
         (TypeId::of::<T>(), self).hash(&mut key);
         operands.iter().for_each(|operand| operand.layout().hash(&mut key));
-        let known = lock(py, &PLANS).get_or_insert_default().plans.get(&key).map(|it| it.0.clone());
+        let known = lock(py, &PLANS).plans.get(&key).map(|it| it.0.clone());
         let (is_new, order) = match known.map(Arc::downcast) {
             Some(Ok(plan)) => return Ok(plan),
             Some(Err(order)) => (false, order.downcast_ref().cloned()),
@@ -153,7 +147,6 @@ impl Request<'_> {
             _ => (Arc::new(plan.einsum.order().to_vec()), 0),
         };
         let mut cache = lock(py, &PLANS);
-        let cache = cache.get_or_insert_default();
         cache.searches += usize::from(is_new);
         cache.insert(key, kept, held + BYTES_PER_OPERAND * operands.len());
         Ok(plan)

@@ -1,5 +1,5 @@
-//! A public function: the usual call goes to a kernel or to NumPy with no Python in its way, and any
-//! other to the function in `_products.py` that has the whole signature.
+//! The callable behind `einsum`, `matmul` and `dot`. A common call goes straight to a kernel or to
+//! NumPy. Any other goes to the Python function in `_products.py`, which has the whole signature.
 
 use numpy::PyUntypedArrayMethods;
 use pyo3::intern;
@@ -14,13 +14,13 @@ use crate::{Mismatch, Object, arrays};
 /// NumPy has a letter for each integer label below this.
 const NUMPYS_LABELS: usize = 52;
 
-type Try = for<'py> fn(&[Object<'py>], Options<'py>) -> Outcome<'py>;
+type FastPath = for<'py> fn(&[Object<'py>], Options<'py>) -> Outcome<'py>;
 
 #[pyclass(frozen, dict, weakref, module = "unsnag._core")]
 pub struct Shortcut {
     name: String,
-    try_usual: Try,
-    in_full: Py<PyAny>,
+    fast_path: FastPath,
+    slow_path: Py<PyAny>,
     numpys: Py<PyAny>,
 }
 
@@ -42,32 +42,28 @@ impl<'py> Options<'py> {
         Ok(is_usual.then(|| Self { out: out.filter(|out| !out.is_none()), optimize }))
     }
 
-    /// For a product of two, whose `out` may come third.
-    fn with_factors(
-        self,
-        arguments: &[Object<'py>],
-    ) -> Option<(Object<'py>, Object<'py>, Option<Object<'py>>)> {
-        match (arguments, self) {
-            ([a, b], Self { out, optimize: None }) => Some((a.clone(), b.clone(), out)),
-            ([a, b, out], Self { out: None, optimize: None }) if !out.is_none() => {
-                Some((a.clone(), b.clone(), Some(out.clone())))
-            }
-            _ => None,
-        }
+    /// The factors and `out` of a product of two, where `out` may come third.
+    fn with_factors(self, arguments: &[Object<'py>]) -> Option<([Object<'py>; 2], Self)> {
+        let (out, [a, b]) = match (arguments, self.out) {
+            ([a, b], out) => (out, [a, b]),
+            ([a, b, out], None) if !out.is_none() => (Some(out.clone()), [a, b]),
+            _ => return None,
+        };
+        self.optimize.is_none().then(|| ([a.clone(), b.clone()], Self { out, optimize: None }))
     }
 }
 
 #[pymethods]
 impl Shortcut {
     #[new]
-    fn new(name: String, in_full: Py<PyAny>, numpys: Py<PyAny>) -> Self {
-        let try_usual: Try = match &*name {
+    fn new(name: String, slow_path: Py<PyAny>, numpys: Py<PyAny>) -> Self {
+        let fast_path: FastPath = match &*name {
             "einsum" => try_einsum,
             "matmul" => try_matmul,
             "dot" => try_dot,
             _ => |_, _| Ok(None),
         };
-        Self { name, try_usual, in_full, numpys }
+        Self { name, fast_path, slow_path, numpys }
     }
 
     #[pyo3(signature = (*arguments, **keywords))]
@@ -79,11 +75,11 @@ impl Shortcut {
         let py = arguments.py();
         let options = keywords.map_or(Ok(Some(Options::default())), Options::new)?;
         let all: smallvec::SmallVec<[_; 6]> = arguments.iter().collect();
-        let next = match options.map_or(Ok(None), |options| (self.try_usual)(&all, options)) {
+        let next = match options.map_or(Ok(None), |options| (self.fast_path)(&all, options)) {
             Ok(Some(result)) if result.is(py.NotImplemented()) => &self.numpys,
             Ok(Some(result)) => return Ok(result),
             Err(error) if !error.is_instance_of::<Mismatch>(py) => return Err(error),
-            Ok(None) | Err(_) => &self.in_full,
+            Ok(None) | Err(_) => &self.slow_path,
         };
         next.bind(py).call(arguments, keywords)
     }
@@ -99,23 +95,21 @@ impl Shortcut {
 }
 
 fn try_matmul<'py>(arguments: &[Object<'py>], options: Options<'py>) -> Outcome<'py> {
-    let Some((a, b, out)) = options.with_factors(arguments) else { return Ok(None) };
-    crate::matmul(a, b, out, None, 'K')
+    let Some(([a, b], options)) = options.with_factors(arguments) else { return Ok(None) };
+    crate::matmul(a, b, options.out, None, 'K')
 }
 
 fn try_dot<'py>(arguments: &[Object<'py>], options: Options<'py>) -> Outcome<'py> {
-    let is_dots_own =
-        |out| arrays::exactly(out).is_some_and(|out| out.ndim() > 0 && out.is_c_contiguous());
-    match options.with_factors(arguments) {
-        Some((a, b, out)) if out.iter().all(is_dots_own) => crate::dot(a, b, out, None),
-        _ => Ok(None),
-    }
+    let Some(([a, b], Options { out, .. })) = options.with_factors(arguments) else {
+        return Ok(None);
+    };
+    // NumPy's `dot` refuses any other `out`, or does not return it.
+    let suits = |out| arrays::exactly(out).is_some_and(|it| it.ndim() > 0 && it.is_c_contiguous());
+    if out.iter().all(suits) { crate::dot(a, b, out, None) } else { Ok(None) }
 }
 
-fn try_einsum<'py>(
-    arguments: &[Object<'py>],
-    Options { out, optimize }: Options<'py>,
-) -> Outcome<'py> {
+fn try_einsum<'py>(arguments: &[Object<'py>], options: Options<'py>) -> Outcome<'py> {
+    let Options { out, optimize } = options;
     let Some(py) = arguments.first().map(Bound::py) else { return Ok(None) };
     let (labels, operands, step) = match &arguments[0] {
         text if text.is_exact_instance_of::<PyString>() => {
@@ -124,12 +118,10 @@ fn try_einsum<'py>(
         _ => (interleaved(arguments), &arguments[..arguments.len() - 1], 2),
     };
     let (Some(labels), operands) = (labels, operands.iter().step_by(step)) else { return Ok(None) };
-    if matches!(&labels, Labels::Text(text) if !text.is_ascii()) {
-        // NumPy cannot read it, so it is a shortcut only to our kernels.
-        let request = Request { labels: &labels, order: None, limit: None, layout: Order::Keep };
-        let is_ours = operands.len() > 1 && optimize != Some(false);
-        let result = is_ours.then(|| crate::run_einsum(py, request, operands.cloned(), out, None));
-        return Ok(result.transpose()?.flatten().filter(|it| !it.is(py.NotImplemented())));
+    // NumPy cannot read other letters, so it gets such a call only from the slow path.
+    let is_ascii = !matches!(&labels, Labels::Text(text) if !text.is_ascii());
+    if !is_ascii && (operands.len() < 2 || optimize == Some(false)) {
+        return Ok(None);
     }
     if operands.len() == 1 && out.is_none() && sums_nothing(&labels) {
         return Ok(Some(py.NotImplemented().into_bound(py)));
@@ -140,7 +132,8 @@ fn try_einsum<'py>(
     let order = (optimize == Some(false) && operands.len() > 2)
         .then(|| left_to_right(operands.len()).collect());
     let request = Request { labels: &labels, order, limit: None, layout: Order::Keep };
-    crate::run_einsum(py, request, operands.cloned(), out, None)
+    let result = crate::run_einsum(py, request, operands.cloned(), out, None)?;
+    Ok(result.filter(|result| is_ascii || !result.is(py.NotImplemented())))
 }
 
 /// Labels as lists or tuples of NumPy's integers, after each operand and perhaps at the end.
@@ -149,18 +142,13 @@ fn interleaved(arguments: &[Object<'_>]) -> Option<Labels> {
         true => Some(None),
         false => it.extract().ok().filter(|&number| number < NUMPYS_LABELS).map(Some),
     };
-    let term = |it: &Object<'_>| -> Option<Term> {
-        match it.cast::<PyList>() {
-            Ok(list) => list.iter().map(label).collect(),
-            Err(_) => it.cast::<PyTuple>().ok()?.iter().map(label).collect(),
-        }
+    let term = |it: &Object<'_>| match it.cast::<PyList>() {
+        Ok(list) => list.iter().map(label).collect::<Option<Term>>(),
+        Err(_) => it.cast::<PyTuple>().ok()?.iter().map(label).collect(),
     };
     let (pairs, rest) = arguments.as_chunks();
     let inputs = pairs.iter().map(|[_, labels]| term(labels)).collect::<Option<_>>()?;
-    let output = match rest.first() {
-        Some(labels) => Some(term(labels)?),
-        None => None,
-    };
+    let output = if let [labels] = rest { Some(term(labels)?) } else { None };
     Some(Labels::Numbers(inputs, output))
 }
 

@@ -11,8 +11,8 @@ use unsnag::{Error, Executor, Pool};
 
 use crate::{exceptions, lock, raise};
 
-/// Each look for a signal waits for the GIL.
-const MILLISECONDS_BETWEEN_LOOKS: u64 = 100;
+/// Each poll for a signal waits for the GIL.
+const POLL_MILLISECONDS: u64 = 100;
 
 static CHOSEN: Mutex<Threads> = Mutex::new(Threads { pool: None, limit: None });
 
@@ -65,13 +65,13 @@ pub fn get_num_threads(py: Python<'_>) -> usize {
 struct Interruptible<'a> {
     pool: &'a Pool,
     threads: usize,
-    /// The floating-point exceptions of all its threads. The end of `run` orders it.
+    /// The floating-point exceptions of all its threads. `run` joins them before this is read.
     float_flags: AtomicU8,
     caller: ThreadId,
     start: Instant,
     /// In milliseconds from the start. Only the caller uses it.
-    next_look: AtomicU64,
-    /// A hint alone: the caller both sets and takes the exception.
+    next_poll: AtomicU64,
+    /// It can be relaxed, since the calling thread both sets and takes `exception`.
     has_raised: AtomicBool,
     exception: Mutex<Option<PyErr>>,
 }
@@ -88,12 +88,12 @@ impl Executor for Interruptible<'_> {
 
     fn is_cancelled(&self) -> bool {
         let now = || self.start.elapsed().as_millis() as u64;
-        if THREAD.with(|thread| *thread == self.caller) && now() >= self.next_look.load(Relaxed) {
+        if THREAD.with(|thread| *thread == self.caller) && now() >= self.next_poll.load(Relaxed) {
             if let Some(Err(exception)) = Python::try_attach(|py| py.check_signals()) {
                 *self.exception.lock().unwrap() = Some(exception);
                 self.has_raised.store(true, Relaxed);
             }
-            self.next_look.store(now() + MILLISECONDS_BETWEEN_LOOKS, Relaxed);
+            self.next_poll.store(now() + POLL_MILLISECONDS, Relaxed);
         }
         self.has_raised.load(Relaxed)
     }
@@ -112,7 +112,7 @@ pub fn run(
             float_flags: 0.into(),
             caller: THREAD.with(|thread| *thread),
             start: Instant::now(),
-            next_look: MILLISECONDS_BETWEEN_LOOKS.into(),
+            next_poll: POLL_MILLISECONDS.into(),
             has_raised: false.into(),
             exception: None.into(),
         };

@@ -27,9 +27,8 @@ def are_plain(operands: Iterable[object]) -> bool:
 
 def have_no_overrides(operands: Iterable[object]) -> bool:
     """Whether none has a version of NumPy's functions of its own."""
-    return all(
-        getattr(type(it), "__array_function__", _OWN_FUNCTION) is _OWN_FUNCTION for it in operands
-    )
+    functions = (getattr(type(it), "__array_function__", _OWN_FUNCTION) for it in operands)
+    return all(function is _OWN_FUNCTION for function in functions)
 
 
 def _convert(array: Array, dtype: np.dtype[Any]) -> Array:
@@ -65,12 +64,9 @@ def promote(
     arrays, outs = [np.asarray(it) for it in operands], [] if out is None else [out]
     read = arrays + outs if out_is_operand else arrays
     common = common_type(read) if dtype is None else np.dtype(dtype)
-    if (
-        common is None
-        or common.char not in "fdFD"
-        or not common.isnative
-        or casting not in _CASTINGS
-    ):
+    if common is None or common.char not in "fdFD" or not common.isnative:
+        return None
+    if casting not in _CASTINGS:
         return None
     casts = [(it.dtype, common) for it in read] + [(common, it.dtype) for it in outs]
     for source, target in casts:

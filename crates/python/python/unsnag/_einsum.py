@@ -16,14 +16,14 @@ _STRATEGIES = ("greedy", "optimal", "auto")
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
 
-class _Unsaid:
+class _Unset:
     """The default of `optimize`: true for our kernels, and NumPy's own default for NumPy."""
 
     def __repr__(self) -> str:
         return "True"
 
 
-UNSAID: Any = _Unsaid()
+UNSET: Any = _Unset()
 
 
 def _term(labels: Iterable[Any]) -> Term:
@@ -55,18 +55,14 @@ def is_numpys(spec: Spec) -> bool:
 
 def _terms(spec: Spec) -> tuple[list[list[Any]], list[Any]]:
     """The labels of each operand and of the output, with `None` for the ellipsis."""
+    inputs: list[list[Any]]
+    output: list[Any] | None
     if isinstance(spec, str):
         left, arrow, right = spec.replace(" ", "").replace("...", "\0").partition("->")
-        *inputs, explicit = (
-            [None if it == "\0" else it for it in term] for term in (*left.split(","), right)
-        )
-        return _with_output(inputs, explicit if arrow else None)
-    return _with_output(*spec)
-
-
-def _with_output(
-    inputs: list[list[Any]], output: list[Any] | None
-) -> tuple[list[list[Any]], list[Any]]:
+        terms = [[None if it == "\0" else it for it in term] for term in (*left.split(","), right)]
+        inputs, output = terms[:-1], terms[-1] if arrow else None
+    else:
+        inputs, output = spec
     if output is None:
         counts = Counter(label for term in inputs for label in term)
         once = sorted(label for label, count in counts.items() if count == 1 and label is not None)
@@ -138,7 +134,7 @@ def asks_for_a_search(optimize: Optimize) -> bool:
 def order_and_limit(optimize: Optimize, count: int) -> tuple[Pairs | None, int | None]:
     """The order, unless it is to be searched for, and the memory limit in elements."""
     match optimize:
-        case True | _Unsaid():
+        case True | _Unset():
             return None, None
         case False | None:
             return [(0, 1), *((0, last) for last in range(count - 2, 0, -1))][: count - 1], None

@@ -47,20 +47,20 @@ def _pack(
         or any(mine[it] != theirs[it] for it in terms)
     ):
         return None
-    depth, shape = (
-        math.prod(mine[it] for it in terms),
-        [(mine | theirs)[it] for it in rows + columns],
-    )
+    depth = math.prod(mine[it] for it in terms)
+    shape = [(mine | theirs)[it] for it in rows + columns]
     matrix = constant.constant.transpose([constant.labels.index(it) for it in terms + columns])
     packed = _core.Packed(matrix.reshape(depth, -1))
     axes = [other.labels.index(it) for it in rows + terms]
-    return rows + columns, lambda x: packed.multiply(x.transpose(axes).reshape(-1, depth)).reshape(
-        shape
-    )
+
+    def multiply(x: Array) -> Any:
+        return packed.multiply(x.transpose(axes).reshape(-1, depth)).reshape(shape)
+
+    return rows + columns, multiply
 
 
 class _Program:
-    """The work of a call in one type, with all done that needs only constants."""
+    """The steps of a call in one dtype. Products of constants alone are computed here, once."""
 
     def __init__(self, nodes: list[_Node], output: Labels, pairs: _einsum.Pairs) -> None:
         self.nodes, self.output, self.steps = nodes, output, dict[int, _Step]()
@@ -91,10 +91,8 @@ class _Program:
         labels, constant = [label for label in extents if uses[label] > 0], None
         if a.constant is not None and b.constant is not None:
             constant = np.asarray(einsum(a.constant, a.labels, b.constant, b.labels, labels))
-            self.nodes[one], self.nodes[other] = (
-                a._replace(constant=None),
-                b._replace(constant=None),
-            )
+            for spent in (one, other):
+                self.nodes[spent] = self.nodes[spent]._replace(constant=None)
         else:
             factors = (other, one) if a.constant is not None else (one, other)
             packed = _pack(self.nodes[factors[1]], self.nodes[factors[0]], labels)
@@ -108,37 +106,17 @@ class _Program:
         if self.is_packed:
             for index, step in self.steps.items():
                 a, b = (values.pop(factor) for factor in step.factors)
-                inputs = [self.nodes[factor].labels for factor in step.factors]
-                values[index] = (
-                    step.packed(a)
-                    if step.packed
-                    else np.asarray(_einsum_of(inputs, self.nodes[index].labels, (a, b)))
-                )
+                spec: Any = [self.nodes[it].labels for it in step.factors], self.nodes[index].labels
+                if step.packed:
+                    values[index] = step.packed(a)
+                else:
+                    values[index] = np.asarray(_core.einsum(spec, (a, b), None, layout="C"))
             if out is None and scales is None and self.nodes[-1].labels == self.output:
                 result = values.popitem()[1]
                 return result if result.ndim else result[()]
-        inputs = [self.nodes[index].labels for index in values]
-        return _einsum_of(
-            inputs,
-            self.output,
-            tuple(values.values()),
-            out,
-            scales,
-            "C",
-            [] if self.is_packed else self.pairs,
-        )
-
-
-def _einsum_of(
-    inputs: Any,
-    output: Any,
-    arrays: tuple[Array, ...],
-    out: Array | None = None,
-    scales: _arrays.Scales = None,
-    layout: str = "C",
-    pairs: _einsum.Pairs | None = None,
-) -> Any:
-    return _core.einsum((inputs, output), arrays, out, scales, layout, pairs)
+        spec = [self.nodes[index].labels for index in values], self.output
+        pairs = [] if self.is_packed else self.pairs
+        return _core.einsum(spec, tuple(values.values()), out, scales, "C", pairs)
 
 
 class Expression:
@@ -155,19 +133,17 @@ class Expression:
         optimize: _einsum.Optimize,
     ) -> None:
         self._subscripts, self._count = subscripts, len(operands)
-        self._constants = {
-            range(len(operands))[it]: np.array(operands[it], subok=True) for it in constants
-        }
+        positions = [range(self._count)[it] for it in constants]
+        self._constants = {it: np.array(operands[it], subok=True) for it in positions}
         self._shapes = [
             self._constants[index].shape if index in self._constants else tuple(operand)
             for index, operand in enumerate(operands)
         ]
         self._wanted = [it for index, it in enumerate(self._shapes) if index not in self._constants]
         stand_ins = tuple(np.broadcast_to(0.0, shape) for shape in self._shapes)
-        order_and_limit = _einsum.order_and_limit(optimize, len(operands))
-        self._pairs, self._text, self._inputs, self._output = _core.einsum_path(
-            subscripts, stand_ins, *order_and_limit
-        )
+        order, limit = _einsum.order_and_limit(optimize, self._count)
+        path = _core.einsum_path(subscripts, stand_ins, order, limit)
+        self._pairs, self._text, self._inputs, self._output = path
         self._programs: dict[str, _Program] = {}
         # One of each type, to find a call's type from.
         self._samples = list({it.dtype: it for it in self._constants.values()}.values())
@@ -175,27 +151,22 @@ class Expression:
     def __call__(
         self, *operands: Any, out: Array | None = None, alpha: complex = 1, beta: complex = 0
     ) -> Any:
-        if [np.shape(it) for it in operands] != self._wanted:
-            raise ValueError(
-                f"the operands have shapes {[np.shape(it) for it in operands]}, not {self._wanted}"
-            )
+        shapes = [np.shape(it) for it in operands]
+        if shapes != self._wanted:
+            raise ValueError(f"the operands have shapes {shapes}, not {self._wanted}")
         arrays = None
         if _arrays.are_plain((*operands, *self._constants.values())):
             given = [np.asarray(it) for it in operands]
-            dtype = _arrays.common_type(
-                given + self._samples + ([out] if type(out) is np.ndarray else [])
-            )
+            outs = [out] if type(out) is np.ndarray else []
+            dtype = _arrays.common_type(given + self._samples + outs)
             arrays = None if dtype is None else _arrays.promote(given, dtype, out=out)
 
         def kernel(arrays: Sequence[Array], out: Array | None, scales: _arrays.Scales) -> Any:
             return self._program(np.dtype(dtype)).run(arrays, out, scales)
 
         def unprepared(out: Array | None) -> Any:
-            rest = iter(operands)
-            everything = [
-                self._constants[it] if it in self._constants else next(rest)
-                for it in range(self._count)
-            ]
+            rest, known = iter(operands), self._constants
+            everything = [known[it] if it in known else next(rest) for it in range(self._count)]
             if _arrays.are_plain(everything):
                 # A product of two narrow ones could overflow where the whole does not.
                 common = np.result_type(*{np.asarray(it).dtype for it in everything})
@@ -210,10 +181,8 @@ class Expression:
     def _program(self, dtype: np.dtype[Any]) -> _Program:
         if dtype.char not in self._programs:
             typed = {index: it.astype(dtype, copy=False) for index, it in self._constants.items()}
-            nodes = [
-                _Node(labels, shape, typed.get(index))
-                for index, (labels, shape) in enumerate(zip(self._inputs, self._shapes))
-            ]
+            tensors = enumerate(zip(self._inputs, self._shapes))
+            nodes = [_Node(labels, shape, typed.get(index)) for index, (labels, shape) in tensors]
             self._programs[dtype.char] = _Program(nodes, self._output, self._pairs)
         return self._programs[dtype.char]
 

@@ -11,13 +11,13 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from . import _arrays, _core, _einsum, _numpy
 from ._arrays import Array, Casting, Order, Scales
-from ._einsum import UNSAID
+from ._einsum import UNSET
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def _with_shortcut(function: _Function) -> _Function:
-    """The usual call then never gets here, since a tiny product takes less time than Python would."""
+    """Puts the Rust fast path in front, since a tiny product takes less time than a Python call."""
     shortcut = _core.Shortcut(function.__name__, function, getattr(_numpy, function.__name__))
     return cast(_Function, functools.update_wrapper(shortcut, function))
 
@@ -26,7 +26,7 @@ def _with_shortcut(function: _Function) -> _Function:
 def einsum(
     *operands: Any,
     out: Array | None = None,
-    optimize: _einsum.Optimize = UNSAID,
+    optimize: _einsum.Optimize = UNSET,
     dtype: DTypeLike | None = None,
     order: Order = "K",
     casting: Casting = "safe",
@@ -53,7 +53,7 @@ def einsum(
             "order": order,
             "casting": casting,
         }
-        defaults = {"out": None, "optimize": UNSAID, "dtype": None, "order": "K", "casting": "safe"}
+        defaults = {"out": None, "optimize": UNSET, "dtype": None, "order": "K", "casting": "safe"}
         options = {name: it for name, it in given.items() if it is not defaults[name]}
         return _numpy.einsum(*operands, **options)
 
@@ -67,15 +67,10 @@ def einsum(
         return _arrays.compute(kernel, by_numpy, None, out, scales)
 
     # With a path, NumPy goes through ufuncs.
-    is_direct = optimize is UNSAID or optimize is False
+    is_direct = optimize is UNSET or optimize is False
     is_ours = _arrays.have_no_overrides(tensors) if is_direct else _arrays.are_plain(tensors)
-    if (
-        is_ours
-        and len(tensors) == 1
-        and out is None
-        and scales is None
-        and _einsum.sums_nothing(spec)
-    ):
+    may_be_a_view = out is None and scales is None
+    if len(tensors) == 1 and may_be_a_view and _einsum.sums_nothing(spec):
         is_ours = False
     if optimize is False and _einsum.has_large_labels(spec):
         is_ours = False
@@ -198,7 +193,7 @@ def tensordot(a: ArrayLike, b: ArrayLike, axes: int | Sequence[int | Sequence[in
         result = None
     if result is NotImplemented:
         return _numpy.tensordot(a, b, axes)
-    return _tensordot_in_full(a, b, axes) if result is None else np.asarray(result)
+    return _slow_tensordot(a, b, axes) if result is None else np.asarray(result)
 
 
 def _pairs(axes: Any) -> Sequence[Sequence[int]]:
@@ -207,7 +202,7 @@ def _pairs(axes: Any) -> Sequence[Sequence[int]]:
     return [side if hasattr(side, "__len__") else (side,) for side in axes]
 
 
-def _tensordot_in_full(a: ArrayLike, b: ArrayLike, axes: Any) -> Any:
+def _slow_tensordot(a: ArrayLike, b: ArrayLike, axes: Any) -> Any:
     def kernel(arrays: Sequence[Array], _out: object, _scales: object) -> Any:
         return np.asarray(_core.tensordot(arrays[0], arrays[1], *_pairs(axes)))
 
