@@ -12,7 +12,7 @@ use rand::rngs::SmallRng;
 use serde_json::json;
 use unsnag::Tensor;
 use unsnag_backend::Device;
-use unsnag_workloads::{Network, Weights};
+use unsnag_workloads::{Network, Weights, check_loss};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::workload::Workload;
@@ -24,11 +24,8 @@ const PIECE: usize = 1 << 18;
 pub fn train(options: &Options, world: &SimpleCommunicator) -> anyhow::Result<()> {
     let (rank, ranks) = (world.rank() as usize, world.size() as usize);
     let device = Device::builder().build()?;
-    log(format!(
-        "rank {rank} is process {}, on {} threads",
-        std::process::id(),
-        device.parallelism()
-    ));
+    let (process, threads) = (std::process::id(), device.parallelism());
+    log(format!("rank {rank} is process {process}, on {threads} threads"));
     let mut weights = Weights::new(&device, options.seed);
     let mut workload = Workload::new(options, &mut weights, [rank, ranks])?;
 
@@ -45,12 +42,8 @@ pub fn train(options: &Options, world: &SimpleCommunicator) -> anyhow::Result<()
     if let Some(path) = options.checkpoint.as_ref().filter(|path| path.exists()) {
         device.load(path)?;
     }
-    let first = counter.to_tensor()?.as_slice()[0] as u32;
-    ensure!(
-        first <= options.steps,
-        "the checkpoint is at step {first}, past --steps {}",
-        options.steps
-    );
+    let (first, last) = (counter.to_tensor()?.as_slice()[0] as u32, options.steps);
+    ensure!(first <= last, "the checkpoint is at step {first}, past --steps {last}");
     ensure!(
         all_agree(world, first.into()) && all_agree(world, weights.checksum()?),
         "the ranks start differently; each needs the same flags, and must see the same checkpoint"
@@ -64,8 +57,8 @@ pub fn train(options: &Options, world: &SimpleCommunicator) -> anyhow::Result<()
     // Before any step, so that a wrong path costs no work.
     save(first)?;
 
-    let (mut buffer, mut bytes, mut loss, mut times) =
-        (vec![0.0; PIECE], 0, [f32::NAN], Vec::new());
+    let (mut buffer, mut times) = (vec![0.0; PIECE], Vec::new());
+    let (mut bytes, mut loss) = (0, [f32::NAN]);
     let mut add_up = |values: &mut [f32]| {
         for piece in values.chunks_mut(PIECE) {
             let own = &mut buffer[..piece.len()];
@@ -73,7 +66,7 @@ pub fn train(options: &Options, world: &SimpleCommunicator) -> anyhow::Result<()
             world.all_reduce_into(own, piece, SystemOperation::sum());
         }
     };
-    for step in first + 1..=options.steps {
+    for step in first + 1..=last {
         let (start, seed) = (Instant::now(), xxh3_64_with_seed(&step.to_le_bytes(), options.seed));
         workload.feed(&mut plan, SmallRng::seed_from_u64(seed))?;
         let outputs = plan.run_with_gradients(&[], |gradients| {
@@ -83,28 +76,22 @@ pub fn train(options: &Options, world: &SimpleCommunicator) -> anyhow::Result<()
         })?;
         loss = [outputs[0].iter().sum()];
         add_up(&mut loss);
-        ensure!(
-            loss[0].is_finite(),
-            "the loss is {} at step {step}; the training has diverged",
-            loss[0]
-        );
+        check_loss(loss[0], step as usize)?;
         times.push(start.elapsed().as_secs_f64() * 1e3);
-        if step % options.save_every == 0 || step == options.steps {
+        if step % options.save_every == 0 || step == last {
             save(step)?;
         }
     }
 
     let checksum = weights.checksum()?;
-    ensure!(
-        all_agree(world, checksum),
-        "the ranks' weights differ; they need the same instruction set"
-    );
+    let are_same = all_agree(world, checksum);
+    ensure!(are_same, "the ranks' weights differ; they need the same instruction set");
     if rank == 0 {
         times.sort_by(f64::total_cmp);
         let summary = json!({
             "ranks": ranks,
             "resumed_at": first,
-            "steps": options.steps,
+            "steps": last,
             "last_loss": loss[0],
             "step_ms_median": times.get(times.len() / 2),
             "gradient_bytes": bytes,

@@ -31,8 +31,8 @@ struct Shared {
 #[derive(Default)]
 struct State {
     queue: VecDeque<(String, Task)>,
-    /// The name of each blocked thread, whether it is a worker, and its barrier.
-    blocked: Vec<(String, bool, Arc<Barrier>)>,
+    /// The name of each blocked thread, and its barrier.
+    blocked: Vec<(String, Arc<Barrier>)>,
     barriers: usize,
 }
 
@@ -51,8 +51,8 @@ const WORKER: &str = "worker ";
 impl Classic {
     /// The workers last as long as the process.
     pub fn new(threads: usize) -> std::io::Result<Self> {
-        let pool =
-            Self(Arc::new(Shared { threads, state: Mutex::default(), has_work: Condvar::new() }));
+        let shared = Shared { threads, state: Mutex::default(), has_work: Condvar::new() };
+        let pool = Self(Arc::new(shared));
         for index in 0..threads {
             let pool = pool.clone();
             thread::Builder::new().name(format!("{WORKER}{index}")).spawn(move || pool.work())?;
@@ -81,7 +81,7 @@ impl Classic {
         let barrier =
             Arc::new(Barrier { id: state.barriers, left: Mutex::new(len), done: Condvar::new() });
         let name = thread::current().name().unwrap_or("the caller").to_owned();
-        state.blocked.push((name.clone(), name.starts_with(WORKER), Arc::clone(&barrier)));
+        state.blocked.push((name, Arc::clone(&barrier)));
         drop(state);
 
         // SAFETY: a reference and a pointer have one layout. The closure outlives every call, since
@@ -115,23 +115,15 @@ impl Classic {
 
     /// Who waits where and what is queued, if every worker is blocked at a barrier.
     pub fn deadlock(&self) -> Option<String> {
-        let state = lock(&self.0.state);
-        let waiting = state
-            .blocked
-            .iter()
-            .filter(|(_, is_worker, barrier)| *is_worker && *lock(&barrier.left) > 0);
-        if waiting.count() < self.0.threads {
+        let (state, threads) = (lock(&self.0.state), self.0.threads);
+        let workers = state.blocked.iter().filter(|(name, _)| name.starts_with(WORKER));
+        if workers.filter(|(_, barrier)| *lock(&barrier.left) > 0).count() < threads {
             return None;
         }
-        let mut report =
-            format!("all {} workers of the classic pool wait at barriers", self.0.threads);
-        for (name, _, barrier) in &state.blocked {
-            _ = write!(
-                report,
-                "\n  {name} waits at barrier {} for {} tasks",
-                barrier.id,
-                lock(&barrier.left)
-            );
+        let mut report = format!("all {threads} workers of the classic pool wait at barriers");
+        for (name, barrier) in &state.blocked {
+            let left = lock(&barrier.left);
+            _ = write!(report, "\n  {name} waits at barrier {} for {left} tasks", barrier.id);
         }
         for (label, _) in &state.queue {
             _ = write!(report, "\n  still queued: {label}");

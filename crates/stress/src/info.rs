@@ -1,12 +1,12 @@
 //! What the library finds on this machine.
 
-use std::io::Write;
 use std::process::ExitCode;
 
-use anyhow::Context;
 use indicatif::HumanBytes;
 use serde_json::json;
 use unsnag::{Isa, ThreadBudget};
+
+use crate::print;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -32,22 +32,17 @@ fn caches() -> Vec<(u8, usize)> {
 pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let (isa, caches) = (Isa::current(), caches());
     let ThreadBudget { threads, variable, .. } = ThreadBudget::from_env()?;
-    let text = if options.json {
-        let caches = Vec::from_iter(
-            caches.iter().map(|(level, bytes)| json!({"level": level, "bytes": bytes})),
-        );
-        json!({"isa": isa.to_string(), "caches": caches, "threads": threads, "variable": variable})
-            .to_string()
+    if options.json {
+        let describe = |(level, bytes)| json!({"level": level, "bytes": bytes});
+        let (isa, caches) = (isa.to_string(), Vec::from_iter(caches.into_iter().map(describe)));
+        print(json!({"isa": isa, "caches": caches, "threads": threads, "variable": variable}))?;
     } else {
-        let describe =
-            |&(level, bytes): &(u8, usize)| format!("L{level} {}", HumanBytes(bytes as u64));
-        let caches = Vec::from_iter(caches.iter().map(describe)).join(", ");
+        let describe = |(level, bytes)| format!("L{level} {}", HumanBytes(bytes as u64));
+        let caches = Vec::from_iter(caches.into_iter().map(describe)).join(", ");
         let caches = if caches.is_empty() { "unknown" } else { &caches };
         let source = variable.unwrap_or("the CPUs that affinity and cgroup quotas allow");
-        format!(
-            "instruction set  {isa}\ncaches           {caches}\nthreads          {threads}, from {source}"
-        )
-    };
-    writeln!(std::io::stdout(), "{text}").context("cannot write to stdout")?;
+        print(format!("instruction set  {isa}\ncaches           {caches}"))?;
+        print(format!("threads          {threads}, from {source}"))?;
+    }
     Ok(ExitCode::SUCCESS)
 }

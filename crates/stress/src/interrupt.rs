@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-/// How often the main thread looks. It sleeps and polls, since a wake-up could be lost.
+/// How often the main thread polls. It does not wait to be woken, since a wake-up could be lost.
 pub const POLL: Duration = Duration::from_millis(25);
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);

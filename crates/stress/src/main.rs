@@ -14,14 +14,21 @@ mod threads;
 mod training;
 mod wavenet;
 
+use std::fmt::Display;
 use std::io::Write;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::{Parser, Subcommand};
 
 /// Prints a line to stderr. If that is closed there is nobody to tell, where `eprintln!` would panic.
-fn tell(line: impl std::fmt::Display) {
+fn log(line: impl Display) {
     _ = writeln!(std::io::stderr(), "{line}");
+}
+
+/// Prints a line to stdout, and fails where `println!` would panic.
+fn print(line: impl Display) -> anyhow::Result<()> {
+    writeln!(std::io::stdout(), "{line}").context("cannot write to stdout")
 }
 
 /// Workloads and hang reproductions for unsnag
@@ -59,7 +66,7 @@ fn main() -> ExitCode {
         Command::Info(options) => info::run(&options),
     });
     outcome.unwrap_or_else(|error| {
-        tell(format_args!("error: {error:#}"));
+        log(format_args!("error: {error:#}"));
         ExitCode::FAILURE
     })
 }

@@ -7,9 +7,8 @@ use std::time::{Duration, Instant};
 use rand::seq::SliceRandom;
 use unsnag_backend::Optimizer;
 use unsnag_workloads::mnist::{self, Size};
-use unsnag_workloads::{Examples, Network, most_likely};
+use unsnag_workloads::{Examples, Network, count_right};
 
-use crate::supervisor::Event;
 use crate::training;
 
 const DEFAULT_STEPS: usize = 100;
@@ -42,15 +41,13 @@ pub struct Options {
 
 pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     let Options { data, steps, layers, width, batch, learning_rate, common } = options;
-    let time = if data.is_none() && steps.is_none() { DEMO_TIME } else { Duration::MAX };
+    let is_demo = data.is_none() && steps.is_none();
     let (steps, size) = (steps.unwrap_or(DEFAULT_STEPS), Size { layers, width, batch });
-    training::check_flags(
-        learning_rate,
-        &[("steps", steps), ("layers", layers), ("width", width), ("batch", batch)],
-    )?;
+    let counts = [("steps", steps), ("layers", layers), ("width", width), ("batch", batch)];
+    training::check_flags(learning_rate, &counts)?;
     crate::memory::check_fits(size.bytes())?;
     training::run(common, move |run| {
-        let began = Instant::now();
+        run.deadline = is_demo.then(|| Instant::now() + DEMO_TIME);
         let (digits, held_out) = match &data {
             Some(directory) => mnist::load(directory)?,
             None => mnist::draw_digits().hold_out_a_tenth()?,
@@ -61,9 +58,7 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
         let mut training = run.weights.device.compile(&graph, &[step])?;
         let mut inference = run.weights.device.compile(&graph, &[logits])?;
         if data.is_none() {
-            run.tell(Event::Note(
-                "No --data was given, so the digits are drawn by this program, not MNIST's.".into(),
-            ));
+            run.note("No --data was given, so the digits are drawn by this program, not MNIST's.");
         }
 
         let mut random = run.weights.random.clone();
@@ -73,9 +68,7 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
             order
         };
         let mut epochs = std::iter::repeat_with(epoch).flatten();
-        let started = Event::Started { steps, flops_per_step, memory: training.memory() };
-        let is_done = || began.elapsed() > time;
-        run.steps(started, steps, is_done, |run| {
+        run.steps(steps, flops_per_step, training.memory(), |run| {
             digits.feed(&mut training, inputs, &Vec::from_iter(epochs.by_ref().take(batch)))?;
             Ok(run.plan(&mut training)?[0].iter().sum())
         })?;
@@ -85,8 +78,7 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
             // A last, short batch is filled up with digits that are not counted.
             let chosen = Vec::from_iter((first..held_out.count()).cycle().take(batch));
             held_out.show(&mut inference, inputs[0], &chosen)?;
-            let guesses = most_likely(&inference.run(&[])?[0])?.into_iter();
-            right += guesses.zip(labels).filter(|&(guess, &label)| guess == label as usize).count();
+            right += count_right(&inference.run(&[])?[0], labels.iter().map(|&it| it.into()))?;
         }
         run.finish(Some(right as f64 / held_out.count() as f64))
     })

@@ -58,13 +58,8 @@ impl Summary {
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let ending = if self.interrupted { "Interrupted after" } else { "Finished" };
-        writeln!(
-            f,
-            "{ending} {} steps on {} threads ({})",
-            self.step_times.len(),
-            self.threads,
-            Isa::current()
-        )?;
+        let (steps, threads, isa) = (self.step_times.len(), self.threads, Isa::current());
+        writeln!(f, "{ending} {steps} steps on {threads} threads ({isa})")?;
         if let (Some(first), Some(last)) = (self.first_loss, self.last_loss) {
             writeln!(f, "  loss        {first:.3} -> {last:.3}")?;
         }
@@ -72,11 +67,8 @@ impl fmt::Display for Summary {
             writeln!(f, "  accuracy    {:.1}%", 100.0 * accuracy)?;
         }
         if let Some([best, median]) = self.best_and_median() {
-            writeln!(
-                f,
-                "  step        {median:.1?} median, {best:.1?} best; {:.0} GFLOP/s",
-                self.gflops(median)
-            )?;
+            let gflops = self.gflops(median);
+            writeln!(f, "  step        {median:.1?} median, {best:.1?} best; {gflops:.0} GFLOP/s")?;
         }
         if let Some(memory) = self.memory {
             writeln!(f, "  planned     {}", indicatif::HumanBytes(memory.total() as u64))?;

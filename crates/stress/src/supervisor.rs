@@ -1,62 +1,40 @@
 //! Runs a workload on a thread of its own, and watches it: for progress, a stall, or ^C.
 
-use std::io::Write;
-use std::process::ExitCode;
 use std::sync::mpsc::{self, Sender, TryRecvError};
 use std::time::Duration;
 
-use anyhow::{Context, bail};
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use unsnag_backend::{Device, Memory};
+use anyhow::bail;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+use unsnag_backend::Memory;
 
 use crate::interrupt;
 use crate::summary::Summary;
-use crate::threads::Threads;
+use crate::threads::{Threads, spawn};
 
+/// What the workload tells its supervisor. A `Note` is a line for the user.
 pub enum Event {
-    /// A line for the user.
     Note(String),
-    Started {
-        steps: usize,
-        flops_per_step: f64,
-        memory: Memory,
-    },
-    Step {
-        loss: f32,
-        time: Duration,
-    },
-    Finished {
-        accuracy: Option<f64>,
-        weights_checksum: u64,
-    },
+    Started { steps: usize, flops_per_step: f64, memory: Memory },
+    Step { loss: f32, time: Duration },
+    Finished { accuracy: Option<f64>, weights_checksum: u64 },
     Failed(anyhow::Error),
 }
 
-pub enum Format {
-    Text,
-    Json,
-}
-
+/// Returns when the workload ends, or at ^C.
 pub fn supervise(
     mut threads: Threads,
-    format: Format,
-    workload: impl FnOnce(&Device, &Sender<Event>) -> anyhow::Result<()> + Send + 'static,
-) -> anyhow::Result<ExitCode> {
-    let (device, (sender, events)) = (threads.device()?, mpsc::channel());
-    let work =
-        move || workload(&device, &sender).map_err(|error| sender.send(Event::Failed(error)));
-    std::thread::Builder::new()
-        .name("the caller".into())
-        .spawn(work)
-        .context("cannot start a thread")?;
+    workload: impl FnOnce(&Sender<Event>) -> anyhow::Result<()> + Send + 'static,
+) -> anyhow::Result<Summary> {
+    let (sender, events) = mpsc::channel();
+    let work = move || workload(&sender).map_err(|error| sender.send(Event::Failed(error)));
+    spawn("the caller", work)?;
 
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len}  {msg}  {eta} left")?;
-    let bar =
-        ProgressBar::hidden().with_style(style).with_finish(indicatif::ProgressFinish::AndClear);
-    let mut summary = Summary { threads: threads.count(), ..Summary::default() };
+    let bar = ProgressBar::hidden().with_style(style).with_finish(ProgressFinish::AndClear);
+    let mut summary = Summary { threads: threads.pool.threads(), ..Summary::default() };
     while summary.weights_checksum.is_none() && !summary.interrupted {
         match events.try_recv() {
-            Ok(Event::Note(note)) => bar.suspend(|| crate::tell(note)),
+            Ok(Event::Note(note)) => bar.suspend(|| crate::log(note)),
             Ok(Event::Started { steps, flops_per_step, memory }) => {
                 (summary.flops_per_step, summary.memory) = (flops_per_step, Some(memory));
                 bar.set_length(steps as u64);
@@ -83,12 +61,6 @@ pub fn supervise(
         summary.interrupted = interrupt::is_interrupted();
     }
     bar.finish_and_clear();
-
-    summary.recoveries = threads.recoveries();
-    match format {
-        Format::Text => writeln!(std::io::stdout(), "{summary}"),
-        Format::Json => writeln!(std::io::stdout(), "{}", summary.to_json()),
-    }
-    .context("cannot write the summary")?;
-    Ok(if summary.interrupted { interrupt::exit_code() } else { ExitCode::SUCCESS })
+    summary.recoveries = threads.pool.report().recoveries().total();
+    Ok(summary)
 }

@@ -1,12 +1,13 @@
 //! The pool that a workload runs on, and how to tell that it has stalled.
 
 use std::sync::{Arc, OnceLock};
+use std::thread::{Builder, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
 use clap::ValueEnum;
-use unsnag::Pool;
-use unsnag_backend::Device;
+use unsnag::{Pool, PoolBuilder};
+use unsnag_backend::{Device, DeviceBuilder};
 
 use crate::classic::Classic;
 
@@ -32,9 +33,8 @@ enum Kind {
 }
 
 pub struct Threads {
-    pool: Arc<Pool>,
+    pub pool: Arc<Pool>,
     classic: Option<Classic>,
-    memory_limit: usize,
     stall_time: Duration,
     our_stall: Arc<OnceLock<String>>,
     deadlocked_since: Option<Instant>,
@@ -45,43 +45,33 @@ pub fn seconds(flag: &str, seconds: f64) -> anyhow::Result<Duration> {
     duration.ok_or_else(|| anyhow!("{flag} must be a positive number of seconds, not {seconds}"))
 }
 
+pub fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> anyhow::Result<JoinHandle<T>> {
+    Builder::new().name(name.into()).spawn(work).context("cannot start a thread")
+}
+
 impl Threads {
-    pub fn new(options: &Options, memory_limit: usize) -> anyhow::Result<Self> {
+    pub fn new(options: &Options) -> anyhow::Result<Self> {
         let stall_time = seconds("--stall-after", options.stall_after)?;
         let our_stall = Arc::new(OnceLock::new());
         let noted = Arc::clone(&our_stall);
-        let builder = Pool::builder()
-            .stall_time(stall_time)
-            .on_stall(move |report| _ = noted.set(report.to_string()));
+        let builder = Pool::builder().stall_time(stall_time);
+        let builder = builder.on_stall(move |report| _ = noted.set(report.to_string()));
         // It starts no thread until it is used, and checks the count for both kinds.
         let pool =
-            options.threads.into_iter().fold(builder, unsnag::PoolBuilder::threads).build()?;
+            Arc::new(options.threads.into_iter().fold(builder, PoolBuilder::threads).build()?);
         let classic = matches!(options.pool, Kind::Classic).then(|| Classic::new(pool.threads()));
         let classic = classic.transpose().context("cannot start the classic pool's threads")?;
-        Ok(Self {
-            pool: Arc::new(pool),
-            classic,
-            memory_limit,
-            stall_time,
-            our_stall,
-            deadlocked_since: None,
-        })
+        Ok(Self { pool, classic, stall_time, our_stall, deadlocked_since: None })
     }
 
-    pub fn device(&self) -> anyhow::Result<Device> {
-        let builder = match &self.classic {
+    pub fn device(&self) -> DeviceBuilder {
+        match &self.classic {
             Some(classic) => Device::builder().executor(classic.clone()),
             None => Device::builder().executor(Arc::clone(&self.pool)),
-        };
-        Ok(builder.memory_limit(self.memory_limit).build()?)
-    }
-
-    pub fn count(&self) -> usize {
-        self.pool.threads()
-    }
-
-    pub fn recoveries(&self) -> u64 {
-        self.pool.report().recoveries().total()
+        }
     }
 
     /// Fails with the pool's report once it has stood still for the stall time.

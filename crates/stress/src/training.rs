@@ -9,11 +9,11 @@ use std::time::Instant;
 
 use anyhow::{Context, ensure};
 use unsnag::View;
-use unsnag_backend::{Plan, Trace};
-use unsnag_workloads::Weights;
+use unsnag_backend::{Memory, Plan, Trace};
+use unsnag_workloads::{Weights, check_loss};
 
 use crate::memory::free_memory;
-use crate::supervisor::{Event, Format, supervise};
+use crate::supervisor::{Event, supervise};
 use crate::threads::{self, Threads};
 
 #[derive(clap::Args)]
@@ -47,6 +47,8 @@ pub fn check_flags(learning_rate: f32, counts: &[(&str, usize)]) -> anyhow::Resu
 pub struct Run<'a> {
     pub weights: Weights,
     pub memory_limit: usize,
+    /// The first step that begins after this is the last.
+    pub deadline: Option<Instant>,
     events: &'a Sender<Event>,
     /// The file is made before the first step, so that a wrong path costs no run.
     trace_file: Option<(PathBuf, File)>,
@@ -57,31 +59,35 @@ pub fn run(
     options: Options,
     workload: impl FnOnce(&mut Run<'_>) -> anyhow::Result<()> + Send + 'static,
 ) -> anyhow::Result<ExitCode> {
-    let format = if options.json { Format::Json } else { Format::Text };
-    let memory_limit =
-        options.memory_limit.unwrap_or_else(free_memory).try_into().unwrap_or(usize::MAX);
-    let create = |path: PathBuf| {
-        File::create(&path)
-            .with_context(|| format!("cannot write {path:?}"))
-            .map(|file| (path, file))
-    };
-    let (threads, trace_file) =
-        (Threads::new(&options.threads, memory_limit)?, options.trace.map(create).transpose()?);
-    supervise(threads, format, move |device, events| {
+    let memory_limit = options.memory_limit.unwrap_or_else(free_memory);
+    let memory_limit = memory_limit.try_into().unwrap_or(usize::MAX);
+    let threads = Threads::new(&options.threads)?;
+    let create = |path| File::create(path).with_context(|| format!("cannot write {path:?}"));
+    let file = options.trace.as_ref().map(create).transpose()?;
+    let trace_file = options.trace.zip(file);
+    let weights = Weights::new(&threads.device().memory_limit(memory_limit).build()?, options.seed);
+    let summary = supervise(threads, move |events| {
         workload(&mut Run {
-            weights: Weights::new(device, options.seed),
+            weights,
             memory_limit,
+            deadline: None,
             events,
             trace_file,
             trace: None,
         })
-    })
+    })?;
+    if options.json { crate::print(summary.to_json()) } else { crate::print(&summary) }?;
+    Ok(if summary.interrupted { crate::interrupt::exit_code() } else { ExitCode::SUCCESS })
 }
 
 impl Run<'_> {
-    pub fn tell(&self, event: Event) {
+    fn send(&self, event: Event) {
         // The supervisor stops listening only when the process is about to end.
         _ = self.events.send(event);
+    }
+
+    pub fn note(&self, line: impl ToString) {
+        self.send(Event::Note(line.to_string()));
     }
 
     /// Runs a plan whose inputs have been written, and traces it if this is the step for that.
@@ -92,41 +98,37 @@ impl Run<'_> {
         }?)
     }
 
-    /// Takes steps, each of which gives its loss, until there are enough or `is_done` says so.
+    /// Takes steps, each of which gives its loss, until there are enough or the deadline has passed.
     pub fn steps(
         &mut self,
-        plan: Event,
         steps: usize,
-        is_done: impl Fn() -> bool,
+        flops_per_step: f64,
+        memory: Memory,
         mut step: impl FnMut(&mut Self) -> anyhow::Result<f32>,
     ) -> anyhow::Result<()> {
-        self.tell(plan);
+        self.send(Event::Started { steps, flops_per_step, memory });
         for number in 1..=steps {
-            let (start, is_last) = (Instant::now(), number == steps || is_done());
+            let start = Instant::now();
+            let is_last = number == steps || self.deadline.is_some_and(|deadline| start > deadline);
             self.trace = (is_last && self.trace_file.is_some()).then(Trace::new);
             let loss = step(self)?;
-            ensure!(
-                loss.is_finite(),
-                "the loss is {loss} at step {number}; the training has diverged"
-            );
-            self.tell(Event::Step { loss, time: start.elapsed() });
+            check_loss(loss, number)?;
+            self.send(Event::Step { loss, time: start.elapsed() });
             if is_last {
                 break;
             }
         }
         if let Some((trace, (path, file))) = self.trace.take().zip(self.trace_file.take()) {
             let mut writer = BufWriter::new(file);
-            trace
-                .write_chrome(&mut writer)
-                .and_then(|()| writer.flush())
-                .with_context(|| format!("cannot write {path:?}"))?;
-            self.tell(Event::Note(trace.to_string()));
+            let written = trace.write_chrome(&mut writer).and_then(|()| writer.flush());
+            written.with_context(|| format!("cannot write {path:?}"))?;
+            self.note(trace);
         }
         Ok(())
     }
 
     pub fn finish(&self, accuracy: Option<f64>) -> anyhow::Result<()> {
-        self.tell(Event::Finished { accuracy, weights_checksum: self.weights.checksum()? });
+        self.send(Event::Finished { accuracy, weights_checksum: self.weights.checksum()? });
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! The big graph: a WaveNet of gated, dilated causal convolutions, trained with Adam.
+//! The workload with the most ops: a WaveNet of gated, dilated causal convolutions, trained with Adam.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -8,7 +8,6 @@ use unsnag_backend::Optimizer;
 use unsnag_workloads::wavenet::{self, Clips, Size, audio};
 use unsnag_workloads::{Examples, Network};
 
-use crate::supervisor::Event;
 use crate::training;
 
 #[derive(clap::Args)]
@@ -40,16 +39,8 @@ pub struct Options {
 
 pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     let Options { data, steps, layers, width, batch, length, learning_rate, common } = options;
-    training::check_flags(
-        learning_rate,
-        &[
-            ("steps", steps),
-            ("layers", layers),
-            ("width", width),
-            ("batch", batch),
-            ("length", length),
-        ],
-    )?;
+    let sizes = [("layers", layers), ("width", width), ("batch", batch), ("length", length)];
+    training::check_flags(learning_rate, &[&[("steps", steps)], &sizes[..]].concat())?;
     let size = Size { layers, width, batch, length };
     crate::memory::check_fits(size.bytes_to_build())?;
     // A file may be shorter than the clips, but tones are made to their length.
@@ -64,10 +55,7 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
             wavenet::network(&mut run.weights, Size { length: clips.length, ..size })?;
         let step = graph.minimize(loss, Optimizer::adam(learning_rate))?;
         let mut plan = run.weights.device.compile(&graph, &[step])?;
-
-        let (started, is_done) =
-            (Event::Started { steps, flops_per_step, memory: plan.memory() }, || false);
-        run.steps(started, steps, is_done, |run| {
+        run.steps(steps, flops_per_step, plan.memory(), |run| {
             let starts = (0..batch).map(|_| run.weights.random.random_range(0..clips.count()));
             clips.feed(&mut plan, inputs, &Vec::from_iter(starts))?;
             Ok(run.plan(&mut plan)?[0].iter().sum())

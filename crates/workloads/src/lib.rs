@@ -7,7 +7,7 @@ pub mod mnist;
 pub mod wavenet;
 mod weights;
 
-pub use classes::most_likely;
+pub use classes::{check_loss, count_right, rows};
 use unsnag_backend::{Graph, Plan, Value};
 pub use weights::Weights;
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
 
-use super::subject::{Kind, Subject};
+use super::pools::{AnyPool, Kind};
 use super::{Outcome, futex};
 use crate::interrupt;
 
@@ -43,7 +43,7 @@ impl Fault {
         matches!(self, Self::LostWakes | Self::StalledWaker)
     }
 
-    fn run(self, pool: &Subject) {
+    fn run(self, pool: &AnyPool) {
         match self {
             Self::Contractions => {
                 rounds(20, || pool.tasks(4 * THREADS, &|_| pool.for_each(16, &|_| tile(50))))
@@ -70,16 +70,14 @@ impl Fault {
                 });
             }),
             Self::UndeclaredBlocking => rounds(3, || {
-                // Each task greets all, and waits to hear from all.
-                let channel = |_| mpsc::channel::<()>();
+                // Each task sends to all, and waits for a message from each.
+                let channels = (0..2 * THREADS).map(|_| mpsc::channel::<()>());
                 let (senders, receivers): (Vec<_>, Vec<_>) =
-                    (0..2 * THREADS).map(channel).map(|(tx, rx)| (tx, Mutex::new(rx))).unzip();
+                    channels.map(|(sender, receiver)| (sender, Mutex::new(receiver))).unzip();
                 pool.tasks(senders.len(), &|index| {
                     senders.iter().for_each(|sender| _ = sender.send(()));
-                    receivers[index]
-                        .lock()
-                        .iter()
-                        .for_each(|receiver| receiver.iter().take(senders.len()).for_each(drop));
+                    let receiver = receivers[index].lock().expect("only this task takes it");
+                    receiver.iter().take(senders.len()).for_each(drop);
                 });
             }),
         }
@@ -100,14 +98,10 @@ fn tile(microseconds: u64) {
 }
 
 /// Runs a fault in this process, whose threads may be stuck afterwards. None after ^C.
-pub(super) fn try_out(
-    fault: Fault,
-    kind: Kind,
-    stall_time: Duration,
-) -> anyhow::Result<Option<Outcome>> {
+pub(super) fn run(fault: Fault, kind: Kind, stall: Duration) -> anyhow::Result<Option<Outcome>> {
     let threads = if fault == Fault::StalledWaker { 32 } else { THREADS };
     // Never dropped, since that would wait for a worker that we have stalled for good.
-    let pool: &Subject = Box::leak(Box::new(Subject::new(kind, threads)?));
+    let pool: &AnyPool = Box::leak(Box::new(AnyPool::new(kind, threads)?));
     let (sender, finished) = mpsc::channel();
     thread::Builder::new().spawn(move || (fault.run(pool), sender.send(())))?;
 
@@ -115,7 +109,7 @@ pub(super) fn try_out(
     while !interrupt::is_interrupted() {
         thread::sleep(interrupt::POLL);
         match finished.try_recv() {
-            Ok(()) if fault.is_injected() && !futex::has_struck() => {
+            Ok(()) if fault.is_injected() && !futex::was_injected() => {
                 return Ok(Some(Outcome::Untested));
             }
             Ok(()) => return Ok(Some(Outcome::Finishes)),
@@ -123,7 +117,7 @@ pub(super) fn try_out(
             _ if PROGRESS.load(Relaxed) > progress => {
                 (progress, since) = (PROGRESS.load(Relaxed), Instant::now())
             }
-            _ if since.elapsed() >= stall_time => return Ok(Some(Outcome::Hangs)),
+            _ if since.elapsed() >= stall => return Ok(Some(Outcome::Hangs)),
             _ => {}
         }
     }

@@ -18,7 +18,7 @@ pub const IS_AVAILABLE: bool =
 static LOSE_ONE_IN: AtomicUsize = AtomicUsize::new(0);
 static WAKES: AtomicUsize = AtomicUsize::new(0);
 static STALL_NEXT: AtomicBool = AtomicBool::new(false);
-static STRUCK: AtomicBool = AtomicBool::new(false);
+static INJECTED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     static NEVER_STALLS: Cell<bool> = const { Cell::new(false) };
@@ -34,13 +34,13 @@ pub fn stall_next_wake_by_another_thread() {
     STALL_NEXT.store(true, Relaxed);
 }
 
-pub fn has_struck() -> bool {
-    STRUCK.load(Relaxed)
+pub fn was_injected() -> bool {
+    INJECTED.load(Relaxed)
 }
 
 fn wake_gets_through() -> bool {
     if STALL_NEXT.load(Relaxed) && !NEVER_STALLS.get() && STALL_NEXT.swap(false, Relaxed) {
-        STRUCK.store(true, Relaxed);
+        INJECTED.store(true, Relaxed);
         loop {
             std::thread::sleep(Duration::from_secs(3600));
         }
@@ -48,7 +48,7 @@ fn wake_gets_through() -> bool {
     let one_in = LOSE_ONE_IN.load(Relaxed);
     let lost = one_in > 0 && (WAKES.fetch_add(1, Relaxed) + 1).is_multiple_of(one_in);
     if lost {
-        STRUCK.store(true, Relaxed);
+        INJECTED.store(true, Relaxed);
     }
     !lost
 }
@@ -67,24 +67,20 @@ unsafe extern "C" fn syscall(
     e: usize,
     f: usize,
 ) -> libc::c_long {
+    use std::sync::atomic::AtomicPtr;
     type Syscall = unsafe extern "C" fn(libc::c_long, ...) -> libc::c_long;
-    static NEXT: std::sync::atomic::AtomicPtr<libc::c_void> =
-        std::sync::atomic::AtomicPtr::new(std::ptr::null_mut());
+    static NEXT: AtomicPtr<libc::c_void> = AtomicPtr::new(std::ptr::null_mut());
 
-    let is_wake =
-        number == libc::SYS_futex && b as libc::c_int & libc::FUTEX_CMD_MASK == libc::FUTEX_WAKE;
-    if is_wake && !wake_gets_through() {
+    let command = b as libc::c_int & libc::FUTEX_CMD_MASK;
+    if number == libc::SYS_futex && command == libc::FUTEX_WAKE && !wake_gets_through() {
         return 0;
     }
     if NEXT.load(Relaxed).is_null() {
         // SAFETY: the `c""` literal ends in a NUL, and `RTLD_NEXT` is a handle that glibc defines.
         NEXT.store(unsafe { libc::dlsym(libc::RTLD_NEXT, c"syscall".as_ptr()) }, Relaxed);
     }
-    // SAFETY: this is compiled only for a dynamic glibc, whose `syscall` has this signature. Our
-    // caller meant to call that, so it has promised that the arguments suit the number.
-    unsafe {
-        std::mem::transmute::<*mut libc::c_void, Syscall>(NEXT.load(Relaxed))(
-            number, a, b, c, d, e, f,
-        )
-    }
+    // SAFETY: this is compiled only for a dynamic glibc, whose `syscall` has this signature.
+    let next = unsafe { std::mem::transmute::<*mut libc::c_void, Syscall>(NEXT.load(Relaxed)) };
+    // SAFETY: our caller meant to call that, so it has promised that the arguments suit the number.
+    unsafe { next(number, a, b, c, d, e, f) }
 }

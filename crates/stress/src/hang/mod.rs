@@ -2,18 +2,17 @@
 
 mod faults;
 pub mod futex;
-mod subject;
+mod pools;
 
-use std::io::Write;
 use std::process::{Child, Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use clap::ValueEnum;
 
-use crate::{interrupt, threads};
+use crate::{interrupt, print, threads};
 use faults::Fault;
-use subject::Kind;
+use pools::Kind;
 
 /// A child that has not ended by then is killed. Its own watchdog is much quicker.
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -55,39 +54,28 @@ impl Outcome {
 pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let stall_time = threads::seconds("--stall-after", options.stall_after)?;
     if let (Some(fault), Some(kind)) = (options.fault, options.pool) {
-        let Some(outcome) = faults::try_out(fault, kind, stall_time)? else {
+        let Some(outcome) = faults::run(fault, kind, stall_time)? else {
             return Ok(interrupt::exit_code());
         };
-        writeln!(std::io::stdout(), "{}", outcome.name())?;
+        print(outcome.name())?;
         return Ok(ExitCode::from(outcome as u8));
     }
 
-    let row = |fault: &str, injected: &str, [classic, rayon, unsnag]: [&str; 3]| {
-        writeln!(
-            std::io::stdout(),
-            "| {fault:<48} | {injected:<8} | {classic:<8} | {rayon:<10} | {unsnag:<8} |"
-        )
+    let row = |fault: &str, injected: &str, [classic, rayon, ours]: [&str; 3]| {
+        print(format!("| {fault:<48} | {injected:<8} | {classic:<8} | {rayon:<10} | {ours:<8} |"))
     };
     row("Fault", "Injected", ["classic", "rayon-core", "unsnag"])?;
-    writeln!(
-        std::io::stdout(),
-        "|{}|",
-        [50, 10, 10, 12, 10].map(|width| "-".repeat(width)).join("|")
-    )?;
-    let mut failures = 0;
+    print(format!("|{}|", [50, 10, 10, 12, 10].map(|width| "-".repeat(width)).join("|")))?;
+    let (mut failures, count) = (0, Fault::value_variants().len());
     for (done, &fault) in Fault::value_variants().iter().enumerate() {
-        let Some(outcomes) = run_children(fault, options.stall_after, stall_time)? else {
-            crate::tell(format_args!(
-                "Interrupted after {done} of {} faults; unsnag failed {failures}",
-                Fault::value_variants().len()
+        let Some(outcomes) = run_children(fault, stall_time)? else {
+            crate::log(format!(
+                "Interrupted after {done} of {count} faults; unsnag failed {failures}"
             ));
             return Ok(interrupt::exit_code());
         };
-        row(
-            fault.description(),
-            if fault.is_injected() { "yes" } else { "no" },
-            outcomes.map(Outcome::name),
-        )?;
+        let injected = if fault.is_injected() { "yes" } else { "no" };
+        row(fault.description(), injected, outcomes.map(Outcome::name))?;
         let excused = outcomes[2] == Outcome::Untested && !futex::IS_AVAILABLE;
         failures += usize::from(outcomes[2] != Outcome::Finishes && !excused);
     }
@@ -109,38 +97,24 @@ fn flag_value(value: impl ValueEnum) -> String {
 }
 
 /// The outcome on each pool, or None after ^C. They run side by side, since they mostly sleep.
-fn run_children(
-    fault: Fault,
-    seconds: f64,
-    stall_time: Duration,
-) -> anyhow::Result<Option<[Outcome; 3]>> {
+fn run_children(fault: Fault, stall_time: Duration) -> anyhow::Result<Option<[Outcome; 3]>> {
     let mut children = Vec::new();
     for kind in [Kind::Classic, Kind::Rayon, Kind::Unsnag] {
         let mut command = Command::new(std::env::current_exe()?);
-        command.args([
-            "hang",
-            "--fault",
-            &flag_value(fault),
-            "--pool",
-            &flag_value(kind),
-            "--stall-after",
-            &seconds.to_string(),
-        ]);
-        children.push(Running(
-            command.stdout(Stdio::null()).spawn().context("cannot start a child process")?,
-        ));
+        command.args(["hang", "--fault", &flag_value(fault), "--pool", &flag_value(kind)]);
+        command.args(["--stall-after", &stall_time.as_secs_f64().to_string()]);
+        let child =
+            command.stdout(Stdio::null()).spawn().context("cannot start a child process")?;
+        children.push(Running(child));
     }
-    let start = Instant::now();
+    let (start, patience) = (Instant::now(), stall_time.saturating_add(DEADLINE));
     let mut outcomes = [Outcome::Hangs; 3];
     for (Running(child), outcome) in children.iter_mut().zip(&mut outcomes) {
-        while start.elapsed().saturating_sub(stall_time) < DEADLINE && !interrupt::is_interrupted()
-        {
+        while start.elapsed() < patience && !interrupt::is_interrupted() {
             if let Some(status) = child.try_wait()? {
-                let known = [Outcome::Finishes, Outcome::Hangs, Outcome::Untested];
-                *outcome = known
-                    .into_iter()
-                    .find(|&it| status.code() == Some(it as i32))
-                    .unwrap_or(Outcome::Crashes);
+                let mut known = [Outcome::Finishes, Outcome::Hangs, Outcome::Untested].into_iter();
+                let reported = known.find(|&it| status.code() == Some(it as i32));
+                *outcome = reported.unwrap_or(Outcome::Crashes);
                 break;
             }
             std::thread::sleep(interrupt::POLL);

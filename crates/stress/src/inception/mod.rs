@@ -1,4 +1,4 @@
-//! The out-of-memory: the stem of Inception v3 on large images, with a small head.
+//! The out-of-memory workload: the stem of Inception v3 on large images, with a small head.
 
 mod model;
 mod stripes;
@@ -7,9 +7,8 @@ use std::process::ExitCode;
 
 use model::Model;
 use rand::Rng;
-use unsnag_workloads::most_likely;
+use unsnag_workloads::count_right;
 
-use crate::supervisor::Event;
 use crate::training;
 
 #[derive(clap::Args)]
@@ -36,45 +35,30 @@ pub struct Options {
 pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     let Options { steps, batch, train, micro_batch, learning_rate, common } = options;
     let part = micro_batch.unwrap_or(batch);
-    training::check_flags(
-        learning_rate,
-        &[("steps", steps), ("batch", batch), ("micro-batch", part)],
-    )?;
+    let counts = [("steps", steps), ("batch", batch), ("micro-batch", part)];
+    training::check_flags(learning_rate, &counts)?;
     training::run(common, move |run| {
         let model = Model::new(run, train)?;
         let part = part.min(batch);
         let pass = model.pass(part)?;
-        let mut plan = run
-            .weights
-            .device
-            .compile(&pass.graph, &pass.outputs)
-            .map_err(|error| model.advise(run, error, part))?;
+        let plan = run.weights.device.compile(&pass.graph, &pass.outputs);
+        let mut plan = plan.map_err(|error| model.advise(run, error, part))?;
         let mut update = train.then(|| model.update(run, learning_rate)).transpose()?;
 
         let (flops_per_step, mut right) = (pass.flops / part as f64 * batch as f64, 0);
-        run.steps(
-            Event::Started { steps, flops_per_step, memory: plan.memory() },
-            steps,
-            || false,
-            |run| {
-                let (seed, mut loss) = (run.weights.random.random::<u64>(), 0.0);
-                right = 0;
-                for first in (0..batch).step_by(part) {
-                    let classes = pass.fill(
-                        &mut plan,
-                        seed.wrapping_add(first as u64),
-                        part.min(batch - first),
-                        batch,
-                    )?;
-                    let outputs = run.plan(&mut plan)?;
-                    loss += outputs[0].iter().sum::<f32>();
-                    let guesses = most_likely(&outputs[1])?.into_iter();
-                    right += guesses.zip(classes).filter(|(guess, class)| guess == class).count();
-                }
-                update.iter_mut().try_for_each(|update| run.plan(update).map(drop))?;
-                Ok(loss)
-            },
-        )?;
+        run.steps(steps, flops_per_step, plan.memory(), |run| {
+            let (seed, mut loss) = (run.weights.random.random::<u64>(), 0.0);
+            right = 0;
+            for first in (0..batch).step_by(part) {
+                let (seed, count) = (seed.wrapping_add(first as u64), part.min(batch - first));
+                let classes = pass.fill(&mut plan, seed, count, batch)?;
+                let outputs = run.plan(&mut plan)?;
+                loss += outputs[0].iter().sum::<f32>();
+                right += count_right(&outputs[1], classes)?;
+            }
+            update.iter_mut().try_for_each(|update| run.plan(update).map(drop))?;
+            Ok(loss)
+        })?;
         run.finish(Some(right as f64 / batch as f64))
     })
 }

@@ -4,7 +4,8 @@ use anyhow::anyhow;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use unsnag::{Padding, Tensor};
-use unsnag_backend::{Error, Graph, Memory, Moments, Optimizer, Parameter, Plan, Value, Window};
+use unsnag_backend::{Error, Graph, Moments, Optimizer, Parameter, Plan, Value, Window};
+use unsnag_workloads::rows;
 
 use super::stripes::{CLASSES, COLOURS, HEIGHT, WIDTH, draw};
 use crate::training::Run;
@@ -45,12 +46,12 @@ impl Model {
             weights.extend([
                 drawn.uniform(&name("weights"), &[outputs, channels, size, size], he)?,
                 drawn.parameter(&name("scale"), Tensor::from_fn(&[outputs], |_| 1.0)?)?,
-                drawn.parameter(&name("shift"), Tensor::zeros(&[outputs])?)?,
+                drawn.zeros(&name("shift"), &[outputs])?,
             ]);
             channels = outputs;
         }
         weights.push(drawn.uniform("head.weights", &[channels, CLASSES], 0.01)?);
-        weights.push(drawn.parameter("head.bias", Tensor::zeros(&[CLASSES])?)?);
+        weights.push(drawn.zeros("head.bias", &[CLASSES])?);
         let gradient = |of: &Parameter| {
             let name = format!("{}.gradient", of.name());
             Ok(drawn.device.parameter(&name, Tensor::zeros(of.shape())?)?)
@@ -61,30 +62,21 @@ impl Model {
     }
 
     pub fn pass(&self, len: usize) -> anyhow::Result<Pass> {
-        let (mut graph, mut flops, passes) =
-            (Graph::new(), 0.0, if self.gradients.is_empty() { 1 } else { 3 });
+        let (mut graph, mut flops) = (Graph::new(), 0.0);
+        let passes = if self.gradients.is_empty() { 1 } else { 3 };
         let weights: Vec<_> = self.weights.iter().map(|it| graph.parameter(it)).collect();
-        let (images, targets) = (
-            graph.input("images", &[len, HEIGHT, WIDTH, COLOURS])?,
-            graph.input("targets", &[len, CLASSES])?,
-        );
+        let images = graph.input("images", &[len, HEIGHT, WIDTH, COLOURS])?;
+        let targets = graph.input("targets", &[len, CLASSES])?;
         let (mut x, (layers, head)) = (graph.permute(images, &[0, 3, 1, 2])?, weights.as_chunks());
-        for (number, (&[filter, scale, shift], (channels, _, stride, padding, is_pooled))) in
-            (1..).zip(layers.iter().zip(STEM))
-        {
+        for (number, (&[filter, scale, shift], layer)) in (1..).zip(layers.iter().zip(STEM)) {
+            let (channels, _, stride, padding, is_pooled) = layer;
             x = graph.conv(x, filter, &Window::new().stride(&[stride; 2]).padding(padding))?;
             graph.name(x, &format!("conv{number}"))?;
-            let work = graph
-                .shape(x)?
-                .iter()
-                .chain(&graph.shape(filter)?[1..])
-                .map(|&len| len as f64)
-                .product::<f64>();
+            let extents = graph.shape(x)?.iter().chain(&graph.shape(filter)?[1..]);
+            let work: f64 = extents.map(|&len| len as f64).product();
             // The images need no gradient.
             flops += 2.0 * work * f64::from(passes.min(number + 1));
-            let mut frozen = |value| {
-                Tensor::from_fn(&[channels], |_| value).map(|tensor| graph.constant(tensor))
-            };
+            let mut frozen = |x| Tensor::from_fn(&[channels], |_| x).map(|it| graph.constant(it));
             let moments = Moments { mean: frozen(0.0)?, variance: frozen(1.0)? };
             x = graph.batch_norm(x, moments, scale, shift, EPSILON)?;
             x = graph.relu(x).and_then(|x| graph.name(x, &format!("conv{number}.output")))?;
@@ -110,10 +102,8 @@ impl Model {
         let zero = graph.constant(Tensor::zeros(&[])?);
         for (weights, sum) in self.weights.iter().zip(&self.gradients) {
             let (weights, sum) = (graph.parameter(weights), graph.parameter(sum));
-            outputs.extend([
-                graph.descend(weights, sum, Optimizer::sgd(learning_rate))?,
-                graph.assign(sum, zero)?,
-            ]);
+            outputs.push(graph.descend(weights, sum, Optimizer::sgd(learning_rate))?);
+            outputs.push(graph.assign(sum, zero)?);
         }
         Ok(run.weights.device.compile(&graph, &outputs)?)
     }
@@ -123,21 +113,19 @@ impl Model {
         if !matches!(error, Error::MemoryLimit { .. }) {
             return error.into();
         }
-        let memory = |len| {
-            self.pass(len)
-                .ok()
-                .and_then(|pass| run.weights.device.estimate(&pass.graph, &pass.outputs).ok())
+        let needed = |len| {
+            let pass = self.pass(len).ok()?;
+            let memory = run.weights.device.estimate(&pass.graph, &pass.outputs).ok()?;
+            // The update's plan holds one more copy of the gradients.
+            Some(memory.total() + if self.gradients.is_empty() { 0 } else { memory.parameters })
         };
-        // The update's plan holds one more copy of the gradients.
-        let spare = |memory: Memory| if self.gradients.is_empty() { 0 } else { memory.parameters };
         let (mut fits, mut too_large) = (0, len);
         while too_large - fits > 1 {
             let middle = fits.midpoint(too_large);
-            *if memory(middle).is_some_and(|it| it.total() + spare(it) <= run.memory_limit) {
-                &mut fits
-            } else {
-                &mut too_large
-            } = middle;
+            match needed(middle) {
+                Some(bytes) if bytes <= run.memory_limit => fits = middle,
+                _ => too_large = middle,
+            }
         }
         match fits {
             0 => anyhow!("{error}\nnot even one image at a time would fit"),
@@ -156,23 +144,15 @@ impl Pass {
         count: usize,
         batch: usize,
     ) -> anyhow::Result<Vec<usize>> {
-        let (mut images, mut classes) = (plan.input_mut(self.images)?, Vec::new());
-        let len = images.shape()[0];
-        for (index, image) in (0..).zip(
-            images
-                .as_mut_slice()
-                .expect("inputs are row-major")
-                .chunks_mut(HEIGHT * WIDTH * COLOURS),
-        ) {
+        let mut classes = Vec::new();
+        for (index, image) in (0..).zip(rows(&mut plan.input_mut(self.images)?, 3)) {
             classes.push(draw(image, &mut SmallRng::seed_from_u64(seed.wrapping_add(index))));
         }
+        let share = classes.len() as f32 / batch as f32;
         classes.truncate(count);
         let mut targets = plan.input_mut(self.targets)?;
         targets.fill(0.0);
-        for (row, &class) in classes.iter().enumerate() {
-            *targets.get_mut(&[row, class]).expect("it is a row and a class") =
-                len as f32 / batch as f32;
-        }
+        rows(&mut targets, 1).zip(&classes).for_each(|(row, &class)| row[class] = share);
         Ok(classes)
     }
 }

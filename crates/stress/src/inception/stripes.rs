@@ -18,10 +18,7 @@ pub fn draw(image: &mut [f32], random: &mut SmallRng) -> usize {
         (0..WIDTH + period).flat_map(|at| colour.map(|it| it * wave(at))).collect();
     for (y, row) in image.chunks_mut(WIDTH * COLOURS).enumerate() {
         match across {
-            0 => {
-                let level = wave(y);
-                row.as_chunks_mut().0.fill(colour.map(|it| it * level));
-            }
+            0 => row.as_chunks_mut().0.fill(colour.map(|it| it * wave(y))),
             _ => row.copy_from_slice(&line[y * down % period * COLOURS..][..row.len()]),
         }
     }

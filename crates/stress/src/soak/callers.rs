@@ -1,4 +1,4 @@
-//! The threads that run trials, and the watch on them.
+//! The threads that run trials, and the watchdog that looks for a stalled one.
 //!
 //! They share nothing that sleeps on one of std's locks, which would hang when a wake-up is lost.
 
@@ -9,13 +9,14 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{anyhow, bail, ensure};
 use unsnag::Pool;
 use unsnag_testkit::Dice;
 use unsnag_testkit::trials::{conv, einsum, graph, product, program};
 
 use super::shared_model::{Model, Plans};
 use crate::interrupt;
+use crate::threads::spawn;
 
 const CALLERS: usize = 6;
 /// The threads of the pools that callers share.
@@ -26,6 +27,7 @@ const BYTES_PER_TRIAL: usize = 1024;
 
 type Trial = fn(&mut Dice<'_>);
 
+/// `None` stands for the trial of the shared model, which needs the caller's own plans.
 const TRIALS: [Option<Trial>; 8] = [
     Some(product::matmul),
     Some(product::contraction),
@@ -41,13 +43,13 @@ struct Common {
     first_seed: u64,
     begun: AtomicU64,
     passed: AtomicU64,
-    should_rest: AtomicBool,
+    should_pause: AtomicBool,
     should_stop: AtomicBool,
     pools: [Mutex<Arc<Pool>>; POOLS.len()],
 }
 
-/// The seed that a caller is at, and its pool, unless it rests. The pool is not kept alive here, so
-/// that its drop is watched as a part of the trial.
+/// The seed that a caller is at, and its pool, unless it is paused. The reference is weak, so that
+/// the caller drops the pool and a hang in that drop counts as a stall of the trial.
 type Progress = Mutex<Option<(u64, Weak<Pool>)>>;
 
 struct Caller {
@@ -74,16 +76,16 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 fn new_pool(threads: usize, idle_millis: u64) -> anyhow::Result<Arc<Pool>> {
     let builder = Pool::builder().threads(threads).idle_time(Duration::from_millis(idle_millis));
-    // The watch reports a stall, with its seed.
+    // `Callers::watch` reports a stall, with its seed.
     Ok(Arc::new(builder.stall_time(Duration::MAX).build()?))
 }
 
 impl Common {
     fn call(&self, progress: &Progress, mut plans: Plans) -> anyhow::Result<()> {
         while !self.should_stop.load(Relaxed) {
-            // Its lock orders the flag: `rest` sees this trial, or this sees the flag.
+            // The lock orders the flag: either `pause` sees this trial, or we see the flag.
             let mut current = lock(progress);
-            if self.should_rest.load(Relaxed) {
+            if self.should_pause.load(Relaxed) {
                 *current = None;
                 drop(current);
                 std::thread::sleep(interrupt::POLL);
@@ -98,9 +100,9 @@ impl Common {
             drop(current);
             if random.u64(..TRIALS_PER_POOL) == 0 {
                 let next = new_pool(POOLS[slot], [0, 5, 2000][random.usize(..3)])?;
-                let replaced = std::mem::replace(&mut *lock(&self.pools[slot]), next);
-                // Another caller may have replaced ours meanwhile. Its drop must not hold the lock.
-                pool = replaced;
+                // Another caller may have replaced ours meanwhile. The old pool is dropped after
+                // the trial, with the lock free.
+                pool = std::mem::replace(&mut *lock(&self.pools[slot]), next);
                 *lock(progress) = Some((seed, Arc::downgrade(&pool)));
             }
 
@@ -120,17 +122,15 @@ impl Common {
 impl Callers {
     pub fn start(first_seed: u64, stall_time: Duration) -> anyhow::Result<Self> {
         let [a, b, c, d] = POOLS.map(|threads| new_pool(threads, 2000).map(Mutex::new));
-        let (begun, passed, should_rest, should_stop) = Default::default();
+        let (begun, passed, should_pause, should_stop) = Default::default();
         let pools = [a?, b?, c?, d?];
         let common =
-            Arc::new(Common { first_seed, begun, passed, should_rest, should_stop, pools });
+            Arc::new(Common { first_seed, begun, passed, should_pause, should_stop, pools });
         let model = Model::new()?;
         let start = |index| {
             let (progress, plans) = (Arc::new(Progress::default()), model.plans()?);
             let (common, own) = (Arc::clone(&common), Arc::clone(&progress));
-            let builder = std::thread::Builder::new().name(format!("caller-{index}"));
-            let thread =
-                builder.spawn(move || common.call(&own, plans)).context("cannot start a thread")?;
+            let thread = spawn(&format!("caller-{index}"), move || common.call(&own, plans))?;
             Ok(Caller { thread, progress, seen: Default::default() })
         };
         let callers = (0..CALLERS).map(start).collect::<anyhow::Result<_>>()?;
@@ -149,10 +149,9 @@ impl Callers {
         }
         for Caller { progress, seen, .. } in &mut self.callers {
             let Some((seed, pool)) = &*lock(progress) else { continue };
-            let time =
-                if seen.0 == Some(*seed) { seen.1 + interrupt::POLL } else { Duration::ZERO };
-            *seen = (Some(*seed), time);
-            if time >= self.stall_time {
+            let is_same = seen.0 == Some(*seed);
+            *seen = (Some(*seed), if is_same { seen.1 + interrupt::POLL } else { Duration::ZERO });
+            if seen.1 >= self.stall_time {
                 // Never dropped, since that would wait for the workers.
                 let pool = ManuallyDrop::new(pool.upgrade());
                 let report = pool.as_ref().map(|pool| pool.report().to_string());
@@ -164,31 +163,30 @@ impl Callers {
     }
 
     /// Waits until no trial runs, or for ^C.
-    fn rest(&mut self) -> anyhow::Result<()> {
-        self.common.should_rest.store(true, Relaxed);
-        while self.callers.iter().any(|caller| lock(&caller.progress).is_some())
-            && !interrupt::is_interrupted()
-        {
+    fn pause(&mut self) -> anyhow::Result<()> {
+        self.common.should_pause.store(true, Relaxed);
+        let is_busy = |caller: &Caller| lock(&caller.progress).is_some();
+        while self.callers.iter().any(is_busy) && !interrupt::is_interrupted() {
             self.watch()?;
         }
         Ok(())
     }
 
-    /// Calls `look` while no trial runs, since operands would hide a leak.
-    pub fn at_rest<T>(&mut self, look: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
-        self.rest()?;
-        let seen = look();
-        self.common.should_rest.store(false, Relaxed);
-        seen
+    /// Measures while no trial runs, since operands would hide a leak.
+    pub fn resident_bytes(&mut self) -> anyhow::Result<u64> {
+        self.pause()?;
+        let bytes = super::usage::resident_bytes();
+        self.common.should_pause.store(false, Relaxed);
+        bytes
     }
 
     /// Waits for the trials that have begun, and returns how many passed in all.
     pub fn finish(mut self) -> anyhow::Result<u64> {
-        self.rest()?;
+        self.pause()?;
         self.common.should_stop.store(true, Relaxed);
         let trials = self.trials();
         // A pool's drop waits for its workers, and this thread must stay free to watch them exit.
-        std::thread::Builder::new().spawn(move || drop(self)).context("cannot start a thread")?;
+        spawn("cleanup", move || drop(self))?;
         Ok(trials)
     }
 }

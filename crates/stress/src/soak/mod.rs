@@ -1,19 +1,18 @@
-//! The soak: random trials from many callers, on pools that come and go, in changing weather.
+//! The soak: random trials from many callers, on pools that come and go, under injected faults.
 
 mod callers;
 mod shared_model;
 mod usage;
 mod weather;
 
-use std::io::Write;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{bail, ensure};
 use indicatif::HumanBytes;
 use serde_json::json;
 
-use crate::{interrupt, threads};
+use crate::{interrupt, print, threads};
 use callers::Callers;
 use weather::Weather;
 
@@ -49,7 +48,7 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let mut callers = Callers::start(options.seed, stall_time)?;
     let mut spells = Vec::new();
     for weather in Weather::ALL.into_iter().cycle().take(SPELLS as usize) {
-        let (start, _spell) = (Instant::now(), weather.begin()?);
+        let (start, _spell, weather) = (Instant::now(), weather.begin()?, weather.name());
         let mut samples = vec![usage::threads()?];
         for poll in 1.. {
             if start.elapsed() >= spell_time || interrupt::is_interrupted() {
@@ -59,15 +58,11 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
             samples.extend((poll % POLLS_PER_SAMPLE == 0).then(usage::threads).transpose()?);
         }
         samples.sort_unstable();
-        let bytes = callers.at_rest(usage::resident_bytes)?;
+        let bytes = callers.resident_bytes()?;
         let (threads, trials) = (samples[samples.len() / 2], callers.trials());
-        crate::tell(format_args!(
-            "{weather:<13}  {trials:>9} trials so far, {} resident, {threads} threads",
-            HumanBytes(bytes)
-        ));
-        spells.push(
-            json!({"weather": weather.to_string(), "resident_bytes": bytes, "threads": threads}),
-        );
+        let usage = format!("{} resident, {threads} threads", HumanBytes(bytes));
+        crate::log(format!("{weather:<13}  {trials:>9} trials so far, {usage}"));
+        spells.push(json!({"weather": weather, "resident_bytes": bytes, "threads": threads}));
         if interrupt::is_interrupted() {
             break;
         }
@@ -76,26 +71,20 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let trials = callers.finish()?;
     wait_for_threads_to_exit(threads_before, stall_time)?;
     let interrupted = interrupt::is_interrupted();
-    let text = match (options.json, interrupted) {
-        (true, _) => {
-            json!({"trials": trials, "spells": spells, "interrupted": interrupted}).to_string()
-        }
-        (false, true) => format!("interrupted after {trials} trials, all of which passed"),
-        (false, false) => format!("{trials} trials passed, and every thread has exited"),
-    };
-    writeln!(std::io::stdout(), "{text}").context("cannot write the summary")?;
+    match (options.json, interrupted) {
+        (true, _) => print(json!({"trials": trials, "spells": spells, "interrupted": interrupted})),
+        (false, true) => print(format!("interrupted after {trials} trials, all of which passed")),
+        (false, false) => print(format!("{trials} trials passed, and every thread has exited")),
+    }?;
     Ok(if interrupted { interrupt::exit_code() } else { ExitCode::SUCCESS })
 }
 
-fn wait_for_threads_to_exit(before: usize, patience: Duration) -> anyhow::Result<()> {
+fn wait_for_threads_to_exit(before: usize, limit: Duration) -> anyhow::Result<()> {
     let mut waited = Duration::ZERO;
-    while let extra @ 1.. = usage::threads()?.saturating_sub(before)
+    while let left @ 1.. = usage::threads()?.saturating_sub(before)
         && !interrupt::is_interrupted()
     {
-        ensure!(
-            waited < patience,
-            "{extra} threads are left, {waited:?} after every pool was dropped"
-        );
+        ensure!(waited < limit, "{left} threads are left, {waited:?} after every pool was dropped");
         std::thread::sleep(interrupt::POLL);
         waited += interrupt::POLL;
     }

@@ -1,9 +1,6 @@
-//! What the soak does to its own process.
+//! The faults that the soak injects into its own process.
 
-use std::fmt;
 use std::sync::Arc;
-
-use anyhow::Context;
 
 use crate::hang::futex;
 
@@ -32,27 +29,24 @@ impl Weather {
             Self::LostWakes => futex::lose_one_wake_in(LOSE_ONE_WAKE_IN),
             Self::Contention => {
                 for go_on in std::iter::repeat_n(Arc::downgrade(&go_on), SPINNERS) {
-                    let spin = move || while go_on.strong_count() > 0 {};
-                    std::thread::Builder::new().spawn(spin).context("cannot start a thread")?;
+                    crate::threads::spawn("spinner", move || while go_on.strong_count() > 0 {})?;
                 }
             }
         }
         Ok(Spell { _spinners_go_on: go_on })
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Contention => "contention",
+            Self::LostWakes if futex::IS_AVAILABLE => "lost wake-ups",
+            _ => "calm",
+        }
     }
 }
 
 impl Drop for Spell {
     fn drop(&mut self) {
         futex::lose_one_wake_in(0);
-    }
-}
-
-impl fmt::Display for Weather {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Contention => "contention",
-            Self::LostWakes if futex::IS_AVAILABLE => "lost wake-ups",
-            _ => "calm",
-        })
     }
 }

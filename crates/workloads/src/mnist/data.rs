@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{bail, ensure};
 use unsnag_backend::{Plan, Value};
 
 use super::{files, idx};
 use crate::Examples;
-use crate::classes::one_hot;
+use crate::classes::{one_hot, rows};
 
 pub const SIDE: usize = 28;
 pub const PIXELS: usize = SIDE * SIDE;
@@ -21,9 +21,7 @@ pub struct Digits {
 impl Digits {
     /// Writes only the images, scaled to [0, 1], for a plan that does not train.
     pub fn show(&self, plan: &mut Plan, images: Value, chosen: &[usize]) -> anyhow::Result<()> {
-        let mut images = plan.input_mut(images)?;
-        let rows = images.as_mut_slice().expect("inputs are row-major").chunks_mut(PIXELS);
-        for (row, index) in rows.zip(chosen) {
+        for (row, index) in rows(&mut plan.input_mut(images)?, 1).zip(chosen) {
             let pixels = &self.pixels[index * PIXELS..];
             row.iter_mut().zip(pixels).for_each(|(it, &pixel)| *it = f32::from(pixel) / 255.0);
         }
@@ -34,11 +32,8 @@ impl Digits {
     pub fn hold_out_a_tenth(mut self) -> anyhow::Result<(Self, Self)> {
         ensure!(self.count() > 1, "one digit is too few to train on some and hold out others");
         let kept = self.count() - (self.count() / 10).max(1);
-        let held_out = Self {
-            pixels: self.pixels.split_off(kept * PIXELS),
-            labels: self.labels.split_off(kept),
-        };
-        Ok((self, held_out))
+        let (pixels, labels) = (self.pixels.split_off(kept * PIXELS), self.labels.split_off(kept));
+        Ok((self, Self { pixels, labels }))
     }
 }
 
@@ -62,25 +57,18 @@ pub fn load(directory: &Path) -> anyhow::Result<(Digits, Digits)> {
     }
 }
 
-fn load_pair([image_path, label_path]: files::Pair) -> anyhow::Result<Digits> {
-    let ([count, height, width], pixels) =
-        idx::read(&image_path).with_context(|| format!("{image_path:?}"))?;
-    let ([label_count], labels) =
-        idx::read(&label_path).with_context(|| format!("{label_path:?}"))?;
+fn load_pair([images, labels]: files::Pair) -> anyhow::Result<Digits> {
+    let ([count, height, width], pixels) = idx::read(&images)?;
+    let ([labelled], classes) = idx::read(&labels)?;
+    let is_right_size = [height, width] == [SIDE; 2];
+    ensure!(is_right_size, "{images:?} has images of {height}×{width}, not {SIDE}×{SIDE}");
     ensure!(
-        [height, width] == [SIDE; 2],
-        "{image_path:?} has images of {height}×{width}, not {SIDE}×{SIDE}"
+        count == labelled,
+        "{images:?} has {count} images, but {labels:?} has {labelled} labels"
     );
-    ensure!(
-        count == label_count,
-        "{image_path:?} has {count} images, but {label_path:?} has {label_count} labels"
-    );
-    if let Some((index, label)) =
-        labels.iter().enumerate().find(|&(_, &label)| usize::from(label) >= CLASSES)
-    {
-        bail!(
-            "{label_path:?} has the label {label} at index {index}, but labels must be from 0 to 9"
-        );
+    if let Some(index) = classes.iter().position(|&label| usize::from(label) >= CLASSES) {
+        let label = classes[index];
+        bail!("{labels:?} has the label {label} at index {index}, but labels must be from 0 to 9");
     }
-    Ok(Digits { pixels, labels })
+    Ok(Digits { pixels, labels: classes })
 }

@@ -25,16 +25,15 @@ const STROKES: [&[[u8; 2]]; CLASSES] = [
 pub fn draw_digits() -> Digits {
     let mut random = SmallRng::seed_from_u64(0);
     let labels: Vec<u8> = (0..COUNT).map(|index| (index % CLASSES) as u8).collect();
-    let pixels =
-        labels.iter().flat_map(|&label| draw(STROKES[usize::from(label)], &mut random)).collect();
-    Digits { pixels, labels }
+    let image = |&label: &u8| draw(STROKES[usize::from(label)], &mut random);
+    Digits { pixels: labels.iter().flat_map(image).collect(), labels }
 }
 
 fn draw(stroke: &[[u8; 2]], random: &mut SmallRng) -> [u8; PIXELS] {
     let mut around = |middle: f32, spread: f32| middle + random.random_range(-spread..spread);
     let centre = [around(13.5, 1.5), around(13.5, 1.5)];
-    let (scale, slant, radius) =
-        ([around(2.7, 0.5), around(2.2, 0.25)], around(0.0, 0.25), around(1.3, 0.4));
+    let scale = [around(2.7, 0.5), around(2.2, 0.25)];
+    let (slant, radius) = (around(0.0, 0.25), around(1.3, 0.4));
     let mut place = |point: &[u8; 2]| {
         let x = around(f32::from(point[0]) - 2.0, 0.4) * scale[0];
         let y = around(f32::from(point[1]) - 4.0, 0.4) * scale[1];
@@ -43,10 +42,8 @@ fn draw(stroke: &[[u8; 2]], random: &mut SmallRng) -> [u8; PIXELS] {
     let points: Vec<[f32; 2]> = stroke.iter().map(&mut place).collect();
     std::array::from_fn(|pixel| {
         let at = [(pixel % SIDE) as f32, (pixel / SIDE) as f32];
-        let nearest = points
-            .windows(2)
-            .map(|ends| distance_squared(at, ends[0], ends[1]))
-            .fold(f32::MAX, f32::min);
+        let distances = points.windows(2).map(|ends| distance_squared(at, ends[0], ends[1]));
+        let nearest = distances.fold(f32::MAX, f32::min);
         let ink = (radius + 0.5 - nearest.sqrt()).clamp(0.0, 1.0);
         (255.0 * around(ink, 0.1)) as u8
     })
@@ -54,8 +51,7 @@ fn draw(stroke: &[[u8; 2]], random: &mut SmallRng) -> [u8; PIXELS] {
 
 /// From a point to a line segment.
 fn distance_squared(point: [f32; 2], from: [f32; 2], to: [f32; 2]) -> f32 {
-    let ([x, y], [dx, dy]) =
-        ([point[0] - from[0], point[1] - from[1]], [to[0] - from[0], to[1] - from[1]]);
+    let [[x, y], [dx, dy]] = [point, to].map(|[x, y]| [x - from[0], y - from[1]]);
     let along = ((x * dx + y * dy) / (dx * dx + dy * dy)).clamp(0.0, 1.0);
     (x - along * dx).powi(2) + (y - along * dy).powi(2)
 }

@@ -24,27 +24,19 @@ pub fn find(directory: &Path) -> anyhow::Result<[Option<Pair>; 2]> {
     entries.sort();
     let found = outermost_dataset(directory, &entries)?;
 
-    // Going on without a set that is there would train on the test set, or test on the other.
-    for path in &entries {
-        let is_passed_over = match Name::of(path) {
-            Some(Name { set, kind, .. }) => found[set][kind].is_none(),
-            None => found[0] == [None; 2] && may_hide_training_set(path),
-        };
-        if is_passed_over {
-            match (std::fs::read_link(path), Name::of(path)) {
-                (Ok(target), _) if !path.exists() => {
-                    bail!("{path:?} is a link to {target:?}, which does not exist")
-                }
-                (_, Some(Name { is_usable: true, .. })) if path.is_file() => {
-                    bail!(
-                        "{path:?} lies apart from the other files; give a folder that has one dataset"
-                    )
-                }
-                _ => {
-                    bail!("{path:?} is no IDX file under a name that we know; unpack or rename it")
-                }
-            }
+    // Skipping a set that is there would train on the test set, or test on the training set.
+    let is_skipped = |path: &&PathBuf| match Name::of(path) {
+        Some(Name { set, kind, .. }) => found[set][kind].is_none(),
+        None => found[0] == [None; 2] && may_hide_training_set(path),
+    };
+    if let Some(path) = entries.iter().find(is_skipped) {
+        if let (Ok(target), false) = (std::fs::read_link(path), path.exists()) {
+            bail!("{path:?} is a link to {target:?}, which does not exist");
         }
+        if path.is_file() && Name::of(path).is_some_and(|name| name.is_usable) {
+            bail!("{path:?} lies apart from the other files; give a folder that has one dataset");
+        }
+        bail!("{path:?} is no IDX file under a name that we know; unpack or rename it");
     }
     ensure!(
         found != Roles::default(),
@@ -62,7 +54,7 @@ fn list(directory: &Path, depth: usize, entries: &mut Vec<PathBuf>) -> std::io::
             continue;
         }
         if depth > 0 && FOLDERS.iter().any(|word| name.contains(word)) && path.is_dir() {
-            // It may have nothing to do with us. If it is named for a set, it is not passed over.
+            // An unreadable folder may be unrelated. If it is named for a set, `find` reports it.
             _ = list(&path, depth - 1, entries);
         }
         entries.push(path);
@@ -75,11 +67,9 @@ fn outermost_dataset<'a>(
     directory: &Path,
     entries: &'a [PathBuf],
 ) -> anyhow::Result<Roles<Option<&'a PathBuf>>> {
-    let is_of_a_part = |folder: &Path| {
-        folder != directory
-            && (Name::of(folder).is_some()
-                || SETS.iter().any(|set| lower_case_name(folder) == set.1))
-    };
+    let is_named_for_set = |folder: &Path| SETS.iter().any(|set| lower_case_name(folder) == set.1);
+    let is_of_a_part =
+        |it: &Path| it != directory && (Name::of(it).is_some() || is_named_for_set(it));
     let mut datasets = BTreeMap::<_, Roles<Option<&PathBuf>>>::new();
     for path in entries.iter().filter(|path| path.is_file()) {
         if let Some(Name { prefix, set, kind, is_usable: true }) = Name::of(path) {

@@ -34,8 +34,7 @@ impl Size {
     }
 
     pub fn bytes(self) -> f64 {
-        let [layers, width, batch] =
-            [self.layers, self.width, self.batch].map(|count| count as f64);
+        let [layers, width, batch] = [self.layers, self.width, self.batch].map(|it| it as f64);
         let activations = batch * ((layers + 4.0) * width + 3.0 * PIXELS as f64);
         // The checksum takes a copy of one layer at a time.
         let copy = width * (PIXELS as f64).max(if self.layers > 1 { width } else { 0.0 });
@@ -48,9 +47,8 @@ pub fn network(weights: &mut Weights, size: Size) -> anyhow::Result<Network> {
     let images = graph.input("images", &[size.batch, PIXELS])?;
     let targets = graph.input("targets", &[size.batch, CLASSES])?;
     let mut x = images;
-    for (layer, outputs) in
-        std::iter::repeat_n(size.width, size.layers).chain([CLASSES]).enumerate()
-    {
+    let widths = std::iter::repeat_n(size.width, size.layers).chain([CLASSES]);
+    for (layer, outputs) in widths.enumerate() {
         x = weights.dense(&mut graph, &format!("layer{layer}"), x, outputs)?;
     }
     let loss = graph.softmax_cross_entropy(x, targets)?;

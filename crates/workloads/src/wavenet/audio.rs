@@ -44,21 +44,17 @@ pub fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
 }
 
 fn decode(file: File) -> anyhow::Result<Vec<u8>> {
-    let wav = Wav::open(file, MAX_SAMPLES as u64)?;
-    ensure!(
-        wav.frames <= MAX_SAMPLES as u64,
-        "it has more than the limit of {MAX_SAMPLES} samples"
-    );
+    let limit = MAX_SAMPLES as u64;
+    let wav = Wav::open(file, limit)?;
+    ensure!(wav.frames <= limit, "it has more than the limit of {limit} samples");
     ensure!(wav.frames > 1, "it has fewer than two samples");
     let mut classes = Vec::new();
     classes.try_reserve_exact(wav.frames as usize)?;
     wav.for_each_frame(|frame| {
         for sample in frame {
             ensure!(sample.is_finite(), "a sample is not finite");
-            ensure!(
-                sample.abs() <= LOUDEST,
-                "it has a sample of {sample}, but floats must be scaled to ±1"
-            );
+            let is_scaled = sample.abs() <= LOUDEST;
+            ensure!(is_scaled, "it has a sample of {sample}, but floats must be scaled to ±1");
         }
         classes.push(class(frame.iter().sum::<f32>() / frame.len() as f32));
         Ok(())

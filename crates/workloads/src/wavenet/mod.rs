@@ -4,7 +4,7 @@ pub mod audio;
 mod wav;
 
 use audio::CLASSES;
-use unsnag::{Padding, Tensor};
+use unsnag::Padding;
 use unsnag_backend::{Graph, Plan, Value, Window};
 
 use crate::classes::one_hot;
@@ -34,9 +34,8 @@ impl Size {
 
     /// Three products for each weight, less the gradient of the samples.
     fn flops_per_step(self) -> f64 {
-        2.0 * self.batch as f64
-            * self.length as f64
-            * (3.0 * self.weights() - (TAPS * CLASSES) as f64 * self.width as f64)
+        let positions = self.batch as f64 * self.length as f64;
+        2.0 * positions * (3.0 * self.weights() - (TAPS * CLASSES) as f64 * self.width as f64)
     }
 
     pub fn bytes_to_build(self) -> f64 {
@@ -121,9 +120,9 @@ fn causal(
     let inputs = graph.shape(x)?[2];
     let xavier = (6.0 / (TAPS * (inputs + outputs)) as f32).sqrt();
     let filter = weights.uniform(&format!("{name}.weights"), &[outputs, inputs, TAPS], xavier)?;
-    let bias = weights.parameter(&format!("{name}.bias"), Tensor::zeros(&[outputs, 1])?)?;
-    let (filter, bias, x) =
-        (graph.parameter(&filter), graph.parameter(&bias), graph.permute(x, &[0, 2, 1])?);
+    let bias = weights.zeros(&format!("{name}.bias"), &[outputs, 1])?;
+    let (filter, bias) = (graph.parameter(&filter), graph.parameter(&bias));
+    let x = graph.permute(x, &[0, 2, 1])?;
     let y = graph.conv(x, filter, &Window::new().dilation(&[dilation]).padding(Padding::Causal))?;
     let y = graph.add(y, bias).and_then(|y| graph.name(y, name))?;
     Ok(graph.permute(y, &[0, 2, 1])?)
@@ -140,10 +139,9 @@ mod tests {
         let Network { graph, logits, inputs, .. } = network(weights, size)?;
         let mut plan = weights.device.compile(&graph, &[logits])?;
         let mut logits_with = |changed_from: usize| -> anyhow::Result<Vec<f32>> {
-            one_hot(
-                &mut plan.input_mut(inputs[0])?,
-                (0..).map(|time| (time * 7 + usize::from(time >= changed_from)) % CLASSES),
-            );
+            let classes =
+                (0..).map(|time| (time * 7 + usize::from(time >= changed_from)) % CLASSES);
+            one_hot(&mut plan.input_mut(inputs[0])?, classes);
             Ok(plan.run(&[])?[0].to_vec()?)
         };
         let unchanged = logits_with(size.length)?;

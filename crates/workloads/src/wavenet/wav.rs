@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 
 const EXTENSIBLE: u16 = 0xfffe;
 /// How much of the start may be a tag, and how much of the end.
@@ -30,13 +30,11 @@ impl Wav {
     /// Of a pipe of unknown length, it copies a little more than `most_frames`.
     pub fn open(file: File, most_frames: u64) -> anyhow::Result<Self> {
         let mut source = BufReader::new(file);
-        let (format, claimed) =
-            read_header(&mut source).map_err(|error| match error.downcast_ref::<io::Error>() {
-                Some(io) if io.kind() == io::ErrorKind::UnexpectedEof => {
-                    anyhow::anyhow!("it is truncated before its sound")
-                }
-                _ => error,
-            })?;
+        let explain = |error: anyhow::Error| match error.downcast_ref().map(io::Error::kind) {
+            Some(io::ErrorKind::UnexpectedEof) => anyhow!("it is truncated before its sound"),
+            _ => error,
+        };
+        let (format, claimed) = read_header(&mut source).map_err(explain)?;
         let frame_bytes = (format.channels * format.sample_bytes) as u64;
         let is_pipe = !source.get_ref().metadata()?.is_file();
         // What a recorder writes that cannot go back to the header: 0, or about 2 or 4 GiB.
@@ -51,8 +49,7 @@ impl Wav {
         } else {
             u64::from(claimed)
         };
-        let frames = bytes / frame_bytes;
-        Ok(Self { source, format, frames })
+        Ok(Self { source, format, frames: bytes / frame_bytes })
     }
 
     /// Calls `take` with the samples of each frame, where 1 is full scale.
@@ -95,10 +92,8 @@ fn read_header(source: &mut impl Read) -> anyhow::Result<(Format, u32)> {
         skip(source, len.saturating_sub(2))?;
         start = take(source)?;
     }
-    ensure!(
-        start.starts_with(b"RIFF") && start.ends_with(b"WAVE"),
-        "it is damaged, or of another kind such as RF64"
-    );
+    let is_wav = start.starts_with(b"RIFF") && start.ends_with(b"WAVE");
+    ensure!(is_wav, "it is damaged, or of another kind such as RF64");
     let mut format = None;
     loop {
         let (name, len) = (take(source)?, u32::from_le_bytes(take(source)?));
@@ -113,17 +108,13 @@ fn read_header(source: &mut impl Read) -> anyhow::Result<(Format, u32)> {
 }
 
 fn read_format(chunk: &mut impl Read) -> anyhow::Result<Format> {
-    let words: [u16; 8] = bytemuck::cast(take::<16>(chunk)?);
-    let [mut kind, channels, rate_low, rate_high, _, _, frame_bytes, bits] =
-        words.map(u16::from_le);
+    let words = bytemuck::cast::<_, [u16; 8]>(take::<16>(chunk)?).map(u16::from_le);
+    let [mut kind, channels, rate @ .., _, _, frame_bytes, bits] = words;
     if kind == EXTENSIBLE {
         let [.., low, high] = take::<10>(chunk)?;
         kind = u16::from_le_bytes([low, high]);
     }
-    ensure!(
-        channels > 0 && (rate_low, rate_high) != (0, 0),
-        "its header gives an impossible rate or channels"
-    );
+    ensure!(channels > 0 && rate != [0, 0], "its header gives an impossible rate or channels");
     let (channels, sample_bytes) = (usize::from(channels), usize::from(bits.div_ceil(8)));
     let decode: fn(&[u8]) -> f32 = match (kind, sample_bytes) {
         (1, 1) => |bytes| f32::from(bytes[0]) / 128.0 - 1.0,

@@ -1,4 +1,4 @@
-//! The pools under test, behind what all three can do.
+//! One interface to the three pools under test.
 
 use std::ops::Range;
 
@@ -13,7 +13,7 @@ pub enum Kind {
     Unsnag,
 }
 
-pub enum Subject {
+pub enum AnyPool {
     Classic(Classic),
     Rayon(rayon_core::ThreadPool),
     Unsnag(unsnag::Pool),
@@ -21,7 +21,7 @@ pub enum Subject {
 
 type Body<'a> = &'a (dyn Fn(usize) + Sync);
 
-impl Subject {
+impl AnyPool {
     pub fn new(kind: Kind, threads: usize) -> anyhow::Result<Self> {
         Ok(match kind {
             Kind::Classic => Self::Classic(Classic::new(threads)?),
@@ -35,16 +35,11 @@ impl Subject {
     /// The pool's own parallel loop.
     pub fn for_each(&self, len: usize, body: Body<'_>) {
         fn halve(range: Range<usize>, body: Body<'_>) {
-            let middle = range.start + range.len() / 2;
-            match range.len() {
-                0 | 1 => range.for_each(body),
-                _ => {
-                    _ = rayon_core::join(
-                        || halve(range.start..middle, body),
-                        || halve(middle..range.end, body),
-                    )
-                }
+            if range.len() <= 1 {
+                return range.for_each(body);
             }
+            let (Range { start, end }, middle) = (range.clone(), range.start.midpoint(range.end));
+            rayon_core::join(|| halve(start..middle, body), || halve(middle..end, body));
         }
         match self {
             Self::Classic(pool) => pool.for_each(len, body),
