@@ -8,16 +8,16 @@ use crate::number::Wide;
 /// The source of every choice that a trial makes.
 pub struct Dice<'a> {
     bytes: Unstructured<'a>,
-    /// What the product of the extents that are still to be drawn may come to.
-    room: usize,
+    /// The most that the product of the extents still to be drawn may be.
+    budget: usize,
     has_fractions: bool,
 }
 
 impl<'a> Dice<'a> {
     /// Operands will hold small whole numbers, so every order of summation gives the exact result.
     pub fn new(bytes: &'a [u8]) -> Self {
-        let mut dice = Self { bytes: Unstructured::new(bytes), room: 0, has_fractions: false };
-        dice.room = 1 << dice.pick(&[8, 10, 12, 12, 14, 14, 16, 16, 18, 20, 22]);
+        let mut dice = Self { bytes: Unstructured::new(bytes), budget: 0, has_fractions: false };
+        dice.budget = 1 << dice.pick(&[8, 10, 12, 12, 14, 14, 16, 16, 18, 20, 22]);
         dice
     }
 
@@ -54,24 +54,24 @@ impl<'a> Dice<'a> {
         order
     }
 
-    /// Leaves less room, for work that is drawn in another way.
+    /// Leaves less budget, for work that is drawn in another way.
     pub(crate) fn spend(&mut self, factor: usize) {
-        self.room = (self.room / factor.max(1)).max(1);
+        self.budget = (self.budget / factor.max(1)).max(1);
     }
 
-    /// Extents whose product is within the room that is left. Any of them may be the long one.
+    /// Extents whose product is within the budget that is left. Any of them may be the long one.
     pub(crate) fn extents(&mut self, count: usize) -> Vec<usize> {
         let mut extents = vec![1; count];
         for (drawn, place) in self.shuffled(count).into_iter().enumerate() {
-            let fair = 2 * self.room.ilog2() / (count - drawn) as u32;
-            let most = if self.one_in(8) { self.room } else { self.room.min(1 << fair) };
+            let fair = 2 * self.budget.ilog2() / (count - drawn) as u32;
+            let most = if self.one_in(8) { self.budget } else { self.budget.min(1 << fair) };
             extents[place] = match self.up_to(63) {
                 63 => 0,
                 48.. => 1 << self.up_to(most.ilog2() as usize),
                 32.. => 1 + self.up_to(most.min(4) - 1),
                 _ => 1 + self.up_to(most - 1),
             };
-            self.room /= extents[place].max(1);
+            self.budget /= extents[place].max(1);
         }
         extents
     }

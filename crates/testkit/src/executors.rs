@@ -5,15 +5,15 @@ use unsnag::{CurrentPool, Executor};
 use crate::Dice;
 
 /// The current pool, for which kernels plan as if it had so many threads.
-pub(crate) struct Claiming(usize);
+pub(crate) struct Misreporting(usize);
 
-impl Claiming {
+impl Misreporting {
     pub fn draw(dice: &mut Dice<'_>) -> Self {
         Self(dice.pick(&[1, 2, 3, 48]))
     }
 }
 
-impl Executor for Claiming {
+impl Executor for Misreporting {
     fn parallelism(&self) -> usize {
         self.0
     }

@@ -2,7 +2,7 @@
 
 use unsnag::{Error, Executor, Serial, View, ViewMut};
 
-use crate::executors::{Claiming, Pretender};
+use crate::executors::{Misreporting, Pretender};
 use crate::guarded::Guarded;
 use crate::number::Wide;
 use crate::{Dice, Number};
@@ -70,8 +70,8 @@ impl<T: Number> Operand<T> {
         let pages = span.next_multiple_of(region::page::size() / size_of::<T>());
         let (before, len) = dice.pick(&[(0, span), (0, span), (0, pages), (17, span + 56)]);
 
-        let (offset, mut data, mut next) =
-            (before + backwards, Guarded::zeros(len), dice.numbers());
+        let (offset, mut data) = (before + backwards, Guarded::zeros(len));
+        let mut next = dice.numbers();
         data.fill(T::GUARD);
         positions(offset, shape, &strides).for_each(|at| data[at] = next());
         Self { shape: shape.to_vec(), strides, offset, data }
@@ -80,12 +80,12 @@ impl<T: Number> Operand<T> {
     /// In row-major order.
     pub fn elements(&self) -> Vec<Wide> {
         let mut elements = Vec::with_capacity(self.shape.iter().product());
-        self.spread(&self.shape, 0).for_each(|it| elements.push(it));
+        self.broadcast(&self.shape, 0).for_each(|it| elements.push(it));
         elements
     }
 
     /// Broadcast to `shape`, of which its own axes start at `first_axis`.
-    pub fn spread(&self, shape: &[usize], first_axis: usize) -> impl Iterator<Item = Wide> {
+    pub fn broadcast(&self, shape: &[usize], first_axis: usize) -> impl Iterator<Item = Wide> {
         let mut strides = vec![0; shape.len()];
         for (axis, &len) in self.shape.iter().enumerate() {
             strides[first_axis + axis] = if len == 1 { 0 } else { self.strides[axis] };
@@ -98,7 +98,7 @@ impl<T: Number> Operand<T> {
     }
 
     /// Fills it with NaN, for a kernel that must not read it.
-    pub fn spoil(&mut self) {
+    pub fn poison(&mut self) {
         self.data.fill(T::GUARD);
     }
 
@@ -126,7 +126,7 @@ impl<T: Number> Operand<T> {
                 assert!(bits(&shared) == bits(&out), "other bits on {threads} threads");
             }
         } else {
-            run(&Claiming::draw(dice), &mut out);
+            run(&Misreporting::draw(dice), &mut out);
         }
 
         let allowed = if dice.has_fractions() { tolerance } else { 0.0 };

@@ -102,7 +102,7 @@ impl<T: Number> Epilogue<T> {
         let mut next = dice.numbers();
         let (alpha, beta) = (dice.pick(&[T::ONE, next()]), dice.pick(&[T::ZERO, T::ONE, next()]));
         if beta == T::ZERO {
-            out.spoil();
+            out.poison();
         }
         let (bias, bias_axis, factors, activation) = Default::default();
         Self { alpha, beta, bias, bias_axis, factors, activation, out }
@@ -131,19 +131,16 @@ impl<T: Number> Epilogue<T> {
     }
 
     pub fn apply(&self, mut sums: Vec<Wide>) -> Vec<Wide> {
-        let (shape, beta) = (&self.out.shape, self.beta.widen());
         sums.iter_mut().for_each(|sum| *sum *= self.alpha.widen());
+        let mut combine = |operand: &Operand<T>, first_axis, op: &dyn Fn(Wide, Wide) -> Wide| {
+            let elements = operand.broadcast(&self.out.shape, first_axis);
+            sums.iter_mut().zip(elements).for_each(|(sum, element)| *sum = op(*sum, element));
+        };
         if self.beta != T::ZERO {
-            sums.iter_mut()
-                .zip(self.out.spread(shape, 0))
-                .for_each(|(sum, old)| *sum += beta * old);
+            combine(&self.out, 0, &|sum, old| sum + self.beta.widen() * old);
         }
-        if let Some(factors) = &self.factors {
-            sums.iter_mut().zip(factors.spread(shape, self.bias_axis)).for_each(|(a, b)| *a *= b);
-        }
-        if let Some(bias) = &self.bias {
-            sums.iter_mut().zip(bias.spread(shape, self.bias_axis)).for_each(|(a, b)| *a += b);
-        }
+        self.factors.iter().for_each(|factors| combine(factors, self.bias_axis, &|a, b| a * b));
+        self.bias.iter().for_each(|bias| combine(bias, self.bias_axis, &|a, b| a + b));
         match self.activation {
             Activation::Identity => {}
             Activation::Relu => sums.iter_mut().for_each(|sum| sum.re = sum.re.max(0.0)),

@@ -34,8 +34,8 @@ impl Side {
     }
 
     fn draw(dice: &mut Dice<'_>, padding: Padding<'_>, [taps, len]: [usize; 2]) -> Self {
-        let (stride, dilation) =
-            (dice.pick(&[1, 1, 1, 2, 2, 3, 5]), dice.pick(&[1, 1, 1, 2, 3, 8]));
+        let stride = dice.pick(&[1, 1, 1, 2, 2, 3, 5]);
+        let dilation = dice.pick(&[1, 1, 1, 2, 3, 8]);
         let reach = (taps - 1) * dilation + 1;
         match padding {
             Padding::Explicit(_) | Padding::Valid => {
@@ -57,15 +57,14 @@ impl Side {
         }
     }
 
-    /// Each position of the input, with a tap and the output that it meets there.
-    fn meetings(&self) -> Vec<[usize; 3]> {
-        let meeting = |pair: usize| {
+    /// For each term of the convolution along this axis: its input position, tap and output position.
+    fn terms(&self) -> Vec<[usize; 3]> {
+        let term = |pair: usize| {
             let (output, tap) = (pair / self.lens[FILTER], pair % self.lens[FILTER]);
-            let position =
-                (output * self.stride + tap * self.dilation).checked_sub(self.zeros.0)?;
-            (position < self.lens[INPUT]).then_some([position, tap, output])
+            let at = (output * self.stride + tap * self.dilation).checked_sub(self.zeros.0)?;
+            (at < self.lens[INPUT]).then_some([at, tap, output])
         };
-        (0..self.lens[OUTPUT] * self.lens[FILTER]).filter_map(meeting).collect()
+        (0..self.lens[OUTPUT] * self.lens[FILTER]).filter_map(term).collect()
     }
 }
 
@@ -150,8 +149,8 @@ fn check<T: Number>(
     check_with!(dice, conv, epilogue, sums, terms, &[2, 48]);
 }
 
-/// Whichever operand is sought is the sum of products of the two that follow it, counting round.
-/// Also gives the most terms that an element has.
+/// The operand that is `sought` is a sum of products of the other two. Those are `given` in the
+/// cyclic order input, filter, output, starting after it. Also gives the most terms of an element.
 fn definition(
     given: &[Operand<impl Number>; 2],
     channels @ [batch, groups, ins, outs]: Channels,
@@ -159,8 +158,8 @@ fn definition(
     sought: usize,
 ) -> (Vec<Wide>, usize) {
     let shapes = shapes(channels, sides);
-    let meetings = sides.iter().fold(vec![[0; 3]], |outer, side| {
-        let own = side.meetings();
+    let indices = sides.iter().fold(vec![[0; 3]], |outer, side| {
+        let own = side.terms();
         let nest = |outer: [usize; 3], own: &[usize; 3]| {
             [0, 1, 2].map(|i| outer[i] * side.lens[i] + own[i])
         };
@@ -168,7 +167,7 @@ fn definition(
     });
     // By role: the sought operand, and then the two that are given.
     let roles = [0, 1, 2].map(|next| (sought + next) % 3);
-    let meetings = Vec::from_iter(meetings.into_iter().map(|it| roles.map(|operand| it[operand])));
+    let indices = Vec::from_iter(indices.into_iter().map(|it| roles.map(|operand| it[operand])));
     let [first, second] =
         given.each_ref().map(|it| Vec::from_iter(it.elements().iter().map(|it| it.re)));
     let mut sums = vec![0.0; shapes[sought].iter().product()];
@@ -177,7 +176,7 @@ fn definition(
     {
         let planes = [plane / outs * ins + own, plane % (groups * outs) * ins + own, plane];
         let [to, one, other] = roles.map(|operand| planes[operand] * areas[operand]);
-        for [at, i, j] in &meetings {
+        for [at, i, j] in &indices {
             sums[to + at] += first[one + i] * second[other + j];
         }
     }

@@ -50,9 +50,8 @@ fn parse_term(text: &str) -> Option<Vec<char>> {
 fn parse(spec: &str) -> Option<(Vec<Vec<char>>, Vec<char>)> {
     let (inputs, output) = spec.split_once("->").map_or((spec, None), |(a, b)| (a, Some(b)));
     let inputs = inputs.split(',').map(parse_term).collect::<Option<Vec<_>>>()?;
-    let count = |label: &char, terms: &[Vec<char>]| {
-        terms.iter().flatten().filter(|it| *it == label).count()
-    };
+    let count =
+        |label: &char, terms: &[Vec<_>]| terms.concat().iter().filter(|it| *it == label).count();
     let once = inputs.iter().flatten().copied().filter(|label| count(label, &inputs) == 1);
     let implicit = BTreeSet::from_iter(once.chain([ELLIPSIS])).into_iter().collect();
     let output = [output.map_or(Some(implicit), parse_term)?];
@@ -66,8 +65,8 @@ fn einsum_of<T: Number>(dice: &mut Dice<'_>) {
     let Some((inputs, output)) = parse(&spec) else {
         let axes = |term: &str| term.chars().filter(|it| it.is_alphabetic()).count();
         let terms = spec.split('-').next().unwrap_or_default().split(',');
-        let layouts =
-            Vec::from_iter(terms.map(|term| Layout::row_major(&vec![1; axes(term)]).unwrap()));
+        let ones = |term| Layout::row_major(&vec![1; axes(term)]).unwrap();
+        let layouts = Vec::from_iter(terms.map(ones));
         return assert!(Einsum::<T>::plan(&spec, &layouts).is_err(), "{spec:?} was accepted");
     };
 
@@ -88,15 +87,11 @@ fn einsum_of<T: Number>(dice: &mut Dice<'_>) {
         let labels = number(term, if seen.contains(&0) { dice.up_to(spread) } else { 0 });
         let broadcast =
             dice.one_in(4).then(|| dice.up_to(extents.len())).filter(|it| seen.contains(it));
-        let len = |&label: &usize| {
-            let is_diagonal = labels.iter().filter(|it| **it == label).count() > 1;
-            (is_diagonal, if Some(label) == broadcast { 1 } else { extents[label] })
-        };
+        let len = |&label: &usize| if Some(label) == broadcast { 1 } else { extents[label] };
+        let shape = Vec::from_iter(labels.iter().map(len));
         // Off their diagonals, repeated labels make an operand far larger than the work.
-        let (diagonals, shape): (Vec<_>, Vec<_>) = labels.iter().map(len).unzip();
-        if diagonals.contains(&true)
-            && shape.iter().fold(1.0, |all, &len| all * len.max(1) as f64) > 1e5
-        {
+        let has_diagonal = BTreeSet::from_iter(&labels).len() < labels.len();
+        if has_diagonal && shape.iter().map(|&len| len.max(1) as f64).product::<f64>() > 1e5 {
             return;
         }
         seen.extend(labels.iter().copied());
@@ -158,7 +153,7 @@ fn check<T: Number>(
     let factors = operands.iter().map(|(it, labels)| (it.elements(), &it.shape[..], &labels[..]));
     let (sums, terms) = sum_of_products(&Vec::from_iter(factors), output, extents);
     let mut out = Operand::<T>::draw(dice, plan.output_shape(), Role::Output);
-    out.spoil();
+    out.poison();
     let wanted = (&sums[..], tolerance::<T>(terms) * operands.len() as f64);
     out.check(dice, wanted, &[5], |executor, out| plan.run(executor, &views, out));
 }

@@ -5,7 +5,7 @@ use unsnag_backend::{Device, Graph, Optimizer, Parameter, Plan, Value};
 
 use super::graph_ops::Op;
 use crate::Dice;
-use crate::executors::Claiming;
+use crate::executors::Misreporting;
 
 const MAX_ELEMENTS: usize = 1 << 15;
 /// Well within the whole numbers that an f32 holds.
@@ -15,7 +15,7 @@ const MAX_ERROR: f32 = 0.05;
 /// Any graph.
 pub fn graph(dice: &mut Dice<'_>) {
     let case = Case::draw(dice);
-    let device = Device::builder().executor(Claiming::draw(dice)).build().unwrap();
+    let device = Device::builder().executor(Misreporting::draw(dice)).build().unwrap();
     let built = case.build(&device);
     let mut plan = device.compile(&built.graph, &built.outputs).unwrap();
     // The second run meets the leftovers of the first.
@@ -75,8 +75,7 @@ fn alone(
     let device = Device::builder().executor(Serial).build().unwrap();
     let mut plan = device.compile(&graph, &[&results[..], &values].concat()).unwrap();
     let fed = Vec::from_iter(values.into_iter().zip(inputs.iter().map(|it| it.view())));
-    let copy =
-        |view: &View<'_, f32>| Tensor::from_vec(view.iter().collect(), view.shape()).unwrap();
+    let copy = |it: &View<'_, f32>| Tensor::from_vec(it.iter().collect(), it.shape()).unwrap();
     Some(plan.run(&fed).unwrap()[..results.len()].iter().map(copy).collect())
 }
 
@@ -136,9 +135,8 @@ impl Case {
             |&input: &usize| self.nodes[input].error / magnitude(&self.nodes[input].wanted);
         let rounding = if is_exact { 0.0 } else { 8.0 * f32::EPSILON };
         let error = scale * (inputs.iter().map(relative).sum::<f32>() + rounding);
-        match wanted
-            .filter(|it| magnitude(it) <= MAX_MAGNITUDE && scale < 1e7 && error <= MAX_ERROR)
-        {
+        let is_certain = scale < 1e7 && error <= MAX_ERROR;
+        match wanted.filter(|it| is_certain && magnitude(it) <= MAX_MAGNITUDE) {
             Some(wanted) => self.nodes.push(Node { source: Source::Op(op, inputs), wanted, error }),
             None => self.nodes.truncate(count),
         }
@@ -166,9 +164,8 @@ impl Case {
                 (magnitude(&gradients[input]) <= MAX_MAGNITUDE).then_some(())?;
             }
         }
-        let is_trained = |&(index, _): &(usize, _)| {
-            matches!(self.nodes[index].source, Source::Leaf(Leaf::Parameter))
-        };
+        let is_trained =
+            |(at, _): &(usize, _)| matches!(self.nodes[*at].source, Source::Leaf(Leaf::Parameter));
         self.gradients = gradients.into_iter().enumerate().filter(is_trained).collect();
         Some(())
     }
@@ -213,10 +210,8 @@ impl Case {
             let Node { wanted, error, .. } = &self.nodes[index];
             assert_eq!(got.shape(), wanted.shape());
             for (got, wanted) in got.iter().zip(wanted.as_slice()) {
-                assert!(
-                    (got - wanted).abs() <= 2.0 * error,
-                    "node {index} has {got}, not {wanted}"
-                );
+                let is_close = (got - wanted).abs() <= 2.0 * error;
+                assert!(is_close, "node {index} has {got}, not {wanted}");
             }
         }
         for ((index, gradient), (_, parameter)) in self.gradients.iter().zip(&built.parameters) {

@@ -50,16 +50,14 @@ impl Op {
             .stride(&vec![dice.pick(&[1, 2]); size.len()])
             .padding(dice.pick(&[Padding::SameUpper, Padding::Causal, Padding::Valid]));
         let plain = |op| (op, vec![], 1);
+        let binary = |op: Binary| (Self::Binary(op), vec![alike.clone()], 2);
+        let reduce = |op: Reduction| (Self::Reduce(op, some_axes.clone()), vec![], terms);
 
         match (dice.up_to(if is_exact { 15 } else { 21 }), shape) {
             (0 | 1, [.., k]) => (Self::Binary(Graph::matmul), vec![vec![*k, extent]], *k),
-            (2 | 3, _) => (Self::Binary(Graph::add), vec![alike], 2),
-            (4, _) => {
-                (Self::Binary(dice.pick(&[Graph::multiply, Graph::subtract])), vec![alike], 2)
-            }
-            (5, _) => {
-                (Self::Reduce(dice.pick(&[Graph::sum, Graph::max]), some_axes), vec![], terms)
-            }
+            (2 | 3, _) => binary(Graph::add),
+            (4, _) => binary(dice.pick(&[Graph::multiply, Graph::subtract])),
+            (5, _) => reduce(dice.pick(&[Graph::sum, Graph::max])),
             (6, _) => plain(Self::Permute(dice.shuffled(rank))),
             (7, [first, rest @ ..]) => plain(Self::Reshape(match dice.up_to(2) {
                 0 => vec![*first, rest.iter().product()],
@@ -88,17 +86,16 @@ impl Op {
                 (Self::Conv(window.groups(groups)), vec![filter], channels * area)
             }
             (14, [_, _, _, ..]) => {
-                let window = window.padding(Padding::SameUpper);
-                plain(Self::Pool(Graph::max_pool, size, window))
+                plain(Self::Pool(Graph::max_pool, size, window.padding(Padding::SameUpper)))
             }
             (16, _) => {
                 plain(Self::Unary(dice.pick(&[Graph::tanh, Graph::sigmoid, soft_magnitude])))
             }
-            (17, _) => (Self::Binary(soft_quotient), vec![alike], 2),
+            (17, _) => binary(soft_quotient),
             (18, [_, ..]) => (Self::Softmax(axis), vec![], 2),
             (19, [_, _, _, ..]) => (Self::Pool(Graph::average_pool, size, window), vec![], area),
             (20, [_, channels, ..]) => (Self::BatchNorm, vec![vec![*channels]; 4], 4),
-            (21, _) if terms > 0 => (Self::Reduce(Graph::mean, some_axes), vec![], terms),
+            (21, _) if terms > 0 => reduce(Graph::mean),
             _ => plain(Self::Unary(Graph::relu)),
         }
     }
@@ -119,14 +116,8 @@ impl Op {
             Self::Conv(window) => graph.conv(x, inputs[1], window),
             Self::Pool(op, size, window) => op(graph, x, size, window),
             Self::BatchNorm => {
-                let variance = graph.relu(inputs[2])?;
-                graph.batch_norm(
-                    x,
-                    Moments { mean: inputs[1], variance },
-                    inputs[3],
-                    inputs[4],
-                    1.0,
-                )
+                let moments = Moments { mean: inputs[1], variance: graph.relu(inputs[2])? };
+                graph.batch_norm(x, moments, inputs[3], inputs[4], 1.0)
             }
         }
     }

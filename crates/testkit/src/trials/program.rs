@@ -41,7 +41,7 @@ struct Part {
     call: Call,
     children: Vec<Arc<Part>>,
     /// Varies the call.
-    knob: usize,
+    variant: usize,
     runs: AtomicUsize,
 }
 
@@ -62,7 +62,7 @@ impl Part {
             left -= own;
         }
         let calls = if dice.one_in(2) { &CALLS[..] } else { &CALLS[..4] };
-        Arc::new(Self { call: dice.pick(calls), children, knob: dice.up_to(3), runs: 0.into() })
+        Arc::new(Self { call: dice.pick(calls), children, variant: dice.up_to(3), runs: 0.into() })
     }
 
     fn run(self: &Arc<Self>) {
@@ -87,14 +87,14 @@ fn join(part: &Arc<Part>) {
 }
 
 fn for_each(part: &Arc<Part>) {
-    let len = part.children.len() << (2 * part.knob);
+    let len = part.children.len() << (2 * part.variant);
     unsnag::for_each(0..len, |i| part.children.get(i).into_iter().for_each(Part::run));
 }
 
 fn scope(part: &Arc<Part>) {
     unsnag::scope(|scope| {
         for child in &part.children {
-            match part.knob % 2 {
+            match part.variant % 2 {
                 0 => scope.spawn(|_| child.run()),
                 _ => scope.spawn(|scope| scope.spawn(|_| child.run())),
             }
@@ -138,7 +138,7 @@ fn barrier(part: &Arc<Part>) {
 }
 
 fn team(part: &Arc<Part>) {
-    let size = part.children.len() + part.knob;
+    let size = part.children.len() + part.variant;
     let indices = unsnag::team(size, |member| {
         member.wait().unwrap();
         part.children.get(member.index()).into_iter().for_each(Part::run);
@@ -199,7 +199,7 @@ fn panic(part: &Arc<Part>) {
         part.run_children();
         resume_unwind(Box::new(Planned))
     };
-    let payload = catch_unwind(AssertUnwindSafe(|| match part.knob {
+    let payload = catch_unwind(AssertUnwindSafe(|| match part.variant {
         0 => _ = unsnag::join(wait, fail),
         1 => unsnag::scope(|scope| (scope.spawn(|_| wait()), scope.spawn(|_| fail())).0),
         2 => _ = unsnag::team(2, |member| if member.index() == 0 { wait() } else { fail() }),
@@ -213,22 +213,22 @@ fn panic(part: &Arc<Part>) {
 
 fn cancel(part: &Arc<Part>) {
     let token = CancelToken::new();
-    let wait = || match part.knob {
+    let wait = || match part.variant {
         0 => assert_eq!(Latch::new(1).wait(), Err(WaitError::Cancelled)),
         1 => assert_eq!(Barrier::new(2).wait(), Err(WaitError::Cancelled)),
         2 => {
-            let dawdle = |_| {
+            let slow_item = |_| {
                 std::thread::sleep(Duration::from_millis(1));
                 Ok::<(), ()>(())
             };
-            assert_eq!(unsnag::try_for_each(0..usize::MAX, dawdle), Err(LoopError::Cancelled));
+            assert_eq!(unsnag::try_for_each(0..usize::MAX, slow_item), Err(LoopError::Cancelled));
         }
         _ => assert_eq!(poll(|| square().err()), Error::Cancelled),
     };
     // The pool's promises need tasks that end, and these two would go on holding places or taking
     // spares. So they are cancelled before the children run, which may need one.
     let cancel = || {
-        if part.knob >= 2 {
+        if part.variant >= 2 {
             std::thread::sleep(Duration::from_millis(1));
             token.cancel();
         }
@@ -256,7 +256,7 @@ fn kernel(part: &Arc<Part>) {
 }
 
 fn other_pool(part: &Arc<Part>) {
-    let idle_time = Duration::from_millis(part.knob as u64);
-    let pool = Pool::builder().threads(1 + part.knob).idle_time(idle_time).build().unwrap();
+    let idle_time = Duration::from_millis(part.variant as u64);
+    let pool = Pool::builder().threads(1 + part.variant).idle_time(idle_time).build().unwrap();
     pool.install(|| for_each(part));
 }
