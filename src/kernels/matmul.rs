@@ -31,8 +31,6 @@ use crate::tensor::{Element, Error, Layout, Operand, ViewMut, refuse};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Matmul<'a, T: Element> {
-    a: Operand<'a, T>,
-    b: Operand<'a, T>,
     options: Options<'a, T>,
     packed_b: Option<PanelFormat>,
 }
@@ -41,7 +39,7 @@ impl<'a, T: Element> Matmul<'a, T> {
     /// The plain product: α is 1 and β is 0.
     #[inline]
     pub fn new(a: impl Into<Operand<'a, T>>, b: impl Into<Operand<'a, T>>) -> Self {
-        Self { a: a.into(), b: b.into(), options: Options::new(), packed_b: None }
+        Self { options: Options::new(a.into(), b.into()), packed_b: None }
     }
 
     /// The same, with a right-hand factor that was packed earlier.
@@ -56,8 +54,8 @@ impl<'a, T: Element> Matmul<'a, T> {
     /// # Errors
     /// If the factors do not fit each other.
     pub fn output_shape(&self) -> Result<Vec<usize>, Error> {
-        let mut shape = Vec::new();
-        output_axes(&self.a.layout, &self.b.layout, |len, _| shape.insert(0, len))?;
+        let (Options { a, b, .. }, mut shape) = (&self.options, Vec::new());
+        output_axes(&a.layout, &b.layout, |len, _| shape.insert(0, len))?;
         Ok(shape)
     }
 
@@ -77,7 +75,7 @@ impl<'a, T: Element> Matmul<'a, T> {
     }
 
     fn run_on(&self, executor: &dyn Executor, out: &mut ViewMut<'_, T>) -> Result<(), Error> {
-        self.options.check_elements(&self.a, &self.b)?;
+        self.options.check_elements()?;
         let mut product = Product::new::<T>();
         let operands = self.describe(&mut product, out.as_mut_ptr(), out.layout())?;
         gemm::announce("matmul", &product);
@@ -92,9 +90,10 @@ impl<'a, T: Element> Matmul<'a, T> {
     /// As for [`run`](Self::run).
     pub fn scratch(&self, out: &Layout) -> Result<Scratch, Error> {
         let own = self.own_scratch(out)?;
-        let &[rows, columns] = self.b.shape() else { return Ok(own) };
-        let b = Operand::from(&Layout::row_major(self.b.shape())?);
-        let packed = Self { b, packed_b: PackedMatrix::<T>::format(rows, columns), ..self.clone() };
+        let &[rows, columns] = self.options.b.shape() else { return Ok(own) };
+        let mut packed =
+            Self { packed_b: PackedMatrix::<T>::format(rows, columns), ..self.clone() };
+        packed.options.b = Operand::from(&Layout::row_major(&[rows, columns])?);
         Ok(own.max(packed.own_scratch(out)?))
     }
 
@@ -112,9 +111,9 @@ impl<'a, T: Element> Matmul<'a, T> {
         c: *mut T,
         out: &Layout,
     ) -> Result<Operands<T::RealPart>, Error> {
-        let bias = self.options.check(out.shape())?;
+        let (Options { a, b, .. }, bias) = (&self.options, self.options.check(out.shape())?);
         let (mut unmatched, mut fits) = (out.rank(), true);
-        let (terms, strides) = output_axes(&self.a.layout, &self.b.layout, |len, [a, b]| {
+        let (terms, strides) = output_axes(&a.layout, &b.layout, |len, [a, b]| {
             fits &= unmatched > 0 && out.shape()[unmatched - 1] == len;
             if fits {
                 unmatched -= 1;
@@ -122,24 +121,17 @@ impl<'a, T: Element> Matmul<'a, T> {
                 product.keep(Axis { len, strides: [a, b, out.strides()[unmatched], bias] });
             }
         })?;
+        let (a, b, out) = (a.shape(), b.shape(), out.shape());
         if !fits || unmatched > 0 {
-            let (a, b, shape) = (self.a.shape(), self.b.shape(), self.output_shape()?);
-            refuse!(
-                Shape,
-                "the product of {a:?} and {b:?} has shape {shape:?}, but the output has {:?}",
-                out.shape()
-            );
+            let shape = self.output_shape()?;
+            refuse!(Shape, "{a:?} times {b:?} has shape {shape:?}, but the output has {out:?}");
         }
-        if !gemm::is_countable(out.shape().iter().copied(), [terms]) {
-            let (a, b) = (self.a.shape(), self.b.shape());
-            refuse!(
-                TooLarge,
-                "multiplying shapes {a:?} and {b:?} takes too many multiplications to count"
-            );
+        if !gemm::is_countable(out.iter().copied(), [terms]) {
+            refuse!(TooLarge, "{a:?} times {b:?} takes too many multiplications to count");
         }
         product.sum(terms, strides);
         product.packed_b = self.packed_b;
-        Ok(self.options.operands(&self.a, &self.b, c).bind(product))
+        Ok(self.options.operands(c).bind(product))
     }
 }
 

@@ -1,4 +1,4 @@
-//! What every product can do to its factors and its output.
+//! What every builder has: two factors, and what to do to them and to the output.
 
 use super::activation::Activation;
 use super::gemm::{Bias, Conjugate, Epilogue, Operands};
@@ -6,6 +6,8 @@ use crate::tensor::{Element, Error, Layout, Operand, refuse};
 
 #[derive(Clone, Debug)]
 pub struct Options<'a, T: Element> {
+    pub a: Operand<'a, T>,
+    pub b: Operand<'a, T>,
     pub alpha: T,
     pub beta: T,
     pub bias: Option<Operand<'a, T>>,
@@ -15,11 +17,11 @@ pub struct Options<'a, T: Element> {
     pub conjugate: Conjugate,
 }
 
-impl<T: Element> Options<'_, T> {
+impl<'a, T: Element> Options<'a, T> {
     #[inline]
-    pub fn new() -> Self {
-        let (activation, conjugate) = Default::default();
-        Self { alpha: T::ONE, beta: T::ZERO, bias: None, factors: None, activation, conjugate }
+    pub fn new(a: Operand<'a, T>, b: Operand<'a, T>) -> Self {
+        let (bias, factors, activation, conjugate) = Default::default();
+        Self { a, b, alpha: T::ONE, beta: T::ZERO, bias, factors, activation, conjugate }
     }
 
     /// Checks that they suit an output of this shape, and gives the bias's layout over it.
@@ -49,26 +51,20 @@ impl<T: Element> Options<'_, T> {
         Ok(())
     }
 
-    /// Checks that a kernel with these factors has elements to run on, and not only layouts.
+    /// Checks that the kernel has elements to run on, and not only layouts.
     #[inline]
-    pub fn check_elements(&self, a: &Operand<'_, T>, b: &Operand<'_, T>) -> Result<(), Error> {
-        a.check_elements()?;
-        b.check_elements()?;
-        self.bias.iter().chain(&self.factors).try_for_each(Operand::check_elements)
+    pub fn check_elements(&self) -> Result<(), Error> {
+        let optional = self.bias.iter().chain(&self.factors);
+        [&self.a, &self.b].into_iter().chain(optional).try_for_each(Operand::check_elements)
     }
 
     #[inline]
-    pub fn operands(
-        &self,
-        a: &Operand<'_, T>,
-        b: &Operand<'_, T>,
-        c: *mut T,
-    ) -> Operands<T::RealPart> {
+    pub fn operands(&self, c: *mut T) -> Operands<T::RealPart> {
         let factors = self.factors.as_ref().map(Operand::first_real);
         let bias = self.bias.as_ref().map(|bias| Bias { addends: bias.first_real(), factors });
         let (alpha, beta, activation) = (self.alpha.parts(), self.beta.parts(), self.activation);
         let epilogue = Epilogue { alpha, beta, bias, activation };
-        let (a, b) = (a.first_real(), b.first_real());
+        let (a, b) = (self.a.first_real(), self.b.first_real());
         Operands { a, b, c: c.cast(), conjugate: self.conjugate, epilogue }
     }
 }

@@ -451,3 +451,26 @@ fn soak_that_stalls_prints_the_seed_and_the_report() {
     assert_eq!(output.status.code(), Some(1));
     assert!(stderr.contains("the trial of seed ") && stderr.contains("recoveries:"), "{stderr}");
 }
+
+#[test]
+fn released_flags_remain() {
+    let workload = "--steps --batch --learning-rate --seed --memory-limit --trace --json --threads";
+    let faults = "contractions barriers lost-wakes stalled-waker held-lock undeclared-blocking";
+    for (name, released) in [
+        ("mnist", [workload, "--data --layers --width --stall-after --pool unsnag classic"]),
+        (
+            "wavenet",
+            [workload, "--data --layers --width --length --stall-after --pool unsnag classic"],
+        ),
+        ("inception", [workload, "--train --micro-batch --stall-after --pool unsnag classic"]),
+        ("hang", ["--stall-after --pool classic rayon unsnag --fault", faults]),
+        ("soak", ["--minutes --seed --stall-after", "--json"]),
+        ("info", ["--json", ""]),
+    ] {
+        let help = String::from_utf8(command(name).arg("-h").output().unwrap().stdout).unwrap();
+        let words: Vec<_> = help.split([' ', '\n', ',', ']']).collect();
+        for word in released.into_iter().flat_map(str::split_whitespace) {
+            assert!(words.contains(&word), "{name} has lost {word}:\n{help}");
+        }
+    }
+}

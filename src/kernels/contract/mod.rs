@@ -37,8 +37,6 @@ pub use unary::reduce;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Contract<'a, T: Element> {
-    a: Operand<'a, T>,
-    b: Operand<'a, T>,
     pairing: Pairing,
     options: Options<'a, T>,
 }
@@ -59,7 +57,7 @@ impl<'a, T: Element> Contract<'a, T> {
         let (a_labels, b_labels) = (collect(a_labels)?, collect(b_labels)?);
         let factors = [(&a.layout, &a_labels[..]), (&b.layout, &b_labels[..])];
         let pairing = Pairing::new(factors, &collect(output_labels)?)?;
-        Ok(Self { a, b, pairing, options: Options::new() })
+        Ok(Self { pairing, options: Options::new(a, b) })
     }
 
     /// Sums over pairs of an axis of `a` and an axis of `b`, as Eigen's `contract` and NumPy's
@@ -140,7 +138,7 @@ impl<'a, T: Element> Contract<'a, T> {
     }
 
     fn run_on(&self, executor: &dyn Executor, out: &mut ViewMut<'_, T>) -> Result<(), Error> {
-        self.options.check_elements(&self.a, &self.b)?;
+        self.options.check_elements()?;
         let mut product = Product::new::<T>();
         let operands = self.describe(&mut product, out.as_mut_ptr(), out.layout())?;
         gemm::announce("contract", &product);
@@ -158,7 +156,7 @@ impl<'a, T: Element> Contract<'a, T> {
     ) -> Result<Operands<T::RealPart>, Error> {
         self.pairing.check_output(out.shape())?;
         self.pairing.add_axes(product, out, self.options.check(out.shape())?.as_ref());
-        Ok(self.options.operands(&self.a, &self.b, c).bind(product))
+        Ok(self.options.operands(c).bind(product))
     }
 }
 

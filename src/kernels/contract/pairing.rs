@@ -73,15 +73,12 @@ impl Pairing {
                 None => refuse!(Spec, "label {label:?} is in the output, but in no operand"),
             }
         }
-        if !is_countable(kept.iter().map(|&(len, _)| len), found.iter().map(|(_, shared)| shared.0))
-        {
+        let summed: SmallVec<[Shared; 4]> = found.into_iter().map(|(_, shared)| shared).collect();
+        if !is_countable(kept.iter().map(|it| it.0), summed.iter().map(|it| it.0)) {
             let [a, b] = factors.map(|(layout, _)| layout.shape());
-            refuse!(
-                TooLarge,
-                "contracting shapes {a:?} and {b:?} takes too many multiplications to count"
-            );
+            refuse!(TooLarge, "{a:?} times {b:?} takes too many multiplications to count");
         }
-        Ok(Self { kept, summed: found.into_iter().map(|(_, shared)| shared).collect() })
+        Ok(Self { kept, summed })
     }
 
     pub fn shape(&self) -> impl Iterator<Item = usize> {

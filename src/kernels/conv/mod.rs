@@ -45,19 +45,17 @@ use crate::tensor::{Element, Error, Layout, MAX_RANK, Operand, ViewMut, compiled
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Conv<'a, T: Element> {
-    image: Operand<'a, T>,
-    /// The filter, or the gradient of the output.
-    other: Operand<'a, T>,
     kind: Kind<'a>,
     geometry: Geometry,
+    /// A is the image. B is the filter, or the gradient of the output.
     options: Options<'a, T>,
 }
 
 impl<'a, T: Element> Conv<'a, T> {
     /// The plain convolution: strides and dilations of 1, one group, and no padding.
     pub fn new(input: impl Into<Operand<'a, T>>, filter: impl Into<Operand<'a, T>>) -> Self {
-        let (image, other, kind) = (input.into(), filter.into(), Kind::Forward(None));
-        Self { image, other, kind, geometry: Geometry::default(), options: Options::new() }
+        let options = Options::new(input.into(), filter.into());
+        Self { kind: Kind::Forward(None), geometry: Geometry::default(), options }
     }
 
     /// The same, with a filter that was packed earlier, and its number of groups.
@@ -138,7 +136,7 @@ impl<'a, T: Element> Conv<'a, T> {
     /// # Errors
     /// If the operands and the settings do not fit each other.
     pub fn output_shape(&self) -> Result<Vec<usize>, Error> {
-        let (image, other) = (self.image.shape(), self.other.shape());
+        let (image, other) = (self.options.a.shape(), self.options.b.shape());
         match &self.kind {
             Kind::Forward(_) => self.geometry.output_shape(image, other),
             Kind::Transposed => self.geometry.input_shape(image, other),
@@ -169,7 +167,8 @@ impl<'a, T: Element> Conv<'a, T> {
             let reach = outputs.saturating_sub(1) * stride + (taps - 1) * dilation + 1;
             (start.unsigned_abs(), reach.saturating_sub(start.unsigned_abs() + len))
         };
-        Ok(self.geometry.spans(self.image.shape(), self.other.shape())?.iter().map(ends).collect())
+        let spans = self.geometry.spans(self.options.a.shape(), self.options.b.shape())?;
+        Ok(spans.iter().map(ends).collect())
     }
 
     /// What each thread needs for an output with this layout, also if the filter is packed later.
@@ -185,9 +184,10 @@ impl<'a, T: Element> Conv<'a, T> {
         };
         let own = of(self)?;
         let Kind::Forward(None) = self.kind else { return Ok(own) };
-        let packing = Packing::new::<T::RealPart>(self.other.shape(), self.geometry.groups)?;
-        let (other, kind) = (Operand::from(&packing.layout), Kind::Forward(Some(&packing)));
-        Ok(own.max(of(&Conv { other, kind, ..self.clone() })?))
+        let packing = Packing::new::<T::RealPart>(self.options.b.shape(), self.geometry.groups)?;
+        let mut packed = Conv { kind: Kind::Forward(Some(&packing)), ..self.clone() };
+        packed.options.b = Operand::from(&packing.layout);
+        Ok(own.max(of(&packed)?))
     }
 
     /// Computes the convolution, with the same bits on any executor.
@@ -204,7 +204,7 @@ impl<'a, T: Element> Conv<'a, T> {
     }
 
     fn run_on(&self, executor: &dyn Executor, out: &mut ViewMut<'_, T>) -> Result<(), Error> {
-        self.options.check_elements(&self.image, &self.other)?;
+        self.options.check_elements()?;
         let Some(windows) = self.describe(out.as_mut_ptr(), out.layout())? else { return Ok(()) };
         type Entry<T> = unsafe fn(&Kind<'_>, &Windows<T>, &dyn Executor) -> Result<(), Error>;
         let run = compiled_here!(T::RealPart, kind::run, Entry<T>);
@@ -218,7 +218,7 @@ impl<'a, T: Element> Conv<'a, T> {
         if T::IS_COMPLEX {
             refuse!(Unsupported, "convolution is not implemented for complex numbers");
         }
-        let (image, other) = (&self.image.layout, &self.other.layout);
+        let (image, other) = (&self.options.a.layout, &self.options.b.layout);
         let bias = self.bias_over(out.shape())?;
         // As the forward convolution has them.
         let [input, filter, output] = match &self.kind {
@@ -287,10 +287,10 @@ impl<'a, T: Element> Conv<'a, T> {
             span,
             strides: [input[axis], filter[axis], output[axis], bias_stride(axis)],
         };
-        let (batch, group_bias) = (self.image.shape()[0], times(bias_stride(1), written));
+        let (batch, group_bias) = (self.options.a.shape()[0], times(bias_stride(1), written));
         let strides = [times(input[1], ins), group_stride, times(output[1], outs), group_bias];
         Windows {
-            operands: self.options.operands(&self.image, &self.other, c),
+            operands: self.options.operands(c),
             batch: Axis { len: batch, strides: [input[0], 0, output[0], bias_stride(0)] },
             groups: Axis { len: groups, strides },
             ins: Axis { len: ins, strides: [input[1], filter[1], 0, ins_bias] },

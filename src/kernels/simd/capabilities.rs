@@ -6,13 +6,14 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use super::isa::Isa;
 
 bitflags::bitflags! {
-    /// None implies another.
+    /// Features of a CPU. None implies another.
     #[derive(Clone, Copy)]
     struct Capabilities: u32 {
         const AVX2 = 1;
         const FMA = 1 << 1;
         const AVX512F = 1 << 2;
         const NEON = 1 << 3;
+        const HASWELL = Self::AVX2.bits() | Self::FMA.bits();
     }
 }
 
@@ -45,57 +46,42 @@ pub enum Target {
     Portable,
 }
 
-/// The fastest first, each with what it needs.
-const TARGETS: &[(Target, Capabilities)] = &[
+/// The fastest first, each with its public name and what it needs.
+const TARGETS: &[(Target, Isa, Capabilities)] = &[
     #[cfg(target_arch = "x86_64")]
-    (Target::Avx512, Capabilities::AVX512F.union(Capabilities::AVX2).union(Capabilities::FMA)),
+    (Target::Avx512, Isa::Avx512, Capabilities::AVX512F.union(Capabilities::HASWELL)),
     #[cfg(target_arch = "x86_64")]
-    (Target::Avx2, Capabilities::AVX2.union(Capabilities::FMA)),
+    (Target::Avx2, Isa::Avx2, Capabilities::HASWELL),
     #[cfg(target_arch = "aarch64")]
-    (Target::Neon, Capabilities::NEON),
-    (Target::Portable, Capabilities::empty()),
+    (Target::Neon, Isa::Neon, Capabilities::NEON),
+    (Target::Portable, Isa::Portable, Capabilities::empty()),
 ];
 
 /// The index of the current target. It is no `OnceLock`, whose waiters a fork could strand.
 static CHOSEN: AtomicU8 = AtomicU8::new(u8::MAX);
 
-impl Target {
-    /// The one in use, which the CPU has. It never changes.
-    #[inline]
-    pub fn current() -> Self {
-        TARGETS.get(usize::from(CHOSEN.load(Relaxed))).map_or_else(Self::first_use, |it| it.0)
-    }
+/// The target in use, which the CPU has. It never changes.
+#[inline]
+pub fn current() -> (Target, Isa) {
+    TARGETS.get(usize::from(CHOSEN.load(Relaxed))).map_or_else(first_use, |it| (it.0, it.1))
+}
 
-    #[inline]
-    pub fn isa(self) -> Isa {
-        match self {
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx512 => Isa::Avx512,
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx2 => Isa::Avx2,
-            #[cfg(target_arch = "aarch64")]
-            Self::Neon => Isa::Neon,
-            Self::Portable => Isa::Portable,
-        }
+#[cold]
+fn first_use() -> (Target, Isa) {
+    let wanted = std::env::var_os("UNSNAG_ISA").unwrap_or_default();
+    let (index, warning) = choose(Capabilities::detect(), wanted.to_string_lossy().trim());
+    let is_first = CHOSEN.compare_exchange(u8::MAX, index as u8, Relaxed, Relaxed).is_ok();
+    if let Some(warning) = warning.filter(|_| is_first) {
+        // With stderr closed there is nobody to tell.
+        _ = writeln!(std::io::stderr(), "unsnag: {warning}");
     }
-
-    #[cold]
-    fn first_use() -> Self {
-        let wanted = std::env::var_os("UNSNAG_ISA").unwrap_or_default();
-        let (index, warning) = choose(Capabilities::detect(), wanted.to_string_lossy().trim());
-        let is_first = CHOSEN.compare_exchange(u8::MAX, index as u8, Relaxed, Relaxed).is_ok();
-        if let Some(warning) = warning.filter(|_| is_first) {
-            // With stderr closed there is nobody to tell.
-            _ = writeln!(std::io::stderr(), "unsnag: {warning}");
-        }
-        Self::current()
-    }
+    current()
 }
 
 /// An index into [`TARGETS`], and a warning if it is not the one that was wanted.
 fn choose(cpu: Capabilities, wanted: &str) -> (usize, Option<String>) {
-    let allowed: Vec<_> = (0..TARGETS.len()).filter(|&it| cpu.contains(TARGETS[it].1)).collect();
-    let names: Vec<_> = allowed.iter().map(|&it| TARGETS[it].0.isa().to_string()).collect();
+    let allowed: Vec<_> = (0..TARGETS.len()).filter(|&it| cpu.contains(TARGETS[it].2)).collect();
+    let names: Vec<_> = allowed.iter().map(|&it| TARGETS[it].1.to_string()).collect();
     let named = names.iter().position(|name| wanted.eq_ignore_ascii_case(name));
     let warning = (named.is_none() && !wanted.is_empty()).then(|| {
         let (all, best) = (names.join(", "), &names[0]);
@@ -111,7 +97,7 @@ fn target_needs_all_its_capabilities_and_is_never_replaced_in_silence() {
         let (index, warning) = choose(cpu, wanted);
         (TARGETS[index].0, warning.is_some())
     };
-    let (all, haswell) = (Capabilities::all(), Capabilities::AVX2 | Capabilities::FMA);
+    let (all, haswell) = (Capabilities::all(), Capabilities::HASWELL);
     assert_eq!(chosen(all, ""), (Target::Avx512, false));
     assert_eq!(chosen(all, "AVX2"), (Target::Avx2, false));
     assert_eq!(chosen(all - Capabilities::FMA, ""), (Target::Portable, false));

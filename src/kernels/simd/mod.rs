@@ -16,7 +16,7 @@ pub(crate) use crate::tensor::CACHE_LINE;
 pub use cache::{
     fence_streaming_stores, is_skylake_server, level2_bytes, prefetch_far, prefetch_near,
 };
-pub use capabilities::Target;
+pub use capabilities::{Target, current};
 pub use isa::Isa;
 pub use portable::{Portable, Scalar};
 pub use vector::{MAX_LANES, Routine, Simd, add_up_lanes, opaque, opaque_pointer, transpose};
@@ -50,8 +50,8 @@ simd_reals!(f32, f64);
 /// Calls `$function::<$real, S>`, where `S` is the [`Simd`] type of the instruction set in use.
 macro_rules! with_current {
     ($function:ident::<$real:ident>($($argument:expr),*)) => {{
-        use $crate::kernels::simd::{Portable, Target};
-        match Target::current() {
+        use $crate::kernels::simd::{Portable, Target, current};
+        match current().0 {
             #[cfg(target_arch = "x86_64")]
             Target::Avx512 => $function::<$real, $real::Avx512>($($argument),*),
             #[cfg(target_arch = "x86_64")]
@@ -86,6 +86,6 @@ impl Isa {
     /// names, a line on standard error says so.
     #[inline]
     pub fn current() -> Self {
-        Target::current().isa()
+        current().1
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::kernels::gemm::pack::{Panel, real_factor};
+use crate::kernels::gemm::pack::Panel;
 use crate::kernels::gemm::plan::{Kernel, Tiles};
 use crate::kernels::gemm::ukernel::{Axpy, MAX_ROWS, Output, Prefetcher, RowsOfA, Tile, TileTable};
 use crate::kernels::simd::{self, SimdReal};
@@ -96,9 +96,8 @@ impl<'a, T: SimdReal> MacroKernel<'a, T> {
     #[inline]
     fn blank_tile(&self) -> Tile<'a, T> {
         let Self { a, b_next, output: Output { c, epilogue, .. }, .. } = *self;
-        let (alpha, beta) = (real_factor(epilogue.alpha), real_factor(epilogue.beta));
-        let prefetches_c = self.tiles.prefetches_c;
-        Tile { a, b_next, c, prefetches_c, alpha, beta, ..Tile::default() }
+        let (scales, prefetches_c) = (epilogue.real_scales(), self.tiles.prefetches_c);
+        Tile { a, b_next, c, prefetches_c, scales, ..Tile::default() }
     }
 
     #[inline]

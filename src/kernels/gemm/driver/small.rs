@@ -58,8 +58,7 @@ unsafe fn compute<T: SimdReal>(
     };
     let [a_rows, c_rows] = [a_step, c_step]
         .map(|step| std::array::from_fn::<_, MAX_ROWS, _>(|i| step.wrapping_mul(i as isize)));
-    let (alpha, beta) = (epilogue.alpha[0], epilogue.beta[0]);
-    let mut tile = Tile { b_step, alpha, beta, ..Tile::default() };
+    let mut tile = Tile { b_step, scales: epilogue.real_scales(), ..Tile::default() };
     (tile.a.steps, tile.a.runs) = (steps, runs);
 
     let (mut item, mut first) =

@@ -22,13 +22,6 @@ fn times<T: Real>([a, b]: [T; 2], [c, d]: [T; 2]) -> [T; 2] {
     [a * c - b * d, a * d + b * c]
 }
 
-/// What is left of α or β for the kernel, which takes only real factors. One that is not real is
-/// applied first, as by [`Expand`] or [`scale_block`].
-#[inline]
-pub fn real_factor<T: Real>([re, im]: [T; 2]) -> T {
-    if im == T::ZERO { re } else { T::ONE }
-}
-
 /// Fills in the odd rows of packed B from the even ones, and applies the conjugations and a
 /// complex α. It is valid if the even rows have been gathered into `dense`.
 pub struct Expand<T> {

@@ -6,7 +6,7 @@ mod stage;
 mod strips;
 mod transfer;
 
-pub use complex::{Conjugate, Expand, real_factor, scale_block};
+pub use complex::{Conjugate, Expand, scale_block};
 pub use format::{Panel, PanelFormat};
 pub use stage::Stage;
 pub use strips::{Spacing, Strip, StripTable, Strips};

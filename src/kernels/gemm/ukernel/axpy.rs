@@ -2,7 +2,7 @@
 //! rows of B in registers, so that every load instruction walks one row a line at a time. Hardware
 //! prefetchers follow that at up to twice the speed of a tile's pattern.
 
-use super::epilogue;
+use super::epilogue::{accumulate, store};
 use super::table::MAX_ROWS;
 use super::tile::{RowsOfA, Tile};
 use crate::kernels::simd::{Routine, Simd, prefetch_near};
@@ -18,7 +18,7 @@ impl<T: Real> Axpy<'_, T> {
     /// It must be valid, and `depth` be the tile's.
     #[inline(always)]
     unsafe fn strips<S: Simd<T>>(&self, simd: S, a: &[[T; DEPTH]], depth: usize) {
-        let Tile { b, b_step, c, c_rows, c_strips, alpha, beta, .. } = *self.0;
+        let Tile { b, b_step, c, c_rows, c_strips, scales, .. } = *self.0;
         for (index, strip) in c_strips.iter().enumerate() {
             let mut terms = [simd.splat(T::ZERO); DEPTH];
             for (p, term) in terms[..depth].iter_mut().enumerate() {
@@ -34,7 +34,7 @@ impl<T: Real> Axpy<'_, T> {
                 }
                 let place = |_, _| (c.wrapping_offset(row + strip.offset), strip.len);
                 // SAFETY: this is a strip of a valid tile's C.
-                unsafe { epilogue::write_back(simd, [[sum]], [alpha, beta], place) };
+                unsafe { store(simd, accumulate(simd, [[sum]], scales, place), place) };
             }
         }
     }

@@ -219,26 +219,18 @@ impl<T: Real, const HEIGHT: usize, const TAPS: usize, const STRIDE: usize>
     unsafe fn write_back<S: Simd<T>, const WIDTH: usize>(
         &self,
         simd: S,
-        mut sums: [[S::Vector; WIDTH]; HEIGHT],
+        sums: [[S::Vector; WIDTH]; HEIGHT],
         c: &[*mut T; HEIGHT],
         Groups { first, len }: Groups<WIDTH>,
     ) {
         let Depthwise { epilogue, rows: [_, _, bias_rows], bias_repeats, .. } = *self.0.whole;
-        let Epilogue { alpha, beta, bias, activation } = epilogue;
-        epilogue::accumulate(
-            simd,
-            &mut sums,
-            [alpha[0], beta[0]],
-            #[inline(always)]
-            |row, vector| {
-                // SAFETY: the caller promises these groups of C, which is initialised unless β is 0.
-                unsafe { simd.load_first(c[row].add(first + vector * S::LANES), len) }
-            },
-        );
+        let place = |row: usize, at: usize| (c[row].wrapping_add(first + at * S::LANES), len);
+        // SAFETY: the caller promises these groups of C, which is initialised unless β is 0.
+        let mut sums = unsafe { epilogue::accumulate(simd, sums, epilogue.real_scales(), place) };
         epilogue::finish(
             simd,
             &mut sums,
-            (bias, activation),
+            (epilogue.bias, epilogue.activation),
             #[inline(always)]
             |start, row, vector| {
                 let row = start.wrapping_offset(bias_rows[self.0.row + row]);
@@ -251,12 +243,8 @@ impl<T: Real, const HEIGHT: usize, const TAPS: usize, const STRIDE: usize>
                 }
             },
         );
-        for (sums, row) in sums.iter().zip(c) {
-            for (vector, &sum) in sums.iter().enumerate() {
-                // SAFETY: the caller promises these groups of this row of C.
-                unsafe { simd.store_first(row.add(first + vector * S::LANES), len, sum) };
-            }
-        }
+        // SAFETY: the caller promises that these groups of C are writable.
+        unsafe { epilogue::store(simd, sums, place) };
     }
 }
 

@@ -133,8 +133,10 @@ impl<T: Real> Chunk<'_, T> {
             // SAFETY: these are `len` elements of C and the bias, and C is read only if β is not 0.
             unsafe {
                 if reads_c {
-                    let old = Elements::<T, S, PARTS>::load(simd, c, steps[C], len).scale(beta);
-                    epilogue::accumulate(simd, parts, [T::ONE; 2], |_, part| old.parts[part]);
+                    let mut old = Elements::<T, S, PARTS>::load(simd, c, steps[C], len).scale(beta);
+                    let old = old.parts.as_mut_ptr();
+                    let place = |_, part| (old.add(part).cast(), S::LANES);
+                    *parts = epilogue::accumulate(simd, *parts, [T::ONE; 2], place);
                 }
                 epilogue::finish(
                     simd,

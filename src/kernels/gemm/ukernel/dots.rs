@@ -1,11 +1,13 @@
 //! The kernel for too few columns to fill a vector: it runs its vectors along the sum instead.
 
-use super::epilogue::write_back;
+use super::epilogue::{accumulate, store};
 use crate::kernels::simd::{Routine, Scalar, Simd, add_up_lanes};
 use crate::tensor::Real;
 
 pub const ROWS: usize = 4;
 const MAX_COLUMNS: usize = 4;
+/// Each sum ends as one number.
+const ONE: Scalar = Scalar {};
 
 /// `C = α · A · B + β · C`, where each row of A and each column of B is `depth` adjacent elements.
 ///
@@ -89,11 +91,11 @@ impl<T: Real> Routine<T> for Dots<'_, T> {
                     }
                 };
                 for (&row, products) in c_rows.iter().zip(products.as_chunks::<MAX_COLUMNS>().0) {
-                    for (column, &product) in products.iter().enumerate() {
+                    for (column, &sum) in products.iter().enumerate() {
+                        let place = |_, _| (start.wrapping_offset(row).wrapping_add(column), 1);
                         if column < columns.len() {
-                            let place = |_, _| (start.wrapping_offset(row).wrapping_add(column), 1);
                             // SAFETY: it is an element of C, which valid dots may write.
-                            unsafe { write_back(Scalar {}, [[[product]]], scales, place) };
+                            unsafe { store(ONE, accumulate(ONE, [[[sum]]], scales, place), place) };
                         }
                     }
                 }

@@ -45,6 +45,13 @@ impl<T: Real> Epilogue<T> {
         self.beta != [T::ZERO; 2]
     }
 
+    /// α and β for a kernel that takes only real ones. A complex α is applied while B is packed,
+    /// and a complex β before the first pass.
+    #[inline(always)]
+    pub fn real_scales(&self) -> [T; 2] {
+        [self.alpha, self.beta].map(|[re, im]| if im == T::ZERO { re } else { T::ONE })
+    }
+
     /// Whether [`finish`] does anything.
     #[inline]
     pub fn finishes(&self) -> bool {
@@ -62,45 +69,22 @@ impl<T: Real> Epilogue<T> {
     }
 }
 
-/// [Accumulates](accumulate) `sums`, and stores them. `place` gives the address in C of the vector
-/// at a row and a column, and how many lanes it has.
+/// The address in C of the vector at a row and a column of some sums, and how many lanes it has.
+pub trait Place<T>: Fn(usize, usize) -> (*mut T, usize) + Copy {}
+impl<T, F: Fn(usize, usize) -> (*mut T, usize) + Copy> Place<T> for F {}
+
+/// `sum = α · sum + β · c`. All these loads come before any [`store`], since a load waits for a
+/// masked store near it.
 ///
 /// # Safety
-/// Those lanes must be writable, and initialised unless β is 0.
+/// Each place must be readable and initialised, unless β is 0.
 #[inline(always)]
-pub unsafe fn write_back<T: Real, S: Simd<T>, const ROWS: usize, const COLUMNS: usize>(
+pub unsafe fn accumulate<T: Real, S: Simd<T>, const ROWS: usize, const COLUMNS: usize>(
     simd: S,
     mut sums: [[S::Vector; COLUMNS]; ROWS],
-    scales: [T; 2],
-    place: impl Fn(usize, usize) -> (*mut T, usize),
-) {
-    accumulate(
-        simd,
-        &mut sums,
-        scales,
-        // SAFETY: the caller promises these lanes, and they are loaded only if β is not 0.
-        #[inline(always)]
-        |row, column| unsafe { simd.load_first(place(row, column).0, place(row, column).1) },
-    );
-    for (row, sums) in sums.iter().enumerate() {
-        for (column, &sum) in sums.iter().enumerate() {
-            let (to, len) = place(row, column);
-            // SAFETY: the caller promises that these lanes are writable.
-            unsafe { simd.store_first(to, len, sum) };
-        }
-    }
-}
-
-/// `sum = α · sum + β · old(row, column)`. With β = 0 it never calls `old`.
-///
-/// All loads come before the caller's stores, since a load waits for a masked store near it.
-#[inline(always)]
-pub fn accumulate<T: Real, S: Simd<T>, const ROWS: usize, const COLUMNS: usize>(
-    simd: S,
-    sums: &mut [[S::Vector; COLUMNS]; ROWS],
     [alpha, beta]: [T; 2],
-    old: impl Fn(usize, usize) -> S::Vector,
-) {
+    place: impl Place<T>,
+) -> [[S::Vector; COLUMNS]; ROWS] {
     if alpha != T::ONE {
         for sum in sums.as_flattened_mut() {
             *sum = simd.mul(*sum, simd.splat(alpha));
@@ -109,10 +93,13 @@ pub fn accumulate<T: Real, S: Simd<T>, const ROWS: usize, const COLUMNS: usize>(
     if beta != T::ZERO {
         for (row, sums) in sums.iter_mut().enumerate() {
             for (column, sum) in sums.iter_mut().enumerate() {
-                *sum = simd.mul_add(simd.splat(beta), old(row, column), *sum);
+                let (from, len) = place(row, column);
+                // SAFETY: the caller promises these lanes, since β is not 0.
+                *sum = simd.mul_add(simd.splat(beta), unsafe { simd.load_first(from, len) }, *sum);
             }
         }
     }
+    sums
 }
 
 /// `value = activation(value · factor + bias)`. `load` gives the vector at a row and a column, from
@@ -140,6 +127,23 @@ pub fn finish<T: Real, S: Simd<T>, const ROWS: usize, const COLUMNS: usize>(
             let mut lanes = [*value];
             activation.apply_to::<T>(bytemuck::must_cast_slice_mut(&mut lanes));
             *value = lanes[0];
+        }
+    }
+}
+
+/// # Safety
+/// Each place must be writable.
+#[inline(always)]
+pub unsafe fn store<T: Real, S: Simd<T>, const ROWS: usize, const COLUMNS: usize>(
+    simd: S,
+    values: [[S::Vector; COLUMNS]; ROWS],
+    place: impl Place<T>,
+) {
+    for (row, values) in values.iter().enumerate() {
+        for (column, &value) in values.iter().enumerate() {
+            let (to, len) = place(row, column);
+            // SAFETY: the caller promises that these lanes are writable.
+            unsafe { simd.store_first(to, len, value) };
         }
     }
 }

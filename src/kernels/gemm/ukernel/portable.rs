@@ -27,8 +27,8 @@ pub unsafe fn run<T: Real>(tile: &Tile<'_, T>) {
         #[rustfmt::skip]
         gemm(
             tile.a.rows.len(), tile.a.steps.len(), columns,
-            tile.alpha, a, step(tile.a.rows), step(tile.a.steps), tile.b, tile.b_step, 1,
-            tile.beta, c, step(tile.c_rows).max(columns as isize), 1,
+            tile.scales[0], a, step(tile.a.rows), step(tile.a.steps), tile.b, tile.b_step, 1,
+            tile.scales[1], c, step(tile.c_rows).max(columns as isize), 1,
         );
     }
 }

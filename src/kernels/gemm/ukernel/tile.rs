@@ -1,6 +1,6 @@
 //! The micro-kernel: a few rows by a few vectors of C, summed in registers.
 
-use super::epilogue;
+use super::epilogue::{accumulate, store};
 use super::prefetch::Prefetcher;
 use crate::kernels::gemm::pack::Strip;
 use crate::kernels::simd::{
@@ -32,8 +32,8 @@ pub struct Tile<'a, T> {
     pub c_rows: &'a [isize],
     pub c_strips: &'a [Strip],
     pub prefetches_c: bool,
-    pub alpha: T,
-    pub beta: T,
+    /// α and β.
+    pub scales: [T; 2],
 }
 
 /// `A[i, p]` is at `first + rows[i] + steps[p]`, which covers packed and strided operands alike.
@@ -238,6 +238,6 @@ impl<T: Real, const ROWS: usize, const STRIPS: usize> Routine<T> for Sized<'_, T
             (c.wrapping_offset(rows[row] + strips[strip].offset), len)
         };
         // SAFETY: these are the strips of a valid tile's C, of which only the last can be short.
-        unsafe { epilogue::write_back(simd, sums.sums, [tile.alpha, tile.beta], place) };
+        unsafe { store(simd, accumulate(simd, sums.sums, tile.scales, place), place) };
     }
 }

@@ -125,12 +125,12 @@ impl<'a, T: SimdReal> Workspace<'a, T> {
 /// # Safety
 /// The pass must be valid, and for the dots kernel.
 unsafe fn dots<T: SimdReal>(pass: &Pass<'_, T>, a: &mut ReaderA<'_, T>, b: &mut ReaderB<'_, T>) {
-    let (Pass { operands, output, terms, .. }, epilogue) = (pass, pass.output.epilogue);
+    let Pass { operands, output, terms, .. } = pass;
     // SAFETY: the caller promises a valid pass for dots.
     let (b, b_columns) = unsafe { b.columns(pass) };
     let (a_rows, a, depth) = (a.rows(pass), operands.a.wrapping_add(terms.start), terms.len());
     let (c, c_rows) = (output.c.wrapping_offset(output.strips.strips[0].offset), output.rows);
-    let scales = [epilogue.alpha[0], epilogue.beta[0]];
+    let scales = output.epilogue.real_scales();
     // SAFETY: the plan chose dots because A's terms are adjacent, and one strip holds a row.
     unsafe {
         simd::enter(&Dots { a, a_rows, b, b_columns, depth, c, c_rows, scales });

@@ -67,6 +67,13 @@ impl Tiling {
         let (bands, pieces) = (rows.div_ceil(height), height.div_ceil(piece_height));
         let units = items * bands * panels * pieces;
         let widest = plan.width / tile.width * pieces;
+        let wants_width = plan.tiles.goes_by_panels || plan.a == Access::Packed;
+        let least = match threads {
+            1 => units,
+            // A narrow claim would stream B in short runs, or pack A once more.
+            _ if wants_width => (units / threads).clamp(1, widest),
+            _ => MIN_CLAIM.div_ceil((work / units).max(1)),
+        };
         Self {
             threads: threads.min(units),
             height,
@@ -79,14 +86,7 @@ impl Tiling {
             pieces,
             piece_height,
             units,
-            least: match threads {
-                1 => units,
-                // A narrow claim would stream B in short runs, or pack A once more.
-                _ if plan.tiles.goes_by_panels || plan.a == Access::Packed => {
-                    (units / threads).clamp(1, widest)
-                }
-                _ => MIN_CLAIM.div_ceil((work / units).max(1)),
-            },
+            least,
         }
     }
 
