@@ -157,10 +157,13 @@ impl Axes {
     }
 
     /// The distance between neighbours in `operand`, if it is the same throughout.
-    #[inline]
+    #[inline(always)]
     pub fn step(&self, operand: usize) -> Option<isize> {
-        let (step, run) = self.even_run(operand);
-        (run == self.len).then_some(step)
+        match self.axes[..] {
+            [] => Some(1),
+            [only] => Some(only.strides[operand]),
+            _ => Some(self.even_run(operand)).filter(|it| it.1 == self.len).map(|it| it.0),
+        }
     }
 
     /// How many indices at a time are adjacent in `operand`.

@@ -1,7 +1,7 @@
 //! Matrix products, batched and broadcast as in NumPy.
 
 use super::axes::Axis;
-use super::gemm::{self, Operands, PanelFormat, Product};
+use super::gemm::{self, PanelFormat, Product};
 use super::options::{Options, option_setters};
 use super::packed::PackedMatrix;
 use super::runtime::Scratch;
@@ -77,11 +77,12 @@ impl<'a, T: Element> Matmul<'a, T> {
     fn run_on(&self, executor: &dyn Executor, out: &mut ViewMut<'_, T>) -> Result<(), Error> {
         self.options.check_elements()?;
         let mut product = Product::new::<T>();
-        let operands = self.describe(&mut product, out.as_mut_ptr(), out.layout())?;
+        self.describe(&mut product, out.layout())?;
+        let operands = self.options.operands(out.as_mut_ptr()).bind(&mut product);
         gemm::announce("matmul", &product);
         // SAFETY: the operands have elements, and each axis has their extent and strides, or stride 0.
         // The borrow of the output keeps it apart from the rest.
-        unsafe { gemm::run(&product, &operands, executor) }
+        unsafe { gemm::run(&mut product, &operands, executor) }
     }
 
     /// What each thread needs for an output with this layout, also if a matrix `b` is packed later.
@@ -99,18 +100,12 @@ impl<'a, T: Element> Matmul<'a, T> {
 
     fn own_scratch(&self, out: &Layout) -> Result<Scratch, Error> {
         let mut product = Product::new::<T>();
-        self.describe(&mut product, std::ptr::null_mut(), out)?;
-        Ok(gemm::scratch::<T::RealPart>(&mut product))
+        self.describe(&mut product, out).map(|()| self.options.scratch(&mut product))
     }
 
     /// Checks the call, and gives `product` its axes.
     #[inline(always)]
-    fn describe(
-        &self,
-        product: &mut Product,
-        c: *mut T,
-        out: &Layout,
-    ) -> Result<Operands<T::RealPart>, Error> {
+    fn describe(&self, product: &mut Product, out: &Layout) -> Result<(), Error> {
         let (Options { a, b, .. }, bias) = (&self.options, self.options.check(out.shape())?);
         let (mut unmatched, mut fits) = (out.rank(), true);
         let (terms, strides) = output_axes(&a.layout, &b.layout, |len, [a, b]| {
@@ -131,7 +126,7 @@ impl<'a, T: Element> Matmul<'a, T> {
         }
         product.sum(terms, strides);
         product.packed_b = self.packed_b;
-        Ok(self.options.operands(c).bind(product))
+        Ok(())
     }
 }
 

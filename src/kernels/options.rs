@@ -1,7 +1,8 @@
 //! What every builder has: two factors, and what to do to them and to the output.
 
 use super::activation::Activation;
-use super::gemm::{Bias, Conjugate, Epilogue, Operands};
+use super::gemm::{self, Bias, Conjugate, Epilogue, Operands, Product};
+use super::runtime::Scratch;
 use crate::tensor::{Element, Error, Layout, Operand, refuse};
 
 #[derive(Clone, Debug)]
@@ -54,11 +55,20 @@ impl<'a, T: Element> Options<'a, T> {
     /// Checks that the kernel has elements to run on, and not only layouts.
     #[inline]
     pub fn check_elements(&self) -> Result<(), Error> {
-        let optional = self.bias.iter().chain(&self.factors);
-        [&self.a, &self.b].into_iter().chain(optional).try_for_each(Operand::check_elements)
+        let Self { a, b, bias, factors, .. } = self;
+        let lacks = |operand: Option<&Operand<'_, T>>| operand.is_some_and(Operand::is_layout);
+        if a.is_layout() || b.is_layout() || lacks(bias.as_ref()) || lacks(factors.as_ref()) {
+            refuse!(Unsupported, "a kernel cannot run on a layout alone; give it a view");
+        }
+        Ok(())
     }
 
-    #[inline]
+    pub fn scratch(&self, product: &mut Product) -> Scratch {
+        self.operands(std::ptr::null_mut()).bind(product);
+        gemm::scratch::<T::RealPart>(product)
+    }
+
+    #[inline(always)]
     pub fn operands(&self, c: *mut T) -> Operands<T::RealPart> {
         let factors = self.factors.as_ref().map(Operand::first_real);
         let bias = self.bias.as_ref().map(|bias| Bias { addends: bias.first_real(), factors });

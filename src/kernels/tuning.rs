@@ -69,6 +69,8 @@ pub mod small {
     pub const MIN_COUNTED_TERMS: usize = 16;
     /// Items of up to this many multiply-adds do better with vectors across the batch.
     pub const TINY_ITEM: usize = 16;
+    /// The same with a bias or an activation, which tiles apply in a second sweep over each item.
+    pub const TINY_ITEM_IF_FINISHED: usize = 256;
     /// Starting and ending a tile costs as much as this many terms.
     pub const TILE_TERMS: usize = 4;
 }

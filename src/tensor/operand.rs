@@ -3,7 +3,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use super::{Element, Error, Layout, View, refuse};
+use super::{Element, Layout, View};
 
 /// An input of a kernel: anything that converts to a [`View`], or just a [`Layout`].
 ///
@@ -41,18 +41,15 @@ impl<'a, T: Element> Operand<'a, T> {
         self.layout.shape()
     }
 
-    /// Nothing may read through it unless [`check_elements`](Self::check_elements) has passed.
+    /// Null for a layout alone.
     #[inline]
     pub(crate) fn first_real(&self) -> *const T::RealPart {
         self.first.unwrap_or(std::ptr::null()).cast()
     }
 
     #[inline]
-    pub(crate) fn check_elements(&self) -> Result<(), Error> {
-        if self.first.is_none() {
-            refuse!(Unsupported, "a kernel cannot run on {:?} alone; give it a view", self.layout);
-        }
-        Ok(())
+    pub(crate) fn is_layout(&self) -> bool {
+        self.first.is_none()
     }
 }
 

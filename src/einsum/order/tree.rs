@@ -159,14 +159,9 @@ impl Tree {
 
     /// Completes the tree by pairs of positions in a list that loses each pair and gains its product.
     pub fn follow(&mut self, order: &[(usize, usize)]) -> Result<(), Error> {
-        let operands = self.operands;
-        if order.len() + 1 != operands {
-            refuse!(
-                Spec,
-                "an order for {operands} operands has {} pairs, not {}",
-                operands - 1,
-                order.len()
-            );
+        let (operands, wanted, given) = (self.operands, self.operands - 1, order.len());
+        if given != wanted {
+            refuse!(Spec, "an order for {operands} operands has {wanted} pairs, not {given}");
         }
         let mut list: Vec<usize> = (0..operands).collect();
         for (step, &(one, other)) in order.iter().enumerate() {

@@ -7,7 +7,7 @@ use std::fmt::Debug;
 
 use smallvec::SmallVec;
 
-use super::gemm::{self, Operands, Product};
+use super::gemm::{self, Product};
 use super::options::{Options, option_setters};
 use super::runtime::Scratch;
 use crate::Executor;
@@ -133,30 +133,25 @@ impl<'a, T: Element> Contract<'a, T> {
     /// As for [`run`](Self::run).
     pub fn scratch(&self, out: &Layout) -> Result<Scratch, Error> {
         let mut product = Product::new::<T>();
-        self.describe(&mut product, std::ptr::null_mut(), out)?;
-        Ok(gemm::scratch::<T::RealPart>(&mut product))
+        self.describe(&mut product, out).map(|()| self.options.scratch(&mut product))
     }
 
     fn run_on(&self, executor: &dyn Executor, out: &mut ViewMut<'_, T>) -> Result<(), Error> {
         self.options.check_elements()?;
         let mut product = Product::new::<T>();
-        let operands = self.describe(&mut product, out.as_mut_ptr(), out.layout())?;
+        self.describe(&mut product, out.layout())?;
+        let operands = self.options.operands(out.as_mut_ptr()).bind(&mut product);
         gemm::announce("contract", &product);
         // SAFETY: the operands have elements, and each axis has their extent and strides, or stride 0.
         // The borrow of the output keeps it apart from the rest.
-        unsafe { gemm::run(&product, &operands, executor) }
+        unsafe { gemm::run(&mut product, &operands, executor) }
     }
 
     /// Checks the call, and gives `product` its axes.
-    fn describe(
-        &self,
-        product: &mut Product,
-        c: *mut T,
-        out: &Layout,
-    ) -> Result<Operands<T::RealPart>, Error> {
+    fn describe(&self, product: &mut Product, out: &Layout) -> Result<(), Error> {
         self.pairing.check_output(out.shape())?;
         self.pairing.add_axes(product, out, self.options.check(out.shape())?.as_ref());
-        Ok(self.options.operands(c).bind(product))
+        Ok(())
     }
 }
 

@@ -25,7 +25,7 @@ pub fn reduce<T: Element>(
     let operands = Operands::new(a.as_ptr().cast(), &one, c.cast()).bind(&mut product);
     gemm::announce("sum", &product);
     // SAFETY: each axis has the extent and strides of the views, and every stride of `one` is 0.
-    unsafe { gemm::run(&product, &operands, executor) }
+    unsafe { gemm::run(&mut product, &operands, executor) }
 }
 
 pub fn scratch<T: Element>(a: Labelled<'_>, out: Labelled<'_>) -> Result<Scratch, Error> {

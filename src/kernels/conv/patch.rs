@@ -265,8 +265,8 @@ impl<'a, T: SimdReal> Patches<'a, T> {
                 if let Some(windows) = self.depthwise(&pass) {
                     return windows.run(None, executor);
                 }
-                let (product, operands) = pass.product();
-                gemm::run(&product, &operands, executor)
+                let (mut product, operands) = pass.product();
+                gemm::run(&mut product, &operands, executor)
             }
         };
         let stage = outputs.as_ref().map_or(Stage::None, copy);

@@ -251,10 +251,12 @@ impl<'a, T: SimdReal> InPlace<'a, T> {
                 &own
             }
         };
-        let (product, operands) = self.product();
+        let (mut product, operands) = self.product();
         // SAFETY: the caller promises valid windows. The regions cover the output once, and their
         // runs are the taps that lie inside the input.
-        unsafe { gemm::run_in_regions(&product, &Operands { b, ..operands }, regions, executor) }
+        unsafe {
+            gemm::run_in_regions(&mut product, &Operands { b, ..operands }, regions, executor)
+        }
     }
 }
 

@@ -19,19 +19,19 @@ pub use ukernel::{Bias, Epilogue, Run};
 use super::runtime::{self, Dispatcher, Scratch, float_modes};
 use crate::Executor;
 use crate::tensor::{Error, Real, compiled_here};
-use plan::{Machine, Route};
+use plan::Machine;
 
-type Entry<T> = unsafe fn(&Product, &Operands<T>, &Dispatcher<'_>) -> Result<(), Error>;
+type Entry<T> = unsafe fn(&mut Product, &Operands<T>, &Dispatcher<'_>) -> Result<(), Error>;
 type RegionsEntry<T> =
-    unsafe fn(&Product, &Operands<T>, &[Region], &dyn Executor) -> Result<(), Error>;
+    unsafe fn(&mut Product, &Operands<T>, &[Region], &dyn Executor) -> Result<(), Error>;
 
-/// Computes a product that has no regions.
+/// Computes a product that has no regions. Planning changes it, so it cannot be used again.
 ///
 /// # Safety
 /// The operands must be valid for it, as [`Operands`] says.
 #[inline]
 pub unsafe fn run<T: Real>(
-    product: &Product,
+    product: &mut Product,
     operands: &Operands<T>,
     executor: &dyn Executor,
 ) -> Result<(), Error> {
@@ -45,7 +45,7 @@ pub unsafe fn run<T: Real>(
 /// # Safety
 /// The operands must be valid for each region's rows and runs, and the regions be as the product says.
 pub unsafe fn run_in_regions<T: Real>(
-    product: &Product,
+    product: &mut Product,
     operands: &Operands<T>,
     regions: &[Region],
     executor: &dyn Executor,
@@ -59,19 +59,15 @@ pub unsafe fn run_in_regions<T: Real>(
 pub fn scratch<T: Real>(product: &mut Product) -> Scratch {
     // Factors that start on a cache line may need less.
     product.line_offsets = None;
-    compiled_here!(T, driver::scratch::<T>, fn(&Product) -> Scratch)(product)
-}
-
-/// The route that it takes on this machine.
-pub fn route(product: &Product) -> Route<'_> {
-    plan::route(product, Machine::current(product.real_bytes))
+    compiled_here!(T, driver::scratch::<T>, fn(&mut Product) -> Scratch)(product)
 }
 
 /// Prints the product's route, if `UNSNAG_VERBOSE` is set.
 #[inline]
 pub fn announce(call: &str, product: &Product) {
     if runtime::is_verbose() {
-        runtime::report(format_args!("{call} {}", route(product)));
+        let machine = Machine::current(product.real_bytes);
+        runtime::report(format_args!("{call} {}", plan::route(&mut product.clone(), machine)));
     }
 }
 

@@ -31,10 +31,9 @@ impl<T: Real> Operands<T> {
 
     /// Tells a product that has all its axes what its route depends on. As in BLAS, α = 0 reads
     /// neither factor.
-    #[inline]
+    #[inline(always)]
     pub fn bind(mut self, product: &mut Product) -> Self {
-        (product.reads_c, product.has_bias) =
-            (self.epilogue.reads_c(), self.epilogue.bias.is_some());
+        (product.reads_c, product.finishes) = (self.epilogue.reads_c(), self.epilogue.finishes());
         product.line_offsets = Some([self.a.addr() % CACHE_LINE, self.b.addr() % CACHE_LINE]);
         if self.epilogue.alpha == [T::ZERO; 2] || product.k.len() == 0 {
             product.k = Axes::new();

@@ -45,7 +45,8 @@ pub struct Product {
 
     // What a route depends on in the operands.
     pub(super) reads_c: bool,
-    pub(super) has_bias: bool,
+    /// Whether there is a bias or an activation.
+    pub(super) finishes: bool,
     /// Whether α and β are real.
     pub(super) is_real: [bool; 2],
     /// How far into a cache line A and B start, if that is known.

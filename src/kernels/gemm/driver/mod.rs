@@ -24,7 +24,7 @@ use crate::tensor::Error;
 /// # Safety
 /// They must be valid for the product, which has no regions.
 pub unsafe fn run<T: SimdReal>(
-    product: &Product,
+    product: &mut Product,
     operands: &Operands<T>,
     dispatcher: &Dispatcher<'_>,
 ) -> Result<(), Error> {
@@ -47,9 +47,10 @@ unsafe fn follow<T: SimdReal>(
             Method::Regions(_) => unreachable!("such a product comes with its list of regions"),
             Method::Small(plan) => small::run(route, plan, operands, dispatcher),
             Method::Squares(squares) => {
-                let pieces = squares.pieces(&route.product);
-                pieces.iter().enumerate().try_for_each(|(index, piece)| {
-                    let epilogue = operands.epilogue.for_pass(index, pieces.len());
+                let mut pieces = squares.pieces(route.product);
+                let len = pieces.len();
+                pieces.iter_mut().enumerate().try_for_each(|(index, piece)| {
+                    let epilogue = operands.epilogue.for_pass(index, len);
                     run(piece, &Operands { epilogue, ..*operands }, dispatcher)
                 })
             }
@@ -62,15 +63,16 @@ unsafe fn follow<T: SimdReal>(
 }
 
 /// The most that [`run`] takes on any one thread.
-pub fn scratch<T: SimdReal>(product: &Product) -> Scratch {
+pub fn scratch<T: SimdReal>(product: &mut Product) -> Scratch {
     let route = &route(product, Machine::current(size_of::<T>()));
-    let most = |own, inner: &[Product]| inner.iter().map(scratch::<T>).fold(own, Scratch::max);
-    let (product, none) = (&*route.product, Scratch::default());
+    let most =
+        |own, inner: &mut [Product]| inner.iter_mut().map(scratch::<T>).fold(own, Scratch::max);
+    let (product, none) = (route.product, Scratch::default());
     match &route.method {
         Method::Empty | Method::Regions(_) | Method::Small(_) | Method::Direct(_) => none,
-        Method::Squares(squares) => most(none, &squares.pieces(product)),
+        Method::Squares(squares) => most(none, &mut squares.pieces(product)),
         Method::Split(split) => {
-            most(Scratch::of(Purpose::Stage, split.bytes(product)), &split.steps(product))
+            most(Scratch::of(Purpose::Stage, split.bytes(product)), &mut split.steps(product))
         }
         Method::Staged(plan) => staged::scratch::<T>(route, plan),
         Method::Blocked(plan) => blocked::scratch::<T>(route, plan),

@@ -43,7 +43,7 @@ struct Driver<'a, T> {
 /// # Safety
 /// The operands must be valid for each region's rows and runs, and the regions be as the product says.
 pub unsafe fn run<T: SimdReal>(
-    product: &Product,
+    product: &mut Product,
     operands: &Operands<T>,
     regions: &[Region],
     executor: &dyn Executor,
@@ -152,7 +152,7 @@ impl<T: SimdReal> Driver<'_, T> {
         tiles: Range<usize>,
     ) {
         let (product, lanes) = (&self.route.product, self.route.machine.lanes);
-        let (Product { batch, m, n, .. }, size) = (&**product, plan.tiles.size);
+        let (Product { batch, m, n, .. }, size) = (*product, plan.tiles.size);
         let mut room = [[MaybeUninit::uninit(); MAX_PANELS * MAX_STRIPS]; 2];
         let [mut c_table, mut bias_table] =
             room.each_mut().map(|room| StripTable::on(room, &mut []));

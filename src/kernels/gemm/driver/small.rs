@@ -58,8 +58,7 @@ unsafe fn compute<T: SimdReal>(
     };
     let [a_rows, c_rows] = [a_step, c_step]
         .map(|step| std::array::from_fn::<_, MAX_ROWS, _>(|i| step.wrapping_mul(i as isize)));
-    let mut tile = Tile { b_step, scales: epilogue.real_scales(), ..Tile::default() };
-    (tile.a.steps, tile.a.runs) = (steps, runs);
+    let scales = epilogue.real_scales();
 
     let (mut item, mut first) =
         if start < m.len() { (0, start) } else { (start / m.len(), start % m.len()) };
@@ -75,8 +74,10 @@ unsafe fn compute<T: SimdReal>(
                 spacing: Spacing::Adjacent,
             });
             let c_strips = &strips[..machine.strips(columns.len())];
-            let mut tile = Tile { b: b.wrapping_add(columns.start), c_strips, ..tile };
-            tile.b_is_ragged = machine.is_ragged(columns.len());
+            let mut tile = Tile { b_step, c_strips, scales, ..Tile::default() };
+            (tile.a.steps, tile.a.runs) = (steps, runs);
+            (tile.b, tile.b_is_ragged) =
+                (b.wrapping_add(columns.start), machine.is_ragged(columns.len()));
             for rows in even_tiles(height, size.rows) {
                 let row = (first + rows.start) as isize;
                 (tile.a.first, tile.a.rows) =

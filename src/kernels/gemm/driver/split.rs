@@ -16,7 +16,7 @@ pub unsafe fn run<T: SimdReal>(
     operands: &Operands<T>,
     dispatcher: &Dispatcher<'_>,
 ) -> Result<(), Error> {
-    let ([first, second], bytes) = (split.steps(&route.product), split.bytes(&route.product));
+    let ([mut first, mut second], bytes) = (split.steps(route.product), split.bytes(route.product));
     Arena::with(Purpose::Stage, bytes, |mut arena| {
         let (parts, one) = (arena.take_elements::<T>(bytes / size_of::<T>()), [T::ONE, T::ZERO]);
         let summing = Operands { c: parts, epilogue: Epilogue::PLAIN, ..*operands };
@@ -25,8 +25,8 @@ pub unsafe fn run<T: SimdReal>(
         // SAFETY: the caller promises A, B and C. The first step writes all the parts, for which
         // `bytes` has room, and the second reads only those and `one`.
         unsafe {
-            super::run(&first, &summing, dispatcher)?;
-            super::run(&second, &adding, dispatcher)
+            super::run(&mut first, &summing, dispatcher)?;
+            super::run(&mut second, &adding, dispatcher)
         }
     })?
 }

@@ -28,13 +28,13 @@ pub unsafe fn run<T: SimdReal>(
             let stage = arena.take_elements::<T>(plan.bytes / size_of::<T>());
             let (into_stage, alone) = (Operands { c: stage, ..*operands }, Dispatcher::new(&alone));
             indices.try_for_each(|index| {
-                let StagedBox { product, place, axes } = plan.get(product, machine, index);
+                let StagedBox { product: mut own, place, axes } = plan.get(product, machine, index);
                 let (to, is_streaming) = (operands.c.wrapping_offset(place), plan.is_streaming);
                 let copy = Stage::Box(Permute { from: stage, to, axes: &axes, is_streaming });
                 // SAFETY: the caller promises the whole product. This box of it is this thread's, and
                 // fits the stage.
                 unsafe {
-                    copy.around(product.reads_c, || super::run(&product, &into_stage, &alone))
+                    copy.around(product.reads_c, || super::run(&mut own, &into_stage, &alone))
                 }
             })
         })?
@@ -44,6 +44,6 @@ pub unsafe fn run<T: SimdReal>(
 pub fn scratch<T: SimdReal>(Route { product, machine, .. }: &Route<'_>, plan: &Staged) -> Scratch {
     // Any box of a shape may be one that starts off a cache line.
     let inner = |index| Product { line_offsets: None, ..plan.get(product, machine, index).product };
-    let each = plan.boxes.corners().into_iter().map(|index| super::scratch::<T>(&inner(index)));
+    let each = plan.boxes.corners().into_iter().map(|index| super::scratch::<T>(&mut inner(index)));
     each.fold(Scratch::of(Purpose::Stage, plan.bytes), Scratch::max)
 }

@@ -14,7 +14,7 @@ fn stage_changes_no_bit_where_the_model_of_cpu_decides() {
             product.keep(Axis { len: m, strides: [32, 0, n as isize, 0] });
             product.sum(32, [1, 1]);
             let operands = Operands::new(a.as_ptr(), b.as_ptr(), c.as_mut_ptr()).bind(&mut product);
-            let route = route(&product, Machine { is_skylake_server, ..machine });
+            let route = route(&mut product, Machine { is_skylake_server, ..machine });
             // The portable path rounds by its blocks, so there the model of CPU must not decide.
             let is_staged = matches!(route.method, Method::Staged(_));
             assert_eq!(is_staged, !is_skylake_server || machine.is_portable(), "{route}");

@@ -52,7 +52,7 @@ pub struct StripTable<'a> {
 
 impl<'a> StripTable<'a> {
     /// For up to `len` indices of `axes` in `operand`.
-    #[inline]
+    #[inline(always)]
     pub fn new(
         arena: &mut Arena<'a>,
         axes: &Axes,

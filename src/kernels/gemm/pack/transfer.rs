@@ -105,10 +105,11 @@ impl<T: Real, const GATHER: bool> Directed<'_, T, GATHER> {
         let start = row.wrapping_offset(strip.offset);
         // SAFETY: the strip's elements and its slot are parts of a valid transfer.
         unsafe {
+            // As an arm of the match, the usual case would take an indirect jump.
+            if GATHER && strip.len == S::LANES && strip.spacing == Spacing::Adjacent {
+                return simd.store(slot, simd.load(start));
+            }
             match (strip.spacing, GATHER) {
-                (Spacing::Adjacent, true) if strip.len == S::LANES => {
-                    simd.store(slot, simd.load(start))
-                }
                 (Spacing::Adjacent, true) => simd.store(slot, simd.load_first(start, strip.len)),
                 (Spacing::Adjacent, false) => {
                     simd.store_first(start, strip.len, simd.load_first(slot, strip.len))

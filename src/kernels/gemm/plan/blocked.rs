@@ -50,10 +50,13 @@ pub struct Blocked {
 
 /// Makes a complex product a real one, with the parts of its elements as axes. Only A has both
 /// parts of a term; packing makes B's.
+#[inline]
 pub fn spell_out(product: &mut Product) {
-    product.n.push_fastest(Axis { len: 2, strides: [0, 1, 1, 1] });
-    if product.k.len() > 0 {
-        product.k.push_fastest(Axis { len: 2, strides: [1, 0, 0, 0] });
+    if product.is_complex() {
+        product.n.push_fastest(Axis { len: 2, strides: [0, 1, 1, 1] });
+        if product.k.len() > 0 {
+            product.k.push_fastest(Axis { len: 2, strides: [1, 0, 0, 0] });
+        }
     }
 }
 

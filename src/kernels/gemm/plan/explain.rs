@@ -19,7 +19,7 @@ impl Display for Route<'_> {
             write!(f, "not small ({why}); ")?;
         }
         let mut then = |words: fmt::Arguments<'_>, inner: &Product| {
-            write!(f, "{words} {}", route(inner, *machine))
+            write!(f, "{words} {}", route(&mut inner.clone(), *machine))
         };
         match method {
             Method::Empty => write!(f, "empty"),
@@ -55,9 +55,9 @@ impl Display for Route<'_> {
 impl Route<'_> {
     /// In elements, and as the method has it.
     fn write_shape(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Product { batch, m, n, k, is_transposed, unit, .. } = &*self.product;
+        let Product { batch, m, n, k, is_transposed, unit, .. } = self.product;
         let ([m, n], is_transposed, unit) = match &self.method {
-            Method::Small(small) => (small.rows_and_columns(&self.product), small.is_transposed, 1),
+            Method::Small(small) => (small.rows_and_columns(self.product), small.is_transposed, 1),
             Method::Blocked(_) => ([m, n], *is_transposed, *unit as usize),
             _ => ([m, n], *is_transposed, 1),
         };

@@ -1,4 +1,4 @@
-//! Turns a product into a route. Nothing here has a pointer, a side effect or a number of threads.
+//! Turns a product into a route. Nothing here sees a pointer, a global or a number of threads.
 //!
 //! Only choices that leave the order of summation alone depend on caches or addresses.
 
@@ -15,8 +15,6 @@ mod staged;
 #[cfg(test)]
 mod tests;
 mod tiles;
-
-use std::borrow::Cow;
 
 pub use blocked::{Access, AccessB, Blocked};
 pub use direct::Direct;
@@ -36,8 +34,7 @@ pub type Why = &'static str;
 
 /// How a product is computed. Its `Display` gives the reasons.
 pub struct Route<'a> {
-    /// Transposed, and with its axes in order, if the method needs that.
-    pub product: Cow<'a, Product>,
+    pub product: &'a Product,
     pub machine: Machine,
     pub method: Method,
     why_not_small: Option<Why>,
@@ -55,61 +52,48 @@ pub enum Method {
     Blocked(Blocked),
 }
 
-/// The first method that suits, in the order of [`Method`].
-#[inline]
-pub fn route(product: &Product, machine: Machine) -> Route<'_> {
-    let as_given =
-        |method| Route { product: Cow::Borrowed(product), machine, method, why_not_small: None };
-    if product.level != Level::Call {
-        return beyond_small(Cow::Borrowed(product), machine, None);
-    }
-    if product.outputs() == 0 {
-        return as_given(Method::Empty);
-    }
-    if let Some(regions) = product.regions {
-        return as_given(Method::Regions(InRegions::new(product, regions, &machine)));
-    }
-    match Small::new(product, &machine) {
-        Ok(small) => as_given(Method::Small(small)),
-        Err(why) => {
-            let mut product = product.clone();
-            if orient::is_column_major(&product) {
-                product.transpose();
-            }
-            orient::orient(&mut product, &machine, Placement::Fixed);
-            beyond_small(Cow::Owned(product), machine, Some(why))
-        }
+/// The first method that suits, in the order of [`Method`]. It puts the product in the form that the
+/// method needs: perhaps transposed, and with its axes in order.
+#[inline(always)]
+pub fn route(product: &mut Product, machine: Machine) -> Route<'_> {
+    let to = |method, why_not_small, product| Route { product, machine, method, why_not_small };
+    match product.regions {
+        _ if product.level != Level::Call => to(beyond_small(product, &machine), None, product),
+        _ if product.outputs() == 0 => to(Method::Empty, None, product),
+        Some(it) => to(Method::Regions(InRegions::new(product, it, &machine)), None, product),
+        None => match Small::new(product, &machine) {
+            Ok(small) => to(Method::Small(small), None, product),
+            Err(why) => to(beyond_small(product, &machine), Some(why), product),
+        },
     }
 }
 
-#[inline(always)]
-fn beyond_small(
-    mut product: Cow<'_, Product>,
-    machine: Machine,
-    why_not_small: Option<Why>,
-) -> Route<'_> {
+fn beyond_small(product: &mut Product, machine: &Machine) -> Method {
     let level = product.level;
-    let method = if level <= Level::Edge
-        && let Some(squares) = Squares::new(&product)
+    if level == Level::Call {
+        if orient::is_column_major(product) {
+            product.transpose();
+        }
+        orient::orient(product, machine, Placement::Fixed);
+    }
+    if level <= Level::Edge
+        && let Some(squares) = Squares::new(product)
     {
         Method::Squares(squares)
     } else if level <= Level::Squares
-        && let Some(split) = Split::new(&product)
+        && let Some(split) = Split::new(product)
     {
         Method::Split(split)
     } else if level <= Level::Split
-        && let Some(direct) = Direct::new(&product, &machine)
+        && let Some(direct) = Direct::new(product, machine)
     {
         Method::Direct(direct)
     } else if level <= Level::Squares
-        && let Some(staged) = Staged::new(&product, &machine)
+        && let Some(staged) = Staged::new(product, machine)
     {
         Method::Staged(staged)
     } else {
-        if product.is_complex() {
-            blocked::spell_out(product.to_mut());
-        }
-        Method::Blocked(Blocked::new(&product, &machine))
-    };
-    Route { product, machine, method, why_not_small }
+        blocked::spell_out(product);
+        Method::Blocked(Blocked::new(product, machine))
+    }
 }

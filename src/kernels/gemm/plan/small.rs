@@ -6,7 +6,7 @@ use super::machine::Machine;
 use super::orient::{is_column_major, suits_dots};
 use crate::kernels::axes::{A, Axes, B, C};
 use crate::kernels::gemm::product::Product;
-use crate::kernels::tuning::small::{MAX_FACTOR_BYTES, MAX_TERMS, MIN_COUNTED_TERMS, TINY_ITEM};
+use crate::kernels::tuning::small::*;
 
 pub struct Small {
     /// Whether it computes the transpose. Making that product would show in its time.
@@ -18,7 +18,7 @@ pub struct Small {
 }
 
 impl Small {
-    #[inline]
+    #[inline(always)]
     pub fn new(product: &Product, machine: &Machine) -> Result<Self, Why> {
         let (is_transposed, k) = (is_column_major(product), &product.k);
         let ([m, n], [a, b]) =
@@ -30,10 +30,9 @@ impl Small {
         require(!product.is_complex(), "it is complex")?;
         require(product.packed_b.is_none(), "B is prepacked")?;
         require(!machine.is_portable(), "the portable path has no small tiles")?;
-        require(
-            product.batch.len() < machine.lanes || m.len() * n.len() * k.len() > TINY_ITEM,
-            "it is a batch of tiny items",
-        )?;
+        let tiny = if product.finishes { TINY_ITEM_IF_FINISHED } else { TINY_ITEM };
+        let is_tiny = product.batch.len() >= machine.lanes && m.len() * n.len() * k.len() <= tiny;
+        require(!is_tiny, "it is a batch of tiny items")?;
         require([n.step(b), n.step(C)] == [Some(1); 2], "columns are not adjacent in B and C")?;
         require(!suits_dots(machine, 1, n.len(), k.len()), "too few columns to fill a vector")?;
         let step = |axes: &Axes, operand| axes.step(operand).ok_or("rows or terms are uneven");

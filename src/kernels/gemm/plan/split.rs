@@ -38,7 +38,7 @@ impl Split {
     pub fn steps(&self, product: &Product) -> [Product; 2] {
         let (level, parts) = (Level::Split, self.parts);
         let mut first =
-            Product { reads_c: false, has_bias: false, level, parts, ..product.clone() };
+            Product { reads_c: false, finishes: false, level, parts, ..product.clone() };
         let len = product.outputs() as isize * product.unit;
         let mut second = Product {
             batch: Axes::new(),

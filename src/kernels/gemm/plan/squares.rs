@@ -37,7 +37,7 @@ impl Squares {
             if whole < len {
                 axes[index].len = len - whole;
                 let k = square.iter().chain(&axes).copied().collect();
-                let mut edge = Product { k, level: Level::Edge, has_bias: false, ..rest.clone() };
+                let mut edge = Product { k, level: Level::Edge, finishes: false, ..rest.clone() };
                 edge.origin = add(rest.origin, axis.scaled(whole as isize).strides);
                 edge.k.arrange(A);
                 pieces.push(edge);

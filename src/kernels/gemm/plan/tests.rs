@@ -39,7 +39,7 @@ fn matmul(m: usize, n: usize, k: usize) -> Product {
 
 #[track_caller]
 fn assert_route(product: &Product, machine: Machine, phrases: &[&str]) {
-    let text = route(product, machine).to_string();
+    let text = route(&mut product.clone(), machine).to_string();
     for phrase in phrases {
         assert!(text.contains(phrase), "no {phrase:?} in: {text}");
     }
@@ -48,7 +48,7 @@ fn assert_route(product: &Product, machine: Machine, phrases: &[&str]) {
 #[test]
 fn route_prints_its_shape_and_its_reasons() {
     assert_eq!(
-        route(&matmul(1000, 1000, 1000), ZEN).to_string(),
+        route(&mut matmul(1000, 1000, 1000), ZEN).to_string(),
         "f32 avx2 m=1000 n=1000 k=1000: not small (the sum is long); blocked, 6x16 tiles, passes of \
          1000 terms; A in place (its terms are adjacent); B packed (many rows reuse it); C in place \
          (its columns are adjacent)"
@@ -91,8 +91,11 @@ fn typical_contractions_take_their_routes() {
 
 #[test]
 fn small_route_takes_a_bias_and_an_old_output() {
-    let product = Product { has_bias: true, reads_c: true, ..matmul(16, 16, 16) };
+    let product = Product { finishes: true, reads_c: true, ..matmul(16, 16, 16) };
     assert_route(&product, ZEN, &[": small"]);
+    let batch = contraction::<f32>("bmt,btn->bmn", &[1000, 4, 4, 4]);
+    assert_route(&batch, ZEN, &[": small"]);
+    assert_route(&Product { finishes: true, ..batch }, ZEN, &["a batch of tiny items"]);
 }
 
 #[test]
@@ -116,7 +119,7 @@ fn cache_size_changes_no_pass() {
     let sizes = [1, 3, 17, 100, 700, 5000];
     for [m, n, k] in (0..216).map(|it| [it / 36, it / 6 % 6, it % 6].map(|index| sizes[index])) {
         let [least, most] = [256 << 10, 2 << 20].map(|level2_bytes| {
-            route(&matmul(m, n, k), Machine { level2_bytes, ..ZEN }).to_string()
+            route(&mut matmul(m, n, k), Machine { level2_bytes, ..ZEN }).to_string()
         });
         assert_eq!(least, most);
     }

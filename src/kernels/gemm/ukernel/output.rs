@@ -78,24 +78,45 @@ impl BiasBlock<'_> {
 impl<T: Real> Routine<T> for Output<'_, T> {
     #[inline(always)]
     unsafe fn run<S: Simd<T>>(&self, simd: S) {
-        let Self { c, rows, strips, bias: block, epilogue } = *self;
+        let Self { c, rows, strips: Strips { strips, lanes }, bias: block, epilogue } = *self;
         let Epilogue { bias, activation, .. } = *epilogue;
+        // Usually C and the bias are both one run. Its whole vectors need no look at their strips.
+        let bias_strip = block.strips.strips.first().filter(|_| bias.is_some());
+        let is_run = bias_strip.is_none_or(|it| it.spacing == Spacing::Adjacent);
+        let whole = match strips {
+            [.., last] if is_run && lanes.is_empty() && block.strips.lanes.is_empty() => {
+                strips.len() - usize::from(last.len < S::LANES)
+            }
+            _ => 0,
+        };
         for (row, &c_row) in rows.iter().enumerate() {
-            let bias = bias.map(|bias| bias.offset(block.rows[row]));
-            for (index, strip) in strips.strips.iter().enumerate() {
-                let at = c.wrapping_offset(c_row + strip.offset);
-                // SAFETY: this strip of this row is in a valid output, both in C and in the bias.
-                unsafe {
-                    let mut value = [[simd.load_first(at, strip.len)]];
+            let (c, bias) = (c.wrapping_offset(c_row), bias.map(|it| it.offset(block.rows[row])));
+            macro_rules! finish {
+                ($at:expr, $len:expr, $load:expr) => {{
+                    let mut value = [[simd.load_first($at, $len)]];
                     epilogue::finish(
                         simd,
                         &mut value,
                         (bias, activation),
                         #[inline(always)]
-                        |row, _, _| block.load(simd, row, index),
+                        $load,
                     );
-                    simd.store_first(at, strip.len, value[0][0]);
+                    simd.store_first($at, $len, value[0][0]);
+                }};
+            }
+            let (first, in_bias) =
+                (c.wrapping_offset(strips[0].offset), bias_strip.map_or(0, |it| it.offset));
+            for at in (0..whole).map(|index| index * S::LANES) {
+                // SAFETY: this whole strip of this row is in a valid output, in C and in the bias.
+                unsafe {
+                    finish!(first.add(at), S::LANES, |row, _, _| simd
+                        .load(row.wrapping_offset(in_bias).add(at)))
                 }
+            }
+            for (index, strip) in strips.iter().enumerate().skip(whole) {
+                let at = c.wrapping_offset(strip.offset);
+                // SAFETY: this strip of this row is in a valid output, in C and in the bias.
+                unsafe { finish!(at, strip.len, |row, _, _| block.load(simd, row, index)) }
             }
         }
     }

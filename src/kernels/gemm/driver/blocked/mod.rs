@@ -32,7 +32,7 @@ pub unsafe fn run<T: SimdReal>(
     operands: &Operands<T>,
     dispatcher: &Dispatcher<'_>,
 ) -> Result<(), Error> {
-    let (setup, operands) = (Setup::new(route, plan), &operands.seen_by(&route.product));
+    let (setup, operands) = (Setup::new(route, plan), &operands.seen_by(route.product));
     let tiling = &Tiling::new(setup.product, plan, || dispatcher.executor.parallelism());
     let claims = Claims::new(tiling.units);
     dispatcher.share(tiling.threads, || claims.is_exhausted(), &|| {
@@ -47,7 +47,7 @@ pub unsafe fn run<T: SimdReal>(
 }
 
 pub fn scratch<T: SimdReal>(route: &Route<'_>, plan: &Blocked) -> Scratch {
-    let largest = Tiling::largest(&route.product, plan);
+    let largest = Tiling::largest(route.product, plan);
     Scratch::of(Purpose::Blocks, Workspace::<T>::bytes(Setup::new(route, plan), &largest))
 }
 

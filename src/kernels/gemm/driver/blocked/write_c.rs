@@ -53,7 +53,7 @@ impl<'a, T: SimdReal> WriterC<'a, T> {
         Self {
             height,
             own: tables(arena, &product.n, C),
-            bias: product.has_bias.then(|| tables(arena, &product.n, BIAS)),
+            bias: product.finishes.then(|| tables(arena, &product.n, BIAS)),
             stage: (plan.c == Access::Packed).then(|| {
                 (arena.take_elements(height * step), step, tables(arena, &Axes::new(), C))
             }),
@@ -75,7 +75,7 @@ impl<'a, T: SimdReal> WriterC<'a, T> {
     ) -> Result<(), Error> {
         let (columns, lanes) = (&block.columns, machine.lanes);
         let strips = self.own.strips.cut(n, C, columns.clone(), lanes);
-        let bias = self.bias.as_mut();
+        let bias = self.bias.as_mut().filter(|_| epilogue.bias.is_some());
         let mut bias =
             bias.map(|it| (&mut it.rows, it.strips.cut(n, BIAS, columns.clone(), lanes)));
         for range in pieces(block.rows.clone(), self.height) {
