@@ -68,6 +68,10 @@ fn each_limit_is_refused_by_name() {
     let scratch = |product: Matmul<'_, f32>| product.scratch(huge.layout());
     assert_too_large("multiplications", || scratch(Matmul::new(&huge, &huge)));
     assert_too_large("multiplications", || Einsum::<f32>::plan("ij,jk", &[&huge; 2]));
+    // Panels pad one column to a vector.
+    let terms = isize::MAX as usize / 2;
+    assert_too_large("memory", || PackedMatrix::<f32>::bytes_for(&[terms, 1]));
+    assert_too_large("memory", || unsnag::PackedFilter::<f32>::bytes_for(&[1, terms, 1], 1));
     assert!(plan(&",".repeat(16_383), 16_384).is_ok());
 }
 

@@ -128,11 +128,7 @@ fn unlabelled(term: &Term, operand: usize, shape: &[usize]) -> Result<usize, Err
     match (ellipses(term), shape.len().checked_sub(labels)) {
         (0, Some(rest @ 0)) | (1, Some(rest)) => Ok(rest),
         (2.., _) => refuse!(Spec, "operand {operand} has more than one '...'"),
-        _ => refuse!(
-            Shape,
-            "operand {operand} has {labels} labels, but its shape {shape:?} has {} axes",
-            shape.len()
-        ),
+        _ => refuse!(Shape, "operand {operand} has {labels} labels, but its shape is {shape:?}"),
     }
 }
 

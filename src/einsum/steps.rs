@@ -87,11 +87,8 @@ impl Steps {
                 refuse!(TooLarge, "the einsum's intermediates are larger than memory can hold");
             }
             if all.flops > kernels::MAX_MULTIPLICATIONS {
-                refuse!(
-                    TooLarge,
-                    "the einsum takes {:.1e} multiplications, which is too many to count",
-                    tree.cost()
-                );
+                let cost = tree.cost();
+                refuse!(TooLarge, "the einsum takes {cost:.1e} multiplications, too many to count");
             }
             if end == 1 {
                 from_far_end.push((all.steps.len(), tops[1]));

@@ -75,14 +75,10 @@ impl<'a, T: Element> Matmul<'a, T> {
     }
 
     fn run_on(&self, executor: &dyn Executor, out: &mut ViewMut<'_, T>) -> Result<(), Error> {
-        self.options.check_elements()?;
         let mut product = Product::new::<T>();
         self.describe(&mut product, out.layout())?;
-        let operands = self.options.operands(out.as_mut_ptr()).bind(&mut product);
-        gemm::announce("matmul", &product);
-        // SAFETY: the operands have elements, and each axis has their extent and strides, or stride 0.
-        // The borrow of the output keeps it apart from the rest.
-        unsafe { gemm::run(&mut product, &operands, executor) }
+        // SAFETY: `describe` took each axis from the operands, and the output is borrowed exclusively.
+        unsafe { self.options.run("matmul", &mut product, out.as_mut_ptr(), executor) }
     }
 
     /// What each thread needs for an output with this layout, also if a matrix `b` is packed later.

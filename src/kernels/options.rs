@@ -2,7 +2,8 @@
 
 use super::activation::Activation;
 use super::gemm::{self, Bias, Conjugate, Epilogue, Operands, Product};
-use super::runtime::Scratch;
+use super::runtime::{Scratch, float_modes};
+use crate::Executor;
 use crate::tensor::{Element, Error, Layout, Operand, refuse};
 
 #[derive(Clone, Debug)]
@@ -63,9 +64,34 @@ impl<'a, T: Element> Options<'a, T> {
         Ok(())
     }
 
+    /// Computes a product of these operands into `c`. `UNSNAG_VERBOSE` prints it under `name`.
+    ///
+    /// # Safety
+    /// The product must be new. Each of its axes must have the extent and strides of these operands
+    /// and of `c`, or a stride of 0. `c` must be writable there, and apart from the rest.
+    #[inline(always)]
+    pub unsafe fn run(
+        &self,
+        name: &str,
+        product: &mut Product,
+        c: *mut T,
+        executor: &dyn Executor,
+    ) -> Result<(), Error> {
+        self.check_elements()?;
+        // Even comparing α or β with 0 depends on the modes.
+        float_modes::with_default(|| {
+            let operands = self.operands(c).bind(product);
+            gemm::announce(name, product);
+            // SAFETY: the caller promises the axes and `c`, and the operands have elements.
+            unsafe { gemm::run(product, &operands, executor) }
+        })
+    }
+
     pub fn scratch(&self, product: &mut Product) -> Scratch {
-        self.operands(std::ptr::null_mut()).bind(product);
-        gemm::scratch::<T::RealPart>(product)
+        float_modes::with_default(|| {
+            self.operands(std::ptr::null_mut()).bind(product);
+            gemm::scratch::<T::RealPart>(product)
+        })
     }
 
     #[inline(always)]

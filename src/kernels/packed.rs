@@ -64,7 +64,7 @@ impl<T: Element> PackedMatrix<T> {
             refuse!(Shape, "only a matrix can be packed, not shape {shape:?}");
         };
         let (len, format) = (Layout::row_major(shape)?.len(), Self::format(rows, columns));
-        Ok((format, format.map_or(len, |format| format.len(columns))))
+        Ok((format, Layout::row_major(&[format.map_or(len, |format| format.len(columns))])?.len()))
     }
 
     /// The shape of the matrix.

@@ -82,18 +82,45 @@ fn token_stops_the_search_for_an_order() {
     assert_eq!(outcome, Error::Cancelled);
 }
 
+/// Sets MXCSR, and gives the modes that it had.
+#[cfg(target_arch = "x86_64")]
+fn swap_modes(new: u32) -> u32 {
+    let mut old = 0_u32;
+    // SAFETY: nothing but the kernels computes until the old modes are back, or the thread ends.
+    unsafe {
+        std::arch::asm!("stmxcsr [{}]", "ldmxcsr [{}]", in(reg) &raw mut old, in(reg) &raw const new)
+    };
+    old & 0xffc0
+}
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn subnormal_alpha_and_beta_count_although_the_caller_flushes_them() {
+    use unsnag::{Complex, Contract};
+
+    let tiny = f32::from_bits(1 << 20);
+    let filled = |shape: &[usize], value: f32| Tensor::from_fn(shape, |_| value).unwrap();
+    let (left, right) = (filled(&[64, 8], 1e18), filled(&[8, 32, 32], 1e18));
+    let staged = Contract::new(&left, "ik".chars(), &right, "kjl".chars(), "ilj".chars()).unwrap();
+    let ones = Tensor::from_fn(&[8, 8192], |_| Complex::new(1.0, 0.0)).unwrap();
+    let split = Matmul::new(&ones, ones.view().t()).alpha(Complex::new(3.0, tiny));
+    let [plain, flushing] = [0x1f80, 0x9fc0].map(|modes| {
+        let (mut real, mut complex) =
+            (filled(&[64, 32, 32], 1e38), Tensor::zeros(&[8, 8]).unwrap());
+        let own = swap_modes(modes);
+        staged.clone().alpha(tiny).beta(tiny).run(&Serial, &mut real).unwrap();
+        split.run(&Serial, &mut complex).unwrap();
+        swap_modes(own);
+        (real, complex)
+    });
+    assert!((plain.0.as_slice()[0] - tiny * 1.08e38).abs() < 1e-6);
+    assert_eq!(plain.1.as_slice()[0].re, 24576.0);
+    assert_eq!(plain, flushing);
+}
+
 #[cfg(target_arch = "x86_64")]
 #[test]
 fn modes_of_the_caller_and_its_helpers_change_no_bit_and_are_given_back() {
-    /// Sets MXCSR, and gives the modes that it had.
-    fn swap_modes(new: u32) -> u32 {
-        let mut old = 0_u32;
-        // SAFETY: nothing but the kernels computes until the old modes are back, or the thread ends.
-        unsafe {
-            std::arch::asm!("stmxcsr [{}]", "ldmxcsr [{}]", in(reg) &raw mut old, in(reg) &raw const new)
-        };
-        old & 0xffc0
-    }
     const DEFAULT: u32 = 0x1f80;
     let (flushing, upward) = (DEFAULT | 0x8040, DEFAULT | 0x4000);
 

@@ -7,7 +7,7 @@ use std::fmt::Debug;
 
 use smallvec::SmallVec;
 
-use super::gemm::{self, Product};
+use super::gemm::Product;
 use super::options::{Options, option_setters};
 use super::runtime::Scratch;
 use crate::Executor;
@@ -137,14 +137,10 @@ impl<'a, T: Element> Contract<'a, T> {
     }
 
     fn run_on(&self, executor: &dyn Executor, out: &mut ViewMut<'_, T>) -> Result<(), Error> {
-        self.options.check_elements()?;
         let mut product = Product::new::<T>();
         self.describe(&mut product, out.layout())?;
-        let operands = self.options.operands(out.as_mut_ptr()).bind(&mut product);
-        gemm::announce("contract", &product);
-        // SAFETY: the operands have elements, and each axis has their extent and strides, or stride 0.
-        // The borrow of the output keeps it apart from the rest.
-        unsafe { gemm::run(&mut product, &operands, executor) }
+        // SAFETY: `describe` took each axis from the operands, and the output is borrowed exclusively.
+        unsafe { self.options.run("contract", &mut product, out.as_mut_ptr(), executor) }
     }
 
     /// Checks the call, and gives `product` its axes.

@@ -25,14 +25,9 @@ impl Pairing {
     ) -> Result<Self, Error> {
         let mut found: SmallVec<[(&L, Shared); 8]> = SmallVec::new();
         for (operand, (layout, labels)) in factors.into_iter().enumerate() {
-            let shape = layout.shape();
-            if labels.len() != shape.len() {
-                refuse!(
-                    Shape,
-                    "operand {operand} has {} labels, but its shape {shape:?} has {} axes",
-                    labels.len(),
-                    shape.len()
-                );
+            let (shape, count) = (layout.shape(), labels.len());
+            if count != shape.len() {
+                refuse!(Shape, "operand {operand} has {count} labels, but its shape is {shape:?}");
             }
             for (axis, (label, (len, stride))) in labels.iter().zip(layout.axes()).enumerate() {
                 let twin = shape[labels.iter().position(|twin| twin == label).unwrap_or(axis)];

@@ -3,7 +3,8 @@
 use super::pairing::Pairing;
 use crate::Executor;
 use crate::kernels::copy;
-use crate::kernels::gemm::{self, Operands, Product};
+use crate::kernels::gemm::Product;
+use crate::kernels::options::Options;
 use crate::kernels::runtime::Scratch;
 use crate::tensor::{Element, Error, Layout, View, ViewMut};
 
@@ -15,27 +16,23 @@ pub fn reduce<T: Element>(
     (a, labels): (&View<'_, T>, &[u32]),
     (out, output): (&mut ViewMut<'_, T>, &[u32]),
 ) -> Result<(), Error> {
-    let (c, one) = (out.as_mut_ptr(), T::RealPart::ONE);
+    let (c, one) = (out.as_mut_ptr(), [T::ONE]);
     let pairing = pairing((a.layout(), labels), (out.layout(), output))?;
     if pairing.sums_nothing() {
         // SAFETY: each axis has the extent and strides of the views, and the output's borrow keeps it apart.
         return unsafe { copy::run(a.as_ptr(), c, pairing.kept(out.layout(), None), executor) };
     }
-    let mut product = sum::<T>(&pairing, out.layout());
-    let operands = Operands::new(a.as_ptr().cast(), &one, c.cast()).bind(&mut product);
-    gemm::announce("sum", &product);
+    let options = Options::new(a.into(), View::new(&one, &[])?.into());
     // SAFETY: each axis has the extent and strides of the views, and every stride of `one` is 0.
-    unsafe { gemm::run(&mut product, &operands, executor) }
+    unsafe { options.run("sum", &mut sum::<T>(&pairing, out.layout()), c, executor) }
 }
 
 pub fn scratch<T: Element>(a: Labelled<'_>, out: Labelled<'_>) -> Result<Scratch, Error> {
-    let (pairing, nowhere) = (pairing(a, out)?, std::ptr::null_mut::<T::RealPart>());
+    let pairing = pairing(a, out)?;
     if pairing.sums_nothing() {
         return Ok(Scratch::default());
     }
-    let mut product = sum::<T>(&pairing, out.0);
-    Operands::new(nowhere, nowhere, nowhere).bind(&mut product);
-    Ok(gemm::scratch::<T::RealPart>(&mut product))
+    Ok(Options::<T>::new(a.0.into(), a.0.into()).scratch(&mut sum::<T>(&pairing, out.0)))
 }
 
 fn pairing(a: Labelled<'_>, (out, labels): Labelled<'_>) -> Result<Pairing, Error> {

@@ -180,7 +180,8 @@ impl<'a, T: Element> Conv<'a, T> {
         let scratch = compiled_here!(T::RealPart, kind::scratch, Entry<T>);
         let of = |conv: &Conv<'_, T>| {
             let windows = conv.describe(std::ptr::null_mut(), out)?;
-            windows.map_or(Ok(Scratch::default()), |windows| scratch(&conv.kind, &windows))
+            let planned = |windows| float_modes::with_default(|| scratch(&conv.kind, &windows));
+            windows.map_or(Ok(Scratch::default()), planned)
         };
         let own = of(self)?;
         let Kind::Forward(None) = self.kind else { return Ok(own) };

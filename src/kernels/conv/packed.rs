@@ -27,7 +27,7 @@ pub struct PackedFilter<T: Element> {
 }
 
 /// All about a packed filter but its elements.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Packing {
     /// The filter's shape, with the output channels fastest, then the input channels, then space.
     pub layout: Layout,
@@ -53,11 +53,13 @@ impl Packing {
         let format =
             has_panels.then(|| gemm::panel_format(size_of::<T>(), layout.len() / shape[0], outs));
         let group_step = format.map_or(1, |format| format.len(outs));
+        // The padded panels must keep to the limits of a tensor too.
+        Layout::row_major(&[groups, group_step])?;
         Ok(Self { layout, groups, format, group_step, memo: Memo::new() })
     }
 
     fn len(&self) -> usize {
-        self.format.map_or(self.layout.len(), |_| self.group_step.saturating_mul(self.groups))
+        self.format.map_or(self.layout.len(), |_| self.group_step * self.groups)
     }
 }
 
@@ -102,18 +104,10 @@ impl<T: Element> PackedFilter<T> {
     }
 }
 
-impl fmt::Debug for Packing {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut fields = f.debug_struct("PackedFilter");
-        fields
-            .field("shape", &self.layout.shape())
-            .field("groups", &self.groups)
-            .finish_non_exhaustive()
-    }
-}
-
 impl<T: Element> fmt::Debug for PackedFilter<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.packing.fmt(f)
+        let mut fields = f.debug_struct("PackedFilter");
+        fields.field("shape", &self.shape()).field("groups", &self.packing.groups);
+        fields.finish_non_exhaustive()
     }
 }

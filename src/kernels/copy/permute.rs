@@ -166,7 +166,7 @@ impl<T: Real> Routine<T> for Permute<'_, T> {
 /// Transposes any number of rows into up to a vector's length of them.
 ///
 /// # Safety
-/// As for [`square`].
+/// Each row on one side must have as many adjacent elements as the other side has rows.
 #[inline(always)]
 unsafe fn band<T: Real, S: Simd<T>>(
     simd: S,
@@ -177,13 +177,15 @@ unsafe fn band<T: Real, S: Simd<T>>(
 ) {
     for (index, from_rows) in from_rows.chunks(S::LANES).enumerate() {
         let to = to.wrapping_add(index * S::LANES);
+        let read = |len| move |i: usize| Some((from.wrapping_offset(*from_rows.get(i)?), len));
+        let write = |len| move |i: usize| Some((to.wrapping_offset(*to_rows.get(i)?), len));
         // The same call twice, so that the common case has constant sizes.
         // SAFETY: the caller promises rows that are long enough on both sides.
         unsafe {
             if from_rows.len() == S::LANES && to_rows.len() == S::LANES {
-                square(simd, from, &from_rows[..S::LANES], to, &to_rows[..S::LANES]);
+                transpose(simd, read(S::LANES), write(S::LANES));
             } else {
-                square(simd, from, from_rows, to, to_rows);
+                transpose(simd, read(to_rows.len()), write(from_rows.len()));
             }
         }
     }
@@ -221,34 +223,6 @@ unsafe fn copy_run<T: Real, S: Simd<T>>(
                     to.offset(i * to_stride).write(from.offset(i * from_stride).read());
                 }
             }
-        }
-    }
-}
-
-/// Transposes up to a vector's length of rows.
-///
-/// # Safety
-/// Each row on one side must have as many adjacent elements as the other side has rows.
-#[inline(always)]
-unsafe fn square<T: Real, S: Simd<T>>(
-    simd: S,
-    from: *const T,
-    from_rows: &[isize],
-    to: *mut T,
-    to_rows: &[isize],
-) {
-    let mut square = [simd.splat(T::ZERO); MAX_LANES];
-    for (i, vector) in square[..S::LANES].iter_mut().enumerate() {
-        if let Some(&row) = from_rows.get(i) {
-            // SAFETY: the caller promises an element in this row for each of `to_rows`.
-            *vector = unsafe { simd.load_first(from.wrapping_offset(row), to_rows.len()) };
-        }
-    }
-    transpose(simd, &mut square);
-    for (i, &vector) in square[..S::LANES].iter().enumerate() {
-        if let Some(&row) = to_rows.get(i) {
-            // SAFETY: the caller promises room in this row for each of `from_rows`.
-            unsafe { simd.store_first(to.wrapping_offset(row), from_rows.len(), vector) };
         }
     }
 }

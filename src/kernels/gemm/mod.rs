@@ -2,6 +2,7 @@
 //!
 //! A [`Product`] says what to compute. `plan` turns it into a route, and `driver` has each route's
 //! loop nest, which packs operands with `pack` and computes with the micro-kernels in `ukernel`.
+//! Call all of it in the default floating-point modes.
 
 mod driver;
 mod operands;
@@ -16,7 +17,7 @@ pub use pack::{Conjugate, PanelFormat, Stage};
 pub use product::{MAX_MULTIPLICATIONS, Product, Regions, is_countable};
 pub use ukernel::{Bias, Epilogue, Run};
 
-use super::runtime::{self, Dispatcher, Scratch, float_modes};
+use super::runtime::{self, Dispatcher, Scratch};
 use crate::Executor;
 use crate::tensor::{Error, Real, compiled_here};
 use plan::Machine;
@@ -25,7 +26,7 @@ type Entry<T> = unsafe fn(&mut Product, &Operands<T>, &Dispatcher<'_>) -> Result
 type RegionsEntry<T> =
     unsafe fn(&mut Product, &Operands<T>, &[Region], &dyn Executor) -> Result<(), Error>;
 
-/// Computes a product that has no regions. Planning changes it, so it cannot be used again.
+/// Computes a product that has no regions.
 ///
 /// # Safety
 /// The operands must be valid for it, as [`Operands`] says.
@@ -37,7 +38,7 @@ pub unsafe fn run<T: Real>(
 ) -> Result<(), Error> {
     let run = compiled_here!(T, driver::run, Entry<T>);
     // SAFETY: the caller promises valid operands.
-    float_modes::with_default(|| unsafe { run(product, operands, &Dispatcher::new(executor)) })
+    unsafe { run(product, operands, &Dispatcher::new(executor)) }
 }
 
 /// The same for one that has. Only a program that calls this links the kernels for regions.
@@ -52,7 +53,7 @@ pub unsafe fn run_in_regions<T: Real>(
 ) -> Result<(), Error> {
     let run = compiled_here!(T, driver::run_in_regions, RegionsEntry<T>);
     // SAFETY: the caller promises valid operands and regions.
-    float_modes::with_default(|| unsafe { run(product, operands, regions, executor) })
+    unsafe { run(product, operands, regions, executor) }
 }
 
 /// The most that computing it takes on any one thread, wherever its operands are.

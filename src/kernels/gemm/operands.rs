@@ -9,7 +9,8 @@ use crate::tensor::Real;
 
 /// They are valid for a [`Product`] of their type if it was [bound](Self::bind) to them, and at the
 /// offsets that it gives, A, B and the bias are readable, and C is writable, distinct, and apart from
-/// the others. C must be initialised unless β is 0.
+/// the others. C must be initialised unless β is 0. Choosing a route changes the product, so they are
+/// valid only for one that has had none yet.
 #[derive(Clone, Copy)]
 pub struct Operands<T> {
     pub a: *const T,
@@ -23,12 +24,6 @@ pub struct Operands<T> {
 unsafe impl<T: Send + Sync> Sync for Operands<T> {}
 
 impl<T: Real> Operands<T> {
-    /// For `c = a · b`.
-    #[inline]
-    pub fn new(a: *const T, b: *const T, c: *mut T) -> Self {
-        Self { a, b, c, conjugate: Conjugate::default(), epilogue: Epilogue::PLAIN }
-    }
-
     /// Tells a product that has all its axes what its route depends on. As in BLAS, α = 0 reads
     /// neither factor.
     #[inline(always)]
@@ -59,17 +54,13 @@ impl<T: Real> Operands<T> {
         self
     }
 
-    /// For the transposed product.
-    #[inline(always)]
-    pub(super) fn swapped_if(self, is_transposed: bool) -> Self {
-        let Self { a, b, conjugate, .. } = self;
-        let conjugate = Conjugate { a: conjugate.b, b: conjugate.a };
-        if is_transposed { Self { a: b, b: a, conjugate, ..self } } else { self }
-    }
-
     /// Those of the user's call, as a product that derives from it has them.
     #[inline]
-    pub(super) fn seen_by(&self, product: &Product) -> Self {
-        self.swapped_if(product.is_transposed).offset(product.origin)
+    pub(super) fn seen_by(mut self, product: &Product) -> Self {
+        if product.is_transposed {
+            let Self { a, b, conjugate, .. } = self;
+            (self.a, self.b, self.conjugate) = (b, a, Conjugate { a: conjugate.b, b: conjugate.a });
+        }
+        self.offset(product.origin)
     }
 }

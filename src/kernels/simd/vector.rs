@@ -118,13 +118,34 @@ pub fn opaque_pointer<T>(pointer: *const T) -> *const T {
     pointer.map_addr(|address| opaque(address as isize) as usize)
 }
 
-/// Transposes the square in the first `LANES` vectors.
+/// Transposes up to a vector's length of rows. `from` and `to` give the address and the length of each
+/// row that there is. Lanes that no row fills are zero.
+///
+/// # Safety
+/// Those rows must be readable and writable, and no longer than a vector.
 #[inline(always)]
-pub fn transpose<T: Real, S: Simd<T>>(simd: S, square: &mut [S::Vector; MAX_LANES]) {
+pub unsafe fn transpose<T: Real, S: Simd<T>>(
+    simd: S,
+    from: impl Fn(usize) -> Option<(*const T, usize)>,
+    to: impl Fn(usize) -> Option<(*mut T, usize)>,
+) {
+    let square = &mut [simd.splat(T::ZERO); MAX_LANES];
+    for (row, vector) in square[..S::LANES].iter_mut().enumerate() {
+        if let Some((from, len)) = from(row) {
+            // SAFETY: the caller promises that this row is readable.
+            *vector = unsafe { simd.load_first(from, len) };
+        }
+    }
     exchange_all::<T, S, 8>(simd, square);
     exchange_all::<T, S, 4>(simd, square);
     exchange_all::<T, S, 2>(simd, square);
     exchange_all::<T, S, 1>(simd, square);
+    for (row, &vector) in square[..S::LANES].iter().enumerate() {
+        if let Some((to, len)) = to(row) {
+            // SAFETY: the caller promises that this row is writable.
+            unsafe { simd.store_first(to, len, vector) };
+        }
+    }
 }
 
 #[inline(always)]

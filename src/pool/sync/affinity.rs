@@ -10,6 +10,7 @@ pub use system::{cpus, pin_this_thread, spread_this_thread};
 mod system {
     use std::ffi::{CStr, c_int, c_ulong, c_void};
     use std::io;
+    use std::mem::transmute;
     use std::sync::OnceLock;
 
     /// The most that Linux can be built for, which is more than a `cpu_set_t` holds.
@@ -147,12 +148,9 @@ mod system {
         let find = |name: &CStr| unsafe { libc::dlsym(library, name.as_ptr()) };
         // SAFETY: these are the types that OpenMP 4.5 gives the three, and null is `None`.
         let (places, size, ids) = unsafe {
-            use std::mem::transmute;
-            (
-                transmute::<*mut c_void, Option<Places>>(find(c"omp_get_num_places"))?,
-                transmute::<*mut c_void, Option<Size>>(find(c"omp_get_place_num_procs"))?,
-                transmute::<*mut c_void, Option<Ids>>(find(c"omp_get_place_proc_ids"))?,
-            )
+            let places = transmute::<*mut c_void, Option<Places>>(find(c"omp_get_num_places"))?;
+            let size = transmute::<*mut c_void, Option<Size>>(find(c"omp_get_place_num_procs"))?;
+            (places, size, transmute::<*mut c_void, Option<Ids>>(find(c"omp_get_place_proc_ids"))?)
         };
         // SAFETY: they take any place, and `ids` writes as many numbers as `size` says.
         let cpus = (0..unsafe { places() }).flat_map(|place| unsafe {

@@ -10,9 +10,9 @@ pub const MIN_COST_PER_THREAD: usize = 1 << 15;
 /// Pointers through which threads reach only separate elements, or only read.
 pub struct Pointers<P>(pub P);
 
-// SAFETY: `adam` and `for_each_piece` follow them only within the range that one thread was given.
+// SAFETY: sharing an address does no harm. Each `unsafe` block that follows one says why it may.
 unsafe impl<const N: usize> Sync for Pointers<[*mut f32; N]> {}
-// SAFETY: `LoopNest::run` writes only the range that one thread was given, and no other thread reads it.
+// SAFETY: these too are only addresses, which no safe code can follow.
 unsafe impl Sync for Pointers<([*const f32; 3], *mut f32)> {}
 
 /// Calls `body` with pieces of `0..len`. They are whole rows, and each element costs `cost`.

@@ -20,8 +20,7 @@ pub unsafe fn run<T: SimdReal>(
     Arena::with(Purpose::Stage, bytes, |mut arena| {
         let (parts, one) = (arena.take_elements::<T>(bytes / size_of::<T>()), [T::ONE, T::ZERO]);
         let summing = Operands { c: parts, epilogue: Epilogue::PLAIN, ..*operands };
-        let epilogue = operands.epilogue;
-        let adding = Operands { epilogue, ..Operands::new(one.as_ptr(), parts, operands.c) };
+        let adding = Operands { a: one.as_ptr(), b: parts, conjugate: <_>::default(), ..*operands };
         // SAFETY: the caller promises A, B and C. The first step writes all the parts, for which
         // `bytes` has room, and the second reads only those and `one`.
         unsafe {

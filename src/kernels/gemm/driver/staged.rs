@@ -21,7 +21,8 @@ pub unsafe fn run<T: SimdReal>(
     let work = (product.outputs() / machine.lanes).saturating_mul(product.k.len() + COPY_TERMS);
     let (threads, alone) = (dispatcher.threads_for(work), Limited(dispatcher.executor, 1));
     // Boxes that have been added to cannot be done again, so memory must run out before the first.
-    let needed = if product.reads_c { scratch::<T>(route, plan) } else { Scratch::default() };
+    let reads_c = operands.epilogue.reads_c();
+    let needed = if reads_c { scratch::<T>(route, plan) } else { Scratch::default() };
     let (prepare, len) = (|| needed.reserve(), plan.boxes.len());
     dispatcher.in_order_after(&prepare, threads, len, BOXES_PER_CLAIM, &|mut indices| {
         Arena::with(Purpose::Stage, plan.bytes, |mut arena| {
@@ -32,10 +33,8 @@ pub unsafe fn run<T: SimdReal>(
                 let (to, is_streaming) = (operands.c.wrapping_offset(place), plan.is_streaming);
                 let copy = Stage::Box(Permute { from: stage, to, axes: &axes, is_streaming });
                 // SAFETY: the caller promises the whole product. This box of it is this thread's, and
-                // fits the stage.
-                unsafe {
-                    copy.around(product.reads_c, || super::run(&mut own, &into_stage, &alone))
-                }
+                // fits the stage, which is filled if the β that the box uses reads it.
+                unsafe { copy.around(reads_c, || super::run(&mut own, &into_stage, &alone)) }
             })
         })?
     })

@@ -1,5 +1,6 @@
 use super::*;
 use crate::kernels::axes::Axis;
+use crate::kernels::gemm::Epilogue;
 
 #[test]
 fn stage_changes_no_bit_where_the_model_of_cpu_decides() {
@@ -13,7 +14,10 @@ fn stage_changes_no_bit_where_the_model_of_cpu_decides() {
             product.keep(Axis { len: n, strides: [0, 32, 1, 0] });
             product.keep(Axis { len: m, strides: [32, 0, n as isize, 0] });
             product.sum(32, [1, 1]);
-            let operands = Operands::new(a.as_ptr(), b.as_ptr(), c.as_mut_ptr()).bind(&mut product);
+            let (a, b, epilogue, conjugate) =
+                (a.as_ptr(), b.as_ptr(), Epilogue::PLAIN, <_>::default());
+            let operands =
+                Operands { a, b, c: c.as_mut_ptr(), conjugate, epilogue }.bind(&mut product);
             let route = route(&mut product, Machine { is_skylake_server, ..machine });
             // The portable path rounds by its blocks, so there the model of CPU must not decide.
             let is_staged = matches!(route.method, Method::Staged(_));

@@ -20,7 +20,8 @@ impl<T: SimdReal> Stage<'_, T> {
     /// Fills the stage from C if β reads it, lets `sum` write all of it, and copies it to C.
     ///
     /// # Safety
-    /// It must be valid, C must be initialised if it is read, and no other thread may use its place.
+    /// It must be valid, and no other thread may use its place. `sum` may read the stage only if
+    /// `reads_c`, and then C must be initialised.
     #[inline]
     pub unsafe fn around(
         &self,

@@ -2,7 +2,7 @@
 
 use super::format::PanelFormat;
 use super::strips::{Spacing, Strip, Strips};
-use crate::kernels::simd::{self, MAX_LANES, Routine, Simd, SimdReal, prefetch_far, transpose};
+use crate::kernels::simd::{self, Routine, Simd, SimdReal, prefetch_far, transpose};
 use crate::kernels::tuning::prefetch::PACKING_BYTES_AHEAD;
 use crate::tensor::Real;
 
@@ -187,26 +187,14 @@ impl<T: Real, const GATHER: bool> Directed<'_, T, GATHER> {
         slot: *mut T,
         step: usize,
     ) {
-        let mut square = [simd.splat(T::ZERO); MAX_LANES];
-        for (i, vector) in square[..S::LANES].iter_mut().enumerate() {
-            // SAFETY: lane `i` has `run` adjacent elements, and row `i` has a slot.
-            unsafe {
-                if GATHER && i < lanes.len() {
-                    *vector = simd.load_first(row.wrapping_offset(lanes[i]), run);
-                } else if !GATHER && i < run {
-                    *vector = simd.load_first(slot.add(i * step), lanes.len());
-                }
-            }
-        }
-        transpose(simd, &mut square);
-        for (i, &vector) in square[..S::LANES].iter().enumerate() {
-            // SAFETY: row `i` has a slot, and lane `i` has `run` adjacent elements.
-            unsafe {
-                if GATHER && i < run {
-                    simd.store(slot.add(i * step), vector);
-                } else if !GATHER && i < lanes.len() {
-                    simd.store_first(row.wrapping_offset(lanes[i]), run, vector);
-                }
+        let strided = |i: usize| Some((row.wrapping_offset(*lanes.get(i)?), run));
+        let dense = |i: usize, len| (i < run).then(|| (slot.wrapping_add(i * step), len));
+        let to_read = |(first, len): (*mut T, usize)| (first.cast_const(), len);
+        // SAFETY: the caller promises `run` adjacent elements for each lane, and a slot for each row.
+        unsafe {
+            match GATHER {
+                true => transpose(simd, |i| strided(i).map(to_read), |i| dense(i, S::LANES)),
+                false => transpose(simd, |i| dense(i, lanes.len()).map(to_read), strided),
             }
         }
     }

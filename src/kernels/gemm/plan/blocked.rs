@@ -131,9 +131,9 @@ impl Rules<'_> {
             true => (AccessB::InPlace, "its terms are adjacent"),
             false => (AccessB::Packed, "its terms are not adjacent"),
         };
-        let (c, why_c) = self.access_c_by_vectors();
+        let ((c, why_c), size) = (self.access_c_by_vectors(), self.machine.tile(DOTS_ROWS, 1));
         Blocked {
-            tiles: Tiles::plain(Kernel::Dots, self.machine.tile(DOTS_ROWS, 1)),
+            tiles: Tiles { kernel: Kernel::Dots, size, ..Tiles::default() },
             depth: even_piece(self.terms, self.reals(DOTS_DEPTH_BYTES), lanes),
             width: lanes,
             block_width: lanes,

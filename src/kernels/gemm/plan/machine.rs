@@ -14,7 +14,7 @@ pub struct Machine {
 }
 
 /// The part of C that a micro-kernel holds in registers.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct TileSize {
     pub rows: usize,
     /// Its width in vectors, and in columns.

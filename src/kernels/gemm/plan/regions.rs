@@ -1,7 +1,7 @@
 //! A product whose rows lie in regions. Every operand is read where it lies.
 
 use super::machine::Machine;
-use super::tiles::{Kernel, Tiles};
+use super::tiles::Tiles;
 use crate::kernels::gemm::product::{Product, Regions};
 use crate::kernels::pieces::even_piece;
 use crate::kernels::tuning::blocked::{LEVEL2_OVER_B, STREAMED_TILES};
@@ -35,11 +35,9 @@ impl InRegions {
         }
         let size = machine.tile_for(n.len());
         let b_bytes = (batch.len() * n.len()).saturating_mul(depth * product.real_bytes);
-        let tiles = Tiles {
-            prefetches_b: b_bytes > prefetch::B_BYTES,
-            prefetches_c: product.output_bytes() > FAR_BYTES,
-            ..Tiles::plain(Kernel::Tile, size)
-        };
+        let [prefetches_b, prefetches_c] =
+            [b_bytes > prefetch::B_BYTES, product.output_bytes() > FAR_BYTES];
+        let tiles = Tiles { size, prefetches_b, prefetches_c, ..Tiles::default() };
         let streams_b = product.packed_b.is_some()
             && b_bytes.saturating_mul(passes) > VERY_FAR_BYTES
             && m.len() <= STREAMED_TILES * size.rows;

@@ -2,14 +2,16 @@
 
 use super::machine::TileSize;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Kernel {
+    #[default]
     Tile,
     Axpy,
     Dots,
 }
 
-#[derive(Clone, Copy)]
+/// By default it goes row by row, and prefetches nothing.
+#[derive(Clone, Copy, Default)]
 pub struct Tiles {
     pub kernel: Kernel,
     pub size: TileSize,
@@ -19,12 +21,4 @@ pub struct Tiles {
     pub prefetches_a: bool,
     pub prefetches_b: bool,
     pub prefetches_c: bool,
-}
-
-impl Tiles {
-    /// Row by row, and with no prefetches.
-    pub fn plain(kernel: Kernel, size: TileSize) -> Self {
-        let [goes_by_panels, prefetches_a, prefetches_b, prefetches_c] = [false; 4];
-        Self { kernel, size, goes_by_panels, prefetches_a, prefetches_b, prefetches_c }
-    }
 }

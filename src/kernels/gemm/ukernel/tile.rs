@@ -12,7 +12,8 @@ use crate::tensor::Real;
 /// element, in the same order, so how C is cut up never changes its bits.
 ///
 /// It is valid if every address described below is readable, and those of C writable, and
-/// initialised unless β is 0. Only the last strip may be short.
+/// initialised unless β is 0. Only the last strip may be short. The portable path also needs
+/// even steps in A and C, and no runs.
 #[derive(Default)]
 pub struct Tile<'a, T> {
     pub a: RowsOfA<'a, T>,

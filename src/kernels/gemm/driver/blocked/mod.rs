@@ -27,13 +27,13 @@ use write_c::WriterC;
 /// # Safety
 /// As for [`follow`](super::follow).
 pub unsafe fn run<T: SimdReal>(
-    route: &Route<'_>,
+    &Route { product, ref machine, .. }: &Route<'_>,
     plan: &Blocked,
     operands: &Operands<T>,
     dispatcher: &Dispatcher<'_>,
 ) -> Result<(), Error> {
-    let (setup, operands) = (Setup::new(route, plan), &operands.seen_by(route.product));
-    let tiling = &Tiling::new(setup.product, plan, || dispatcher.executor.parallelism());
+    let (setup, operands) = (Setup { product, machine, plan }, &operands.seen_by(product));
+    let tiling = &Tiling::new(product, plan, || dispatcher.executor.parallelism());
     let claims = Claims::new(tiling.units);
     dispatcher.share(tiling.threads, || claims.is_exhausted(), &|| {
         Arena::with(Purpose::Blocks, Workspace::<T>::bytes(setup, tiling), |mut arena| {
@@ -46,9 +46,9 @@ pub unsafe fn run<T: SimdReal>(
     })
 }
 
-pub fn scratch<T: SimdReal>(route: &Route<'_>, plan: &Blocked) -> Scratch {
-    let largest = Tiling::largest(route.product, plan);
-    Scratch::of(Purpose::Blocks, Workspace::<T>::bytes(Setup::new(route, plan), &largest))
+pub fn scratch<T: SimdReal>(Route { product, machine, .. }: &Route<'_>, plan: &Blocked) -> Scratch {
+    let (setup, largest) = (Setup { product, machine, plan }, Tiling::largest(product, plan));
+    Scratch::of(Purpose::Blocks, Workspace::<T>::bytes(setup, &largest))
 }
 
 /// One thread's scratch for one product.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::kernels::gemm::operands::Operands;
-use crate::kernels::gemm::plan::{Blocked, Machine, Route};
+use crate::kernels::gemm::plan::{Blocked, Machine};
 use crate::kernels::gemm::product::Product;
 use crate::kernels::gemm::ukernel::Output;
 
@@ -13,13 +13,6 @@ pub struct Setup<'a> {
     pub product: &'a Product,
     pub machine: &'a Machine,
     pub plan: &'a Blocked,
-}
-
-impl<'a> Setup<'a> {
-    #[inline]
-    pub fn new(Route { product, machine, .. }: &'a Route<'_>, plan: &'a Blocked) -> Self {
-        Self { product, machine, plan }
-    }
 }
 
 /// Some terms of the sum, added to a part of a block. It is valid if the operands are, it lies

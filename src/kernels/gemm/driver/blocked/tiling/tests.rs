@@ -14,7 +14,9 @@ fn balance([m, n, k]: [usize; 3], threads: usize) -> f64 {
     product.sum(k, [1, n as isize]);
     let server =
         Machine { isa: Isa::Avx512, lanes: 16, level2_bytes: 1 << 20, is_skylake_server: false };
-    let Method::Blocked(plan) = route(&product, server).method else { panic!("it is not blocked") };
+    let Method::Blocked(plan) = route(&mut product, server).method else {
+        panic!("it is not blocked")
+    };
     let tiling = Tiling::new(&product, &plan, || threads);
     let claims = Claims::new(tiling.units);
 
