@@ -26,8 +26,8 @@ impl Activation {
         self.apply_to(values);
     }
 
-    /// The one definition of each function, for every route and for the backend. The compiler
-    /// turns it into vectors, so use only arithmetic and comparisons, and no library call.
+    /// The one definition of each function, for every route and for the backend. The compiler turns
+    /// it into vectors, so use only arithmetic, comparisons, `T::of` and `#[inline(always)]` helpers.
     #[inline(always)]
     pub(crate) fn apply_to<T: Real>(self, values: &mut [T]) {
         macro_rules! each {

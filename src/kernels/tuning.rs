@@ -16,9 +16,14 @@ pub const UNCACHED_BYTES: usize = 16 << 20;
 
 /// Below this much work, another thread costs more to bring in than it saves.
 pub const MIN_WORK_PER_THREAD: usize = 1 << 14;
-/// A claim is worth its cost from this much work, and a large product ends unevenly past that much.
+/// A claim of less work costs more than it shares out.
 pub const MIN_CLAIM: usize = MIN_WORK_PER_THREAD / 2;
+/// With claims of more work, threads finish too far apart.
 pub const MAX_CLAIM: usize = 16 * MIN_WORK_PER_THREAD;
+
+/// A product this many vectors wide takes tiles of three. Its last tile would otherwise be one vector
+/// wide, which is slow.
+pub const WIDTHS_IN_THREES: [usize; 3] = [3, 5, 9];
 
 /// Rough costs in cycles, which decide a product's orientation and whether it is direct.
 pub mod cycles {
@@ -122,8 +127,8 @@ pub mod blocked {
     pub const PACKED_A_DEPTH_BYTES: usize = DEPTH_BYTES / 2;
     /// A B that is one tile wide leaves room for longer passes: this many bytes over its strips.
     pub const NARROW_DEPTH_BYTES: usize = 2 * DEPTH_BYTES;
-    /// B takes one part in so many of the second-level cache, and a stage of C one in so many. The
-    /// rest is for A and C passing through, and for a sibling hyperthread.
+    /// B gets half of the second-level cache, and a stage of C a quarter. The rest is for A and C
+    /// passing through, and for a sibling hyperthread.
     pub const LEVEL2_OVER_B: usize = 2;
     pub const LEVEL2_OVER_STAGE: usize = 4;
     /// Bounds the tables of columns when the depth is small.
@@ -136,17 +141,17 @@ pub mod blocked {
     /// Up to this many tiles down, packing B costs more than it saves.
     pub const UNPACKED_TILES: usize = 6;
     /// The same for a B that is far away: tiles fetch it while they compute, and packing would only
-    /// wait. Tiles of vectors shorter than a cache line read only about a line of each row, which is
+    /// wait. Tiles of vectors narrower than a cache line read only about a line of each row, which is
     /// slow, and more so if the rows collide.
     pub const STREAMED_TILES: usize = 16;
-    pub const STREAMED_TILES_IF_SHORT: usize = 8;
+    pub const STREAMED_TILES_IF_NARROW: usize = 8;
     pub const STREAMED_TILES_IF_COLLIDING: usize = 4;
     /// So many rows of a streamed B are read side by side, or half as many for so few rows of A
     /// that memory alone sets the pace.
     pub const STREAMED_DEPTH: usize = 128;
-    pub const STREAMED_DEPTH_IF_SHORT: usize = 512;
+    pub const STREAMED_DEPTH_IF_NARROW: usize = 512;
     pub const MEMORY_BOUND_ROWS: usize = 16;
-    /// B is worth streaming if it is more than this many tiles wide, or one with short vectors.
+    /// B is worth streaming if it is more than this many tiles wide, or one with narrow vectors.
     pub const WIDE_TILES: usize = 4;
     /// With few rows, a far B whose own rows are at most this many tiles apart is fastest read as
     /// if it were packed. A very far one must be twice as dense.

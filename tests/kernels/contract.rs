@@ -119,7 +119,7 @@ fn wrong_labels_are_named() {
         "label 'j' is 3 in operand 0 (shape [2, 3]) but 4 in operand 1 (shape [4, 5])"
     );
     assert_eq!(message(["ii", "jk", ""]), "label 'i' is both 2 and 3 in operand 0 (shape [2, 3])");
-    assert_eq!(message(["ij", "k", ""]), "operand 1 has 1 labels, but its shape [4, 5] has 2 axes");
+    assert_eq!(message(["ij", "k", ""]), "operand 1 has 1 labels, but its shape is [4, 5]");
     assert_eq!(message(["ij", "kl", "ii"]), "label 'i' is in the output more than once");
     assert_eq!(message(["ij", "kl", "z"]), "label 'z' is in the output, but in no operand");
 

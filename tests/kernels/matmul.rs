@@ -57,7 +57,7 @@ fn large_shapes_match_the_reference() {
 #[test]
 fn each_route_scales_adds_and_activates() {
     let shapes =
-        [[3, 16, 5], [1, 70, 300], [70, 1, 300], [2, 3, 70_000], [67, 131, 300], [40, 40, 0]];
+        [[3, 16, 5], [1, 70, 300], [70, 1, 300], [2, 3, 90_000], [67, 131, 300], [40, 40, 0]];
     cases_of(&shapes, 360, |dice, extents| matmul_with(dice, extents));
 }
 

@@ -136,7 +136,7 @@ impl<T: Number> Operand<T> {
             let got = std::mem::replace(&mut out[at], T::GUARD);
             assert!(
                 got == T::narrow(wanted) || (got.widen() - wanted).norm_sqr() <= allowed * allowed,
-                "element {index} of {name} {shape:?} by {strides:?} is {got:?}, not {wanted}"
+                "element {index} of {name} {shape:?} by {strides:?} is {got:?}, not {wanted} ± {allowed}"
             );
         }
         let is_untouched = out.chunks(1).all(|gap| bits(gap) == bits(&[T::GUARD]));

@@ -125,6 +125,7 @@ impl<T: Number> Epilogue<T> {
             this.bias = Some(bias);
         }
         if !T::HAS_TWO_PARTS && dice.one_in(3) {
+            // Whole numbers must give exact results, so pick one that rounds only if `dice.has_fractions()`.
             this.activation = Activation::Relu;
         }
         this

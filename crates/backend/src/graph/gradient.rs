@@ -187,7 +187,7 @@ impl Graph {
                 let bend = self.add(scaled, linear)?;
                 self.multiply(gradient, inputs[1]).and_then(|both| self.multiply(both, bend))
             }
-            _ => unreachable!("only compiling and updates make {map:?}"),
+            _ => unreachable!("{map:?} has no gradient here, so no method of a graph may make it"),
         }
     }
 

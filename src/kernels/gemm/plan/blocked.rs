@@ -200,8 +200,8 @@ impl Rules<'_> {
             if pitch <= (COMPACT_TILES >> u8::from(is_very_far)) * tile.width {
                 return (AccessB::Compact(pitch), "few rows use it, and it is dense enough");
             }
-            if self.b_is_wide() || self.has_short_vectors() && n.len() > tile.width {
-                return (AccessB::Streamed, "few rows use it, and it is far away");
+            if self.b_is_wide() || self.has_narrow_vectors() && n.len() > tile.width {
+                return (AccessB::Streamed, "few rows use it, and it outgrows the cache");
             }
         }
         let is_near = self.b_bytes() <= LEVEL1_BYTES || step.unsigned_abs() <= tile.width;
@@ -231,7 +231,7 @@ impl Rules<'_> {
     fn depth(&self, a: Access, b: AccessB) -> usize {
         let Self { product: Product { m, n, k, packed_b, .. }, tile, terms, .. } = *self;
         let streamed =
-            if self.has_short_vectors() { STREAMED_DEPTH_IF_SHORT } else { STREAMED_DEPTH };
+            if self.has_narrow_vectors() { STREAMED_DEPTH_IF_NARROW } else { STREAMED_DEPTH };
         let most = match b {
             AccessB::Streamed if m.len() <= MEMORY_BOUND_ROWS => streamed / 2,
             AccessB::Streamed => streamed,
@@ -258,7 +258,7 @@ impl Rules<'_> {
         match () {
             () if !b_is_far => UNPACKED_TILES,
             () if self.b_collides() => STREAMED_TILES_IF_COLLIDING,
-            () if self.has_short_vectors() => STREAMED_TILES_IF_SHORT,
+            () if self.has_narrow_vectors() => STREAMED_TILES_IF_NARROW,
             () => STREAMED_TILES,
         }
     }
@@ -268,10 +268,10 @@ impl Rules<'_> {
     }
 
     fn b_collides(&self) -> bool {
-        self.has_short_vectors() && !self.spreads_over_sets(B)
+        self.has_narrow_vectors() && !self.spreads_over_sets(B)
     }
 
-    fn has_short_vectors(&self) -> bool {
+    fn has_narrow_vectors(&self) -> bool {
         self.machine.lanes < self.reals(CACHE_LINE)
     }
 

@@ -36,7 +36,7 @@ impl Display for Route<'_> {
                 squares.pieces(product).last().expect("the squares come last"),
             ),
             Method::Split(split @ Split { parts }) => then(
-                format_args!("split in {parts} (a long sum into a small output); the parts are"),
+                format_args!("split in {parts} (very many terms, and few outputs); a part is"),
                 &split.steps(product)[0],
             ),
             Method::Staged(staged @ Staged { boxes, why, .. }) => then(
@@ -55,7 +55,7 @@ impl Display for Route<'_> {
 impl Route<'_> {
     /// In elements, and as the method has it.
     fn write_shape(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Product { batch, m, n, k, is_transposed, unit, .. } = self.product;
+        let Product { batch, m, n, k, is_transposed, unit, parts, .. } = self.product;
         let ([m, n], is_transposed, unit) = match &self.method {
             Method::Small(small) => (small.rows_and_columns(self.product), small.is_transposed, 1),
             Method::Blocked(_) => ([m, n], *is_transposed, *unit as usize),
@@ -65,7 +65,13 @@ impl Route<'_> {
             write!(f, "batch={} ", batch.len())?;
         }
         let turned = if is_transposed { " as the transpose" } else { "" };
-        write!(f, "m={} n={} k={}{turned}: ", m.len(), n.len() / unit, k.len() / unit)
+        write!(
+            f,
+            "m={} n={} k={}{turned}: ",
+            m.len(),
+            n.len() / unit,
+            k.len().div_ceil(*parts) / unit
+        )
     }
 }
 
@@ -73,7 +79,9 @@ impl Display for Tiles {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self.kernel {
             Kernel::Tile => write!(f, "{}x{} tiles", self.size.rows, self.size.width),
-            Kernel::Dots => write!(f, "dots kernel (too few columns to fill a vector)"),
+            Kernel::Dots => {
+                write!(f, "dots kernel (few columns, and a sum that repays adding up lanes)")
+            }
             Kernel::Axpy => write!(f, "axpy kernel (so few rows that memory sets the pace)"),
         }
     }
@@ -83,7 +91,7 @@ impl Display for Blocked {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Self { tiles, depth, why: [why_a, why_b, why_c], .. } = self;
         let a = if self.a == Access::InPlace { "in place" } else { "packed" };
-        let c = if self.c == Access::InPlace { "in place" } else { "staged" };
+        let c = if self.c == Access::InPlace { "in place" } else { "in a stage" };
         let b = match self.b {
             AccessB::Packed => "packed",
             AccessB::Prepacked => "prepacked",

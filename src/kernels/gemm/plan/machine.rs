@@ -2,7 +2,7 @@
 
 use crate::kernels::gemm::ukernel::{MAX_STRIPS, rows_that_fit};
 use crate::kernels::simd::{self, Isa};
-use crate::kernels::tuning::blocked::{PORTABLE_COLUMNS, PORTABLE_ROWS};
+use crate::kernels::tuning::{WIDTHS_IN_THREES, blocked::*};
 
 /// For one size of real number. It is plain data, so a test can plan for any CPU.
 #[derive(Clone, Copy)]
@@ -61,8 +61,7 @@ impl Machine {
         }
         let (registers, all) = (self.isa.registers(), self.strips(columns));
         let widest = if rows_that_fit(registers, MAX_STRIPS) > 0 { MAX_STRIPS } else { 2 };
-        // A last tile one vector wide is slow, which shows when there are few.
-        let strips = if matches!(all, 3 | 5 | 9) { 3 } else { all.min(widest) };
+        let strips = if WIDTHS_IN_THREES.contains(&all) { 3 } else { all.min(widest) };
         self.tile(rows_that_fit(registers, strips), strips)
     }
 }

@@ -25,8 +25,11 @@ impl Small {
             (sides(product, is_transposed), if is_transposed { [B, A] } else { [A, B] });
         let require = |holds: bool, why| if holds { Ok(()) } else { Err(why) };
         let longest = m.len().max(n.len()).saturating_mul(k.len().max(MIN_COUNTED_TERMS));
-        require(k.len() <= MAX_TERMS, "the sum is long")?;
-        require(longest.saturating_mul(product.real_bytes) <= MAX_FACTOR_BYTES, "it is large")?;
+        require(k.len() <= MAX_TERMS, "too many terms")?;
+        require(
+            longest.saturating_mul(product.real_bytes) <= MAX_FACTOR_BYTES,
+            "too many rows or columns",
+        )?;
         require(!product.is_complex(), "it is complex")?;
         require(product.packed_b.is_none(), "B is prepacked")?;
         require(!machine.is_portable(), "the portable path has no small tiles")?;

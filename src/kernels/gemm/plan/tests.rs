@@ -49,7 +49,7 @@ fn assert_route(product: &Product, machine: Machine, phrases: &[&str]) {
 fn route_prints_its_shape_and_its_reasons() {
     assert_eq!(
         route(&mut matmul(1000, 1000, 1000), ZEN).to_string(),
-        "f32 avx2 m=1000 n=1000 k=1000: not small (the sum is long); blocked, 6x16 tiles, passes of \
+        "f32 avx2 m=1000 n=1000 k=1000: not small (too many terms); blocked, 6x16 tiles, passes of \
          1000 terms; A in place (its terms are adjacent); B packed (many rows reuse it); C in place \
          (its columns are adjacent)"
     );
@@ -67,7 +67,8 @@ fn typical_matmuls_take_their_routes() {
         expect([16, 4000, 1000], &["; blocked", "B streamed"]);
         expect([1, 4096, 4096], &["axpy kernel"]);
         expect([4096, 1, 1000], &["dots kernel"]);
-        expect([16, 16, 100_000], &["split in 32", "the parts are m=16 n=16"]);
+        expect([2, 3, 90_000], &["split in 2"]);
+        expect([16, 16, 100_000], &["split in 32", "a part is m=16 n=16 k=3125"]);
     }
 }
 
@@ -82,7 +83,7 @@ fn typical_contractions_take_their_routes() {
         expect("mn,mn->mn", &[1000, 1000], &["; direct", "along an axis of C"]);
         expect("mt,mt->m", &[10_000, 64], &["; direct", "along the terms"]);
         expect("tm,tn->mn", &[1000, 1000, 1000], &["; blocked", "A packed"]);
-        expect("mt,tn->nm", &[1000, 1000, 1000], &["; blocked", "C staged"]);
+        expect("mt,tn->nm", &[1000, 1000, 1000], &["; blocked", "C in a stage"]);
         expect("tm,nt->nm", &[1000, 1000, 1000], &["as the transpose", "C in place"]);
         expect("mtb,tnb->mnb", &[64, 64, 64, 64], &["; staged", "fastest axis is of the batch"]);
         expect("mst,tns->mn", &[100, 100, 200, 200], &["; squares"]);

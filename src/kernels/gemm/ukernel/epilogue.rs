@@ -33,11 +33,9 @@ impl<T> Bias<T> {
 
 impl<T: Real> Epilogue<T> {
     /// Writes the sum as it is.
-    pub const PLAIN: Self = Self {
-        alpha: [T::ONE, T::ZERO],
-        beta: [T::ZERO; 2],
-        bias: None,
-        activation: Activation::Identity,
+    pub const PLAIN: Self = {
+        let (alpha, beta) = ([T::ONE, T::ZERO], [T::ZERO; 2]);
+        Self { alpha, beta, bias: None, activation: Activation::Identity }
     };
 
     #[inline(always)]
