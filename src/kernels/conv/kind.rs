@@ -31,9 +31,7 @@ impl<'a> Kind<'a> {
         match self {
             Self::Forward(_) => parts::for_each(windows, take),
             Self::Transposed => transposed::for_each_phase(windows, take),
-            Self::FilterGradient(_) => {
-                gradient::for_each_region(windows, windows.slides.len(), take)
-            }
+            Self::FilterGradient(size) => gradient::for_each_region(windows, size.len(), take),
         }
     }
 }

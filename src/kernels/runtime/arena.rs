@@ -102,13 +102,11 @@ impl<'a> Arena<'a> {
     }
 }
 
-/// Leaves the thread with a buffer of `bytes`, as `kept_bytes` counts them.
-pub fn reserve(purpose: Purpose, bytes: usize) -> Result<(), Error> {
-    if bytes == 0 { Ok(()) } else { borrow(purpose, bytes).map(drop) }
-}
-
 /// The thread gets the buffer back when the result is dropped.
-fn borrow(purpose: Purpose, bytes: usize) -> Result<impl DerefMut<Target = Tensor<f64>>, Error> {
+pub fn borrow(
+    purpose: Purpose,
+    bytes: usize,
+) -> Result<impl DerefMut<Target = Tensor<f64>>, Error> {
     // A thread that is exiting has no store, and allocates each time.
     let kept = KEPT.try_with(|kept| kept[purpose as usize].take()).ok().flatten();
     let buffer = match kept.filter(|buffer| size_of_val(buffer.as_slice()) >= bytes) {

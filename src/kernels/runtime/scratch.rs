@@ -1,6 +1,6 @@
 //! What kernels say of their scratch before they run.
 
-use super::arena::{Buffers, Purpose, kept_bytes, reserve};
+use super::arena::{Buffers, Purpose, borrow, kept_bytes};
 use crate::tensor::{Error, Tensor};
 
 /// The memory that a thread needs to work on some kernels. It keeps most of that for the next,
@@ -34,7 +34,8 @@ impl Scratch {
     /// Makes sure that this thread has it.
     pub(crate) fn reserve(self) -> Result<(), Error> {
         let purposes = [Purpose::Blocks, Purpose::Stage, Purpose::Patch];
-        purposes.into_iter().try_for_each(|purpose| reserve(purpose, self.0[purpose as usize]))
+        let mut needed = purposes.into_iter().zip(self.0).filter(|it| it.1 > 0);
+        needed.try_for_each(|(purpose, bytes)| borrow(purpose, bytes).map(drop))
     }
 
     pub(crate) fn allocate(self) -> Result<Buffers, Error> {

@@ -132,16 +132,37 @@ impl<T: Real, const HEIGHT: usize, const TAPS: usize, const STRIDE: usize>
         &self,
         simd: S,
         (a, c): (&[*const T; HEIGHT], &[*mut T; HEIGHT]),
-        groups: Groups<WIDTH>,
+        groups @ Groups { first, len }: Groups<WIDTH>,
     ) {
         // SAFETY: the caller promises these rows and groups, and lines are summed only with a stride.
-        unsafe {
-            let sums = match STRIDE {
+        let sums = unsafe {
+            match STRIDE {
                 0 => self.sum_taps(simd, a, groups),
                 _ => self.sum_lines(simd, a[0], groups),
-            };
-            self.write_back(simd, sums, c, groups);
-        }
+            }
+        };
+        let Depthwise { epilogue, rows: [_, _, bias_rows], bias_repeats, .. } = *self.0.whole;
+        let place = |row: usize, at: usize| (c[row].wrapping_add(first + at * S::LANES), len);
+        // SAFETY: the caller promises these groups of C, which is initialised unless β is 0.
+        let mut sums = unsafe { epilogue::accumulate(simd, sums, epilogue.real_scales(), place) };
+        epilogue::finish(
+            simd,
+            &mut sums,
+            (epilogue.bias, epilogue.activation),
+            #[inline(always)]
+            |start, row, vector| {
+                let row = start.wrapping_offset(bias_rows[self.0.row + row]);
+                // SAFETY: the row of a valid bias has one element that repeats, or these groups.
+                unsafe {
+                    match bias_repeats {
+                        true => simd.splat(row.read()),
+                        false => simd.load_first(row.add(first + vector * S::LANES), len),
+                    }
+                }
+            },
+        );
+        // SAFETY: the caller promises that these groups of C are writable.
+        unsafe { epilogue::store(simd, sums, place) };
     }
 
     /// # Safety
@@ -211,40 +232,6 @@ impl<T: Real, const HEIGHT: usize, const TAPS: usize, const STRIDE: usize>
             }
         }
         sums
-    }
-
-    /// # Safety
-    /// As for `tile`.
-    #[inline(always)]
-    unsafe fn write_back<S: Simd<T>, const WIDTH: usize>(
-        &self,
-        simd: S,
-        sums: [[S::Vector; WIDTH]; HEIGHT],
-        c: &[*mut T; HEIGHT],
-        Groups { first, len }: Groups<WIDTH>,
-    ) {
-        let Depthwise { epilogue, rows: [_, _, bias_rows], bias_repeats, .. } = *self.0.whole;
-        let place = |row: usize, at: usize| (c[row].wrapping_add(first + at * S::LANES), len);
-        // SAFETY: the caller promises these groups of C, which is initialised unless β is 0.
-        let mut sums = unsafe { epilogue::accumulate(simd, sums, epilogue.real_scales(), place) };
-        epilogue::finish(
-            simd,
-            &mut sums,
-            (epilogue.bias, epilogue.activation),
-            #[inline(always)]
-            |start, row, vector| {
-                let row = start.wrapping_offset(bias_rows[self.0.row + row]);
-                // SAFETY: the row of a valid bias has one element that repeats, or these groups.
-                unsafe {
-                    match bias_repeats {
-                        true => simd.splat(row.read()),
-                        false => simd.load_first(row.add(first + vector * S::LANES), len),
-                    }
-                }
-            },
-        );
-        // SAFETY: the caller promises that these groups of C are writable.
-        unsafe { epilogue::store(simd, sums, place) };
     }
 }
 
