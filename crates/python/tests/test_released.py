@@ -20,10 +20,11 @@ RELEASED = {
 def test_released_signature_remains(name):
     def describe(function):
         parameters = inspect.signature(function).parameters.values()
-        return [(it.name, it.kind, it.default) for it in parameters]
+        # As `help` shows them, since a default may be a marker that stands for its value.
+        return [(it.name, it.kind, repr(it.default)) for it in parameters]
 
     assert name in unsnag.__all__
     released, current = describe(RELEASED[name]), describe(getattr(unsnag, name))
     assert current[: len(released)] == released
     for _, kind, default in current[len(released) :]:
-        assert default is not inspect.Parameter.empty or kind is inspect.Parameter.VAR_KEYWORD
+        assert default != repr(inspect.Parameter.empty) or kind is inspect.Parameter.VAR_KEYWORD

@@ -96,13 +96,13 @@ pub fn convolution(dice: &mut Dice<'_>) {
     // Padding and dilation can make far more work than the extents that were drawn.
     let size = |shape: &[usize]| shape.iter().map(|&len| len.max(1)).product::<usize>();
     if size(&shapes[INPUT]).max(size(&shapes[OUTPUT]) * size(&shapes[FILTER][1..])) <= 1 << 23 {
-        dice.pick(&[check::<f32>, check::<f64>])(dice, channels, &sides, padding, sought);
+        dice.pick(&[check::<f32>, check::<f64>][..])(dice, channels, &sides, padding, sought);
     }
 }
 
 /// Computes the operand that is `sought` from the other two.
 pub fn convolution_with(dice: &mut Dice<'_>, channels: Channels, sides: &[Side], sought: usize) {
-    dice.pick(&[check::<f32>, check::<f64>])(dice, channels, sides, Padding::Explicit(&[]), sought);
+    dice.pick(&[check::<f32>, check::<f64>][..])(dice, channels, sides, Padding::Explicit(&[]), sought);
 }
 
 /// Explicit padding takes its zeros from the sides.
