@@ -102,7 +102,13 @@ pub fn convolution(dice: &mut Dice<'_>) {
 
 /// Computes the operand that is `sought` from the other two.
 pub fn convolution_with(dice: &mut Dice<'_>, channels: Channels, sides: &[Side], sought: usize) {
-    dice.pick(&[check::<f32>, check::<f64>][..])(dice, channels, sides, Padding::Explicit(&[]), sought);
+    dice.pick(&[check::<f32>, check::<f64>][..])(
+        dice,
+        channels,
+        sides,
+        Padding::Explicit(&[]),
+        sought,
+    );
 }
 
 /// Explicit padding takes its zeros from the sides.
