@@ -36,11 +36,15 @@
 //! that name an item as `unsnag_pool::join` work just as well with `unsnag::join`.
 
 mod einsum;
+mod executor;
 mod kernels;
 mod ops;
 mod tensor;
 
 pub use einsum::{Einsum, EinsumBuilder, EinsumSpec, Label};
+#[cfg(feature = "rayon")]
+pub use executor::rayon::CurrentRayonPool;
+pub use executor::{Executor, Serial};
 pub use kernels::{
     Activation, Contract, Conv, Isa, Matmul, PackedFilter, PackedMatrix, Padding, Scratch,
     ScratchSpace, copy_into, for_each_on,
@@ -49,22 +53,8 @@ pub use num_complex::Complex;
 pub use ops::{contract, conv, einsum, matmul};
 pub use tensor::{Element, Error, Layout, Operand, Tensor, View, ViewMut};
 pub use unsnag_pool::{
-    Barrier, BuildError, CancelToken, CurrentPool, Executor, Latch, LoopError, Member, Pool,
-    PoolBuilder, Recoveries, Report, Scope, Serial, Task, TeamError, ThreadBudget, WaitError,
-    blocking, for_each, for_each_chunk_mut, is_cancelled, join, map_reduce, scope, spawn, team,
-    try_for_each, with_cancel, without_cancel,
+    Barrier, BuildError, CancelToken, CurrentPool, Latch, LoopError, Member, Pool, PoolBuilder,
+    Recoveries, Report, Scope, Task, TeamError, ThreadBudget, WaitError, blocking, for_each,
+    for_each_chunk_mut, is_cancelled, join, map_reduce, scope, spawn, team, try_for_each,
+    with_cancel, without_cancel,
 };
-
-/// Runs kernels on rayon's threads.
-///
-/// ```
-/// use unsnag::{CurrentRayonPool, Matmul, Tensor};
-///
-/// let ones = Tensor::from_fn(&[200, 200], |_| 1.0f32)?;
-/// let mut square = Tensor::zeros(&[200, 200])?;
-/// Matmul::new(&ones, &ones).run(&CurrentRayonPool, &mut square)?;
-/// assert_eq!(square.as_slice()[0], 200.0);
-/// # Ok::<(), unsnag::Error>(())
-/// ```
-#[cfg(feature = "rayon")]
-pub use unsnag_pool::CurrentRayonPool;

@@ -8,9 +8,8 @@ use once_cell::race::OnceBox;
 
 use crate::budget::ThreadBudget;
 use crate::builder::PoolBuilder;
-use crate::calls::{Member, Scope, Task, cancel, helpers, join, loops, reduce, scope, task, team};
+use crate::calls::{Member, Scope, Task, helpers, join, loops, reduce, scope, task, team};
 use crate::error::{BuildError, LoopError, TeamError};
-use crate::executor::Executor;
 use crate::pool::Pool;
 use crate::sched::{CallKind, CallSite, Caller, Context, Registry};
 
@@ -69,23 +68,21 @@ fn enter<R>(kind: CallKind, body: impl FnOnce(Caller<'_>) -> R) -> R {
     with_pool(|pool| Context::enter(pool, site, body))
 }
 
-/// The pool that the calling code runs in, or else the global one, as an [`Executor`].
+/// The pool that the calling code runs in, or else the global one. Kernels can run on it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CurrentPool;
 
-impl Executor for CurrentPool {
-    fn parallelism(&self) -> usize {
+impl CurrentPool {
+    /// [`Pool::kernel_threads`] of the current pool.
+    pub fn kernel_threads(&self) -> usize {
         with_pool(|pool| pool.settings.kernel_threads)
     }
 
+    /// [`Pool::run_kernel`] on the current pool.
     #[track_caller]
-    fn run(&self, helpers: usize, work: &(dyn Fn() + Sync)) {
+    pub fn run_kernel(&self, helpers: usize, work: &(dyn Fn() + Sync)) {
         let site = CallSite::here(CallKind::Kernel);
         with_pool(|pool| helpers::run_kernel(pool, site, helpers, work));
-    }
-
-    fn is_cancelled(&self) -> bool {
-        cancel::is_cancelled()
     }
 }
 

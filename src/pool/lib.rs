@@ -16,33 +16,27 @@
 //! ```
 //!
 //! Start at [`Pool`], or at the free functions such as [`join`] and [`for_each`]. The crate `unsnag`
-//! re-exports them, and adds tensor kernels that run on any [`Executor`]. The feature `rayon` makes
-//! rayon's pools executors too. `docs/pool.md` in the repository gives the promises and the protocol.
+//! re-exports them, and adds tensor kernels. `docs/pool.md` in the repository gives the promises and
+//! the protocol.
 
 // `pub(crate)` is for the tests that compile this file as a module, over a `sync` of their own.
 pub(crate) mod budget;
 pub(crate) mod builder;
 pub(crate) mod calls;
 pub(crate) mod error;
-pub(crate) mod executor;
 mod global;
 pub(crate) mod health;
 pub(crate) mod pool;
-#[cfg(feature = "rayon")]
-mod rayon;
 pub(crate) mod sched;
 pub(crate) mod sync;
 
 pub use budget::ThreadBudget;
 pub use builder::PoolBuilder;
-pub use calls::cancel::{CancelToken, is_cancelled, run_cancellable, with_cancel, without_cancel};
+pub use calls::cancel::{CancelToken, carry_cancel, is_cancelled, with_cancel, without_cancel};
 pub use calls::{Barrier, Latch, Member, Scope, Task, blocking};
 pub use error::{BuildError, LoopError, TeamError, WaitError};
-pub use executor::{Executor, Serial};
 pub use global::{
     CurrentPool, for_each, for_each_chunk_mut, join, map_reduce, scope, spawn, team, try_for_each,
 };
 pub use health::{Recoveries, Report};
 pub use pool::Pool;
-#[cfg(feature = "rayon")]
-pub use rayon::CurrentRayonPool;

@@ -9,7 +9,6 @@ use crate::calls::{
     Member, Scope, Task, helpers, join, loops, reduce, scope, shutdown, task, team,
 };
 use crate::error::{LoopError, TeamError};
-use crate::executor::Executor;
 use crate::health::{PerProcess, Report};
 use crate::sched::{CallKind, CallSite, Caller, Context, Registry};
 
@@ -46,10 +45,22 @@ impl std::panic::UnwindSafe for Pool {}
 impl std::panic::RefUnwindSafe for Pool {}
 
 impl Pool {
-    /// How many threads compute at once, a caller among them. A kernel takes no more of them than
-    /// there are CPUs, which is the pool's [`parallelism`](Executor::parallelism).
+    /// How many threads compute at once, a caller among them.
     pub fn threads(&self) -> usize {
         self.registry().settings.threads
+    }
+
+    /// How many threads a kernel should plan for: no more than the CPUs that were available when the
+    /// pool was built. Threads that share a core would only evict each other's blocks from the cache.
+    pub fn kernel_threads(&self) -> usize {
+        self.registry().settings.kernel_threads
+    }
+
+    /// Calls `work` on the caller, and on up to `helpers` other threads that are free in time.
+    /// Returns when every call has.
+    #[track_caller]
+    pub fn run_kernel(&self, helpers: usize, work: &(dyn Fn() + Sync)) {
+        helpers::run_kernel(self.registry(), CallSite::here(CallKind::Kernel), helpers, work);
     }
 
     #[inline]
@@ -66,10 +77,10 @@ impl Pool {
     /// Runs `body` on the caller, with this as the [current pool](crate::CurrentPool).
     ///
     /// ```
-    /// use unsnag_pool::{CurrentPool, Executor, Pool};
+    /// use unsnag_pool::{CurrentPool, Pool};
     ///
     /// let alone = Pool::builder().threads(1).build()?;
-    /// assert_eq!(alone.install(|| CurrentPool.parallelism()), 1);
+    /// assert_eq!(alone.install(|| CurrentPool.kernel_threads()), 1);
     /// # Ok::<(), unsnag_pool::BuildError>(())
     /// ```
     #[track_caller]
@@ -280,23 +291,6 @@ impl Pool {
     /// ```
     pub fn report(&self) -> Report {
         Report::of(self.registry())
-    }
-}
-
-impl Executor for Pool {
-    /// No more than the CPUs that were available when the pool was built. Cutting a kernel up for
-    /// threads that must share a core would only shrink its blocks and evict them from the cache.
-    fn parallelism(&self) -> usize {
-        self.registry().settings.kernel_threads
-    }
-
-    #[track_caller]
-    fn run(&self, helpers: usize, work: &(dyn Fn() + Sync)) {
-        helpers::run_kernel(self.registry(), CallSite::here(CallKind::Kernel), helpers, work);
-    }
-
-    fn is_cancelled(&self) -> bool {
-        cancel::is_cancelled()
     }
 }
 

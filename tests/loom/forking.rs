@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use crate::harness::{Countdown, Data, finish, model, pool};
-use crate::shipped::Executor;
 
 #[test]
 fn join_half_is_stolen_or_taken_back() {
@@ -68,7 +67,7 @@ fn late_helper_never_touches_the_closure() {
     model(|| {
         let pool = pool(2, 0);
         let data = Data::default();
-        pool.run(1, &|| assert_eq!(data.get(), 0));
+        pool.run_kernel(1, &|| assert_eq!(data.get(), 0));
         data.add(1);
     });
 }
@@ -81,7 +80,7 @@ fn kernel_ends_when_no_cpu_is_free() {
         let data = Data::default();
         let thief = || {
             stolen.notify();
-            pool.run(1, &|| assert_eq!(data.get(), 0));
+            pool.run_kernel(1, &|| assert_eq!(data.get(), 0));
             data.add(1);
         };
         pool.join(|| stolen.wait(), thief);

@@ -57,7 +57,7 @@ pub(super) fn is_cancelled(executor: &dyn Executor) -> bool {
 
 /// Gives each thread the caller's cancel tokens and the default floating-point modes.
 pub(super) fn run(executor: &dyn Executor, helpers: usize, work: &(dyn Fn() + Sync)) {
-    unsnag_pool::run_cancellable(executor, helpers, &|| float_modes::with_default(work));
+    unsnag_pool::carry_cancel(&|| float_modes::with_default(work), |it| executor.run(helpers, it));
 }
 
 type Work<'a> = dyn Fn(Range<usize>) -> Result<(), Error> + Sync + 'a;

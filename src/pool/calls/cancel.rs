@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::{fmt, ptr};
 
-use crate::executor::Executor;
 use crate::sched::{CancelFlag, Tokens, under_tokens, with_tokens};
 
 /// Asks the work under [`Pool::with_cancel`](crate::Pool::with_cancel) to stop early.
@@ -74,20 +73,22 @@ pub fn without_cancel<R>(body: impl FnOnce() -> R) -> R {
     under_tokens(None, body)
 }
 
-/// [`Executor::run`], with the caller's cancel tokens in force on every thread that calls `work`.
+/// Gives `share` a form of `work` that runs under the caller's cancel tokens, on whichever thread.
 ///
-/// A [`Pool`](crate::Pool) does that by itself; this does it for any executor. Unrelated jobs that
-/// the executor takes up while it waits are not cancelled.
+/// A [`Pool`](crate::Pool) carries tokens by itself; this is for other threads. Whatever else `share`
+/// runs, such as unrelated jobs while it waits, is not cancelled.
 ///
 /// ```
-/// use unsnag_pool::{CancelToken, Serial, is_cancelled, run_cancellable, with_cancel};
+/// use unsnag_pool::{CancelToken, carry_cancel, is_cancelled, with_cancel};
 ///
 /// let token = CancelToken::new();
 /// token.cancel();
-/// with_cancel(&token, || run_cancellable(&Serial, 0, &|| assert!(is_cancelled())));
+/// with_cancel(&token, || {
+///     carry_cancel(&|| assert!(is_cancelled()), |work| std::thread::scope(|it| _ = it.spawn(work)))
+/// });
 /// ```
-pub fn run_cancellable(executor: &dyn Executor, helpers: usize, work: &(dyn Fn() + Sync)) {
-    with_tokens(|tokens| without_cancel(|| executor.run(helpers, &|| under_tokens(tokens, work))));
+pub fn carry_cancel(work: &(dyn Fn() + Sync), share: impl FnOnce(&(dyn Fn() + Sync))) {
+    with_tokens(|tokens| without_cancel(|| share(&|| under_tokens(tokens, work))));
 }
 
 /// Whether a token of any [`with_cancel`] around this code is cancelled.

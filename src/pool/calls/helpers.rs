@@ -132,7 +132,6 @@ pub fn run(caller: Caller<'_>, helpers: Helpers, work: &Work<'_>) {
     }
 }
 
-/// `Executor::run` for a pool.
 pub fn run_kernel(pool: &Arc<Registry>, site: CallSite, helpers: usize, work: &(dyn Fn() + Sync)) {
     let helpers = helpers.min(pool.settings.threads - 1);
     Context::enter(pool, site, |caller| match helpers {

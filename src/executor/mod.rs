@@ -1,15 +1,23 @@
 //! All that a kernel knows about threads and cancellation.
+//!
+//! It is not in `unsnag-pool`, since the impls for rayon's pools must be beside the trait. Our own
+//! `rayon-core` depends on that crate, and Cargo would see a cycle.
+
+#[cfg(feature = "rayon")]
+pub mod rayon;
+
+use unsnag_pool::{CurrentPool, Pool};
 
 /// Lends threads to a kernel.
 ///
-/// [`Pool`](crate::Pool) is one, and so is [`Serial`]. Implement it to run kernels on threads that
+/// [`Pool`] is one, and so is [`Serial`]. Implement it to run kernels on threads that
 /// your program already has. A kernel claims and counts its own tiles inside `work`, so an
 /// executor cannot make one run twice or go missing. A kernel needs up to 512 KiB of each thread's stack.
 ///
 /// ```
 /// struct Scoped(usize);
 ///
-/// impl unsnag_pool::Executor for Scoped {
+/// impl unsnag::Executor for Scoped {
 ///     fn parallelism(&self) -> usize {
 ///         self.0
 ///     }
@@ -53,6 +61,27 @@ impl Executor for Serial {
         work();
     }
 }
+
+macro_rules! pool_executor {
+    ($($pool:ty),*) => {$(
+        impl Executor for $pool {
+            fn parallelism(&self) -> usize {
+                self.kernel_threads()
+            }
+
+            #[track_caller]
+            fn run(&self, helpers: usize, work: &(dyn Fn() + Sync)) {
+                self.run_kernel(helpers, work);
+            }
+
+            fn is_cancelled(&self) -> bool {
+                crate::is_cancelled()
+            }
+        }
+    )*};
+}
+
+pool_executor!(Pool, CurrentPool);
 
 macro_rules! forward_executor {
     ($($pointer:ty $(: $bound:path)?),*) => {$(

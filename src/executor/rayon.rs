@@ -2,7 +2,7 @@
 
 use rayon_core::{Scope, ThreadPool};
 
-use crate::executor::Executor;
+use super::Executor;
 
 /// The rayon pool that the calling code runs in, or else rayon's global one, as an [`Executor`].
 ///
@@ -10,9 +10,13 @@ use crate::executor::Executor;
 /// does, so it is rayon's promises that hold, and not those of [`Pool`](crate::Pool).
 ///
 /// ```
-/// use unsnag_pool::{CurrentRayonPool, Executor};
+/// use unsnag::{CurrentRayonPool, Matmul, Tensor};
 ///
-/// CurrentRayonPool.run(3, &|| println!("on the caller, or on one of rayon's threads"));
+/// let ones = Tensor::from_fn(&[200, 200], |_| 1.0f32)?;
+/// let mut square = Tensor::zeros(&[200, 200])?;
+/// Matmul::new(&ones, &ones).run(&CurrentRayonPool, &mut square)?;
+/// assert_eq!(square.as_slice()[0], 200.0);
+/// # Ok::<(), unsnag::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CurrentRayonPool;
