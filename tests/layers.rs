@@ -109,6 +109,6 @@ fn engine_imports_downwards() {
 
 #[test]
 fn pool_imports_downwards() {
-    let layers = "global builder pool budget calls health sched error sync";
+    let layers = "global fixed builder pool budget calls health sched error sync";
     assert_layers("src/pool", &[], layers);
 }

@@ -1,4 +1,4 @@
-//! Ten million random, nested operations on the shipped pool, with no time-outs and no monitor, so
+//! Millions of random, nested operations on the shipped pool, with no time-outs and no monitor, so
 //! that a wake-up which the protocol misses is a hang.
 
 #[allow(dead_code, unused_imports)]
@@ -23,6 +23,7 @@ use std::time::Duration;
 
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 // The pool's `crate::` paths resolve through this, except that our own `sync` shadows its `sync`.
+use shipped::fixed::{Config, FixedPool, On, Order};
 use shipped::*;
 
 /// Small enough that the operations blocked at once stay below the cap on spares.
@@ -119,4 +120,64 @@ fn ten_million_random_operations_end() {
         });
     }
     assert_eq!(next_seed.into_inner() * OPERATIONS_PER_PROGRAM, 10_000_000);
+}
+
+/// As `program`, with the calls of fixed pools that need no widening. It runs in the first pool, and may
+/// call the second or the global one, whose parts may call back.
+fn fixed_program(pools: &[FixedPool; 2], seed: u64, size: usize, may_cross: bool) -> usize {
+    let Some(rest) = size.checked_sub(1) else { return 0 };
+    let mut random = SmallRng::seed_from_u64(seed);
+    let split = random.random_range(0..=rest);
+    let parts = [(random.random(), split), (random.random(), rest - split)];
+    let ran = AtomicUsize::new(1);
+    let part = |i: usize, may_cross| fixed_program(pools, parts[i].0, parts[i].1, may_cross);
+    let run = |i| _ = ran.fetch_add(part(i, may_cross), Relaxed);
+    let any = if random.random() { Order::Lifo } else { Order::Fifo };
+
+    match random.random_range(0..100) {
+        0..4 if may_cross && size < 16 => {
+            let call_back =
+                |i| On::Pool(&pools[0]).install(|| ran.fetch_add(part(i, false), Relaxed));
+            On::Pool(&pools[1]).install(|| fixed::join(|_| call_back(0), |_| call_back(1)));
+        }
+        0..45 => drop(fixed::join(|_| run(0), |_| run(1))),
+        45..55 => {
+            let next = AtomicUsize::new(0);
+            let claim = || (0..2).map(|_| next.fetch_add(1, Relaxed)).take_while(|&i| i < 2);
+            CurrentPool.run_kernel(1, &|| claim().for_each(run));
+        }
+        55..60 => shipped::for_each(0..2, |i| On::Pool(&pools[0]).install(|| run(i))),
+        60..80 => On::Current.scope(|scope| (0..2).for_each(|i| scope.spawn(any, move |_| run(i)))),
+        _ => On::Current.scope_in_place(|scope| {
+            scope.spawn(any, |scope| (scope.spawn(any, |_| run(1)), run(0)).1)
+        }),
+    }
+    ran.into_inner()
+}
+
+#[test]
+fn a_million_random_operations_end_on_fixed_pools() {
+    for (threads, callers) in [(1, 1), (2, 1), (2, 3), (5, 2), (16, 2)] {
+        let pools = [threads, 2].map(|threads| {
+            let (pool, workers) = FixedPool::new(Config::new(threads));
+            workers.into_iter().for_each(|worker| worker.spawn(None).unwrap());
+            pool
+        });
+        let (pool, next_seed) = (On::Pool(&pools[0]), AtomicUsize::new(0));
+        let call = || {
+            while let seed @ ..2_000 = next_seed.fetch_add(1, Relaxed) {
+                let ran = pool
+                    .install(|| fixed_program(&pools, seed as u64, OPERATIONS_PER_PROGRAM, true));
+                assert_eq!(ran, OPERATIONS_PER_PROGRAM, "seed {seed}");
+                if seed % 16 == 0 {
+                    assert_eq!(pool.install(|| pool.broadcast(|index| index)).len(), threads);
+                }
+            }
+        };
+        let report =
+            || format!("near seed {next_seed:?}\n{}\n{}", pools[0].report(), pools[1].report());
+        unsnag_testkit::deadline(report, || {
+            std::thread::scope(|scope| (0..callers).for_each(|_| drop(scope.spawn(call))));
+        });
+    }
 }

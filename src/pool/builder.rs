@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::io::Write;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -10,7 +9,7 @@ use crate::budget::{MAX_THREADS, ThreadBudget};
 use crate::error::BuildError;
 use crate::health::{PerProcess, Report, monitor};
 use crate::pool::Pool;
-use crate::sched::{Settings, ThreadMains, worker};
+use crate::sched::Settings;
 use crate::sync;
 
 const MAX_SPARES: usize = 65_536;
@@ -38,19 +37,8 @@ pub struct PoolBuilder {
 impl Pool {
     /// Starts configuring a pool.
     pub fn builder() -> PoolBuilder {
-        let settings = Settings {
-            max_spares: 512,
-            name: "unsnag".to_owned(),
-            stack_size: 8 << 20,
-            idle_time: Duration::from_secs(2),
-            stall_time: Duration::from_secs(10),
-            ..Settings::default()
-        };
-        let on_stall = Arc::new(|report: &Report| {
-            // With stderr closed there is nobody to tell.
-            let _ = writeln!(std::io::stderr(), "unsnag: work has stalled\n{report}");
-        });
-        PoolBuilder { threads: None, settings, on_stall }
+        let settings = Settings { max_spares: 512, ..Settings::named("unsnag") };
+        PoolBuilder { threads: None, settings, on_stall: Arc::new(monitor::print_stall) }
     }
 }
 
@@ -150,9 +138,7 @@ impl PoolBuilder {
         if settings.name.contains('\0') {
             return Err(BuildError::Name);
         }
-        let monitor = Arc::new(move |pool: &_| monitor::main(pool, &*self.on_stall));
-        let mains = ThreadMains { worker: worker::main, monitor };
-        Ok(Pool { registry: PerProcess::new(settings, mains) })
+        Ok(Pool { registry: PerProcess::new(settings, monitor::mains(self.on_stall)) })
     }
 }
 

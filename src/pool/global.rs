@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use once_cell::race::OnceBox;
 
@@ -10,11 +11,14 @@ use crate::budget::ThreadBudget;
 use crate::builder::PoolBuilder;
 use crate::calls::{Member, Scope, Task, helpers, join, loops, reduce, scope, task, team};
 use crate::error::{BuildError, LoopError, TeamError};
+use crate::fixed::FixedPool;
 use crate::pool::Pool;
-use crate::sched::{CallKind, CallSite, Caller, Context, Registry};
+use crate::sched::{CallKind, CallSite, Caller, Context, Registry, Seat};
 
 // Not a `OnceLock`: losers of the race would sleep on it with no time-out.
 static GLOBAL: OnceBox<Pool> = OnceBox::new();
+/// Whether the program built the global pool itself. It guards no data.
+static IS_CHOSEN: AtomicBool = AtomicBool::new(false);
 
 impl Pool {
     /// The pool that the free functions use outside any other. It is built on first use, unless
@@ -37,7 +41,9 @@ impl PoolBuilder {
     /// # Ok::<(), unsnag_pool::BuildError>(())
     /// ```
     pub fn build_global(self) -> Result<(), BuildError> {
-        GLOBAL.set(Box::new(self.build()?)).map_err(|_| BuildError::GlobalExists)
+        GLOBAL.set(Box::new(self.build()?)).map_err(|_| BuildError::GlobalExists)?;
+        IS_CHOSEN.store(true, Relaxed);
+        Ok(())
     }
 }
 
@@ -54,10 +60,31 @@ fn build_default() -> &'static Pool {
     GLOBAL.get().expect("one was just installed")
 }
 
+/// A program that has our `rayon-core` should have no second pool, unless it asks for one.
+#[inline]
+fn default_pool<'a>() -> &'a Arc<Registry> {
+    match cfg!(feature = "share-fixed-pool") && !IS_CHOSEN.load(Relaxed) {
+        true => FixedPool::global().registry(),
+        false => Pool::global().registry(),
+    }
+}
+
+#[inline]
+fn with_kernel_pool<R>(body: impl FnOnce(&Arc<Registry>) -> R) -> R {
+    Context::with_current(|context| {
+        Seat::with_current(|seat| {
+            let current = context.map(|it| it.runner.pool).or(seat.map(|it| &it.pool));
+            body(current.unwrap_or_else(default_pool))
+        })
+    })
+}
+
+/// The program's own closures may wait for each other, which a fixed pool has no spares for.
 #[inline]
 fn with_pool<R>(body: impl FnOnce(&Arc<Registry>) -> R) -> R {
     Context::with_current(|context| {
-        body(context.map_or_else(|| Pool::global().registry(), |context| context.runner.pool))
+        let current = context.map(|context| context.runner.pool).filter(|it| !it.settings.is_fixed);
+        body(current.unwrap_or_else(|| Pool::global().registry()))
     })
 }
 
@@ -75,14 +102,14 @@ pub struct CurrentPool;
 impl CurrentPool {
     /// [`Pool::kernel_threads`] of the current pool.
     pub fn kernel_threads(&self) -> usize {
-        with_pool(|pool| pool.settings.kernel_threads)
+        with_kernel_pool(|pool| pool.settings.kernel_threads)
     }
 
     /// [`Pool::run_kernel`] on the current pool.
     #[track_caller]
     pub fn run_kernel(&self, helpers: usize, work: &(dyn Fn() + Sync)) {
         let site = CallSite::here(CallKind::Kernel);
-        with_pool(|pool| helpers::run_kernel(pool, site, helpers, work));
+        with_kernel_pool(|pool| helpers::run_kernel(pool, site, helpers, work));
     }
 }
 
@@ -99,7 +126,7 @@ where
     RA: Send,
     RB: Send,
 {
-    enter(CallKind::Join, |caller| join::join(caller, a, b))
+    enter(CallKind::Join, |caller| join::join(caller, a, |_| b()))
 }
 
 /// [`Pool::scope`] on the [current pool](CurrentPool).

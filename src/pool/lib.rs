@@ -24,6 +24,7 @@ pub(crate) mod budget;
 pub(crate) mod builder;
 pub(crate) mod calls;
 pub(crate) mod error;
+pub mod fixed;
 mod global;
 pub(crate) mod health;
 pub(crate) mod pool;

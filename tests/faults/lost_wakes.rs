@@ -1,10 +1,12 @@
 //! Every wait that the pool owns ends, with every wake-up lost.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use crate::fault::LOSES_WAKES;
+use crate::shipped::fixed::{self, Config, FixedPool, On, Order};
 use crate::shipped::{CancelToken, Latch, Pool, WaitError, blocking};
 use unsnag_testkit::{deadline, eventually};
 
@@ -60,4 +62,32 @@ fn cancellation_and_panics_still_end_waits() {
         let panics = || pool.join(|| never.wait(), panic_later);
         assert!(catch_unwind(AssertUnwindSafe(panics)).is_err());
     });
+}
+
+#[test]
+fn fixed_pools_recover() {
+    const ANY: Order = Order::Lifo;
+    LOSES_WAKES.set(true);
+    for threads in [1, 2, 8] {
+        let exited = Arc::new(AtomicUsize::new(0));
+        let pools = [threads, 1].map(|threads| {
+            let (mut config, exited) = (Config::new(threads), Arc::clone(&exited));
+            config.on_exit = Some(Arc::new(move |_| _ = exited.fetch_add(1, SeqCst)));
+            let (pool, workers) = FixedPool::new(config);
+            workers.into_iter().for_each(|worker| worker.spawn(None).unwrap());
+            pool
+        });
+        let [pool, other] = pools.each_ref().map(On::Pool);
+        let round = |_| {
+            assert_eq!(pool.broadcast(|index| (linger(), index).1), Vec::from_iter(0..threads));
+            pool.scope(|scope| scope.spawn(ANY, |_| _ = fixed::join(|_| linger(), |_| linger())));
+            pool.install(|| other.install(|| (linger(), pool.install(linger))));
+            let (sender, receiver) = std::sync::mpsc::channel();
+            let spawn = || pool.spawn(ANY, move || sender.send(7).unwrap());
+            assert_eq!(pool.install(|| other.install(move || (spawn(), receiver.recv()).1)), Ok(7));
+        };
+        deadline(|| pools[0].report(), || (0..3).for_each(round));
+        drop(pools);
+        eventually(|| exited.load(SeqCst) == threads + 1);
+    }
 }

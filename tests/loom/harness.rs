@@ -93,8 +93,12 @@ impl Countdown {
         }
     }
 
+    pub fn is_over(&self) -> bool {
+        self.left.load(Relaxed) == 0
+    }
+
     pub fn wait(&self) {
-        while self.left.load(Relaxed) > 0 {
+        while !self.is_over() {
             loom::thread::park();
         }
     }

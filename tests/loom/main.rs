@@ -10,6 +10,7 @@ mod sync;
 
 mod blocking;
 mod failure;
+mod fixed_pools;
 mod forking;
 mod harness;
 mod sleeping;

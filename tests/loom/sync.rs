@@ -5,7 +5,7 @@ mod stopped_clock;
 
 use std::cell::Cell;
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release, SeqCst};
 use std::sync::{Arc, Mutex};
 use std::task::{Wake, Waker};
 use std::time::Duration;
@@ -26,6 +26,13 @@ macro_rules! loom_thread_local {
 pub(crate) use loom_thread_local as thread_local;
 
 pub const SPIN: Duration = Duration::ZERO;
+
+/// The real pair is weaker. Where it misses, the monitor finds the job.
+pub fn light_fence() {
+    fence(SeqCst);
+}
+
+pub fn settle() {}
 
 pub fn cpus(_wanted: Option<usize>) -> Option<usize> {
     Some(2)
@@ -138,6 +145,12 @@ pub enum Steal<T> {
     Retry,
 }
 
+impl<T> Steal<T> {
+    pub fn success(self) -> Option<T> {
+        if let Self::Success(item) = self { Some(item) } else { None }
+    }
+}
+
 impl<T> Worker<T> {
     pub fn new_lifo() -> Self {
         Self(Arc::new(Deque { len: AtomicUsize::new(0), items: Mutex::default() }))
@@ -145,6 +158,10 @@ impl<T> Worker<T> {
 
     pub fn stealer(&self) -> Stealer<T> {
         Stealer(Arc::clone(&self.0))
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len.load(Acquire)
     }
 
     pub fn push(&self, item: T) {
@@ -171,6 +188,25 @@ impl<T> Stealer<T> {
                 Err(_) => Steal::Retry,
             },
         }
+    }
+}
+
+/// Stands in for crossbeam's `Injector`.
+pub struct Queue<T>(Worker<T>);
+
+impl<T> Default for Queue<T> {
+    fn default() -> Self {
+        Self(Worker::new_lifo())
+    }
+}
+
+impl<T> Queue<T> {
+    pub fn push(&self, item: T) {
+        self.0.push(item);
+    }
+
+    pub fn steal(&self) -> Steal<T> {
+        self.0.stealer().steal()
     }
 }
 

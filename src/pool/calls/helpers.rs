@@ -125,7 +125,7 @@ pub fn run(caller: Caller<'_>, helpers: Helpers, work: &Work<'_>) {
     unsafe { Gate::withdraw(context.deque(), count) };
     if !alone {
         // Pairs with the subtraction in `accept`.
-        wait::help_until(context, &shared.frame, None, || gate.state.load(Acquire) == SHUT);
+        wait::help_until(context, &shared.frame, None, &|| gate.state.load(Acquire) == SHUT);
     }
     if shared.frame.panic.is_set() {
         shared.frame.fail_with(());

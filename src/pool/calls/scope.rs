@@ -6,6 +6,8 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use crossbeam_utils::CachePadded;
+
 use super::wait;
 use crate::sched::{CallSite, Caller, Context, Cursor, Frame, Injector, Job, Registry, Runner};
 use crate::sync::AtomicUsize;
@@ -59,7 +61,8 @@ struct State<'a> {
     pool: &'a Arc<Registry>,
     cursor: Cursor<'a, Job>,
     tasks: Injector<Job>,
-    unfinished: AtomicUsize,
+    /// Every task writes it, and reads the rest.
+    unfinished: CachePadded<AtomicUsize>,
 }
 
 struct Spawned<F> {
@@ -80,24 +83,39 @@ impl<'scope> Scope<'scope> {
         unsafe { self.state.cast().as_ref() }
     }
 
-    pub(super) fn spawn_at<F: FnOnce(&Self) + Send + 'scope>(&self, site: CallSite, body: F) {
-        let State { frame, pool, cursor, tasks, unfinished } = self.state();
+    pub(crate) fn frame(&self) -> &Frame<'_> {
+        &self.state().frame
+    }
+
+    pub(crate) fn pool(&self) -> &Arc<Registry> {
+        self.state().pool
+    }
+
+    pub(super) fn spawn_at(&self, site: CallSite, body: impl FnOnce(&Self) + Send + 'scope) {
+        self.inject(self.job(site, body));
+    }
+
+    /// Makes a task that the scope will wait for, so it must be queued in the scope's pool.
+    pub(crate) fn job<F: FnOnce(&Self) + Send + 'scope>(&self, site: CallSite, body: F) -> Job {
         // The spawner is the body or an unfinished task, so the scope cannot be seen to end yet.
-        unfinished.fetch_add(1, Relaxed);
+        self.state().unfinished.fetch_add(1, Relaxed);
         let task = Box::into_raw(Box::new(Spawned { state: self.state, site, body }));
-        // SAFETY: the body is `Send`, `scope` waits for it, and `run_part` catches its panics. The
-        // `State` drops the deque once all tasks have run, and borrows the pool and its cursor.
-        unsafe {
-            let allocate = || pool.deques.allocate(Frame::label(Some(frame)), *cursor);
-            tasks.push(Job::new(task, Self::run_task::<F>), allocate);
-        }
+        // SAFETY: the body is `Send`, `scope` waits for it, and `run_part` catches its panics.
+        unsafe { Job::new(task, Self::run_task::<F>) }
+    }
+
+    /// Queues one of this scope's jobs, from any thread.
+    pub(crate) fn inject(&self, job: Job) {
+        let State { frame, pool, cursor, tasks, .. } = self.state();
+        // SAFETY: the `State` drops the deque once all tasks have run, and borrows the pool and its cursor.
+        tasks.push(job, || unsafe { pool.deques.allocate(Frame::label(Some(frame)), *cursor) });
         pool.announce(1, Some(frame));
     }
 
     /// # Safety
-    /// It must be run as the job that `spawn_at` made.
+    /// It must be run as the job that `job` made.
     unsafe fn run_task<F: FnOnce(&Self)>(task: *const (), runner: Runner<'_>) {
-        // SAFETY: it came from `Box::into_raw` in `spawn_at`, and a job runs once.
+        // SAFETY: it came from `Box::into_raw` in `job`, and a job runs once.
         let task = *unsafe { Box::from_raw(task.cast::<Spawned<F>>().cast_mut()) };
         let scope = Self { state: task.state, borrows: PhantomData };
         let State { frame, unfinished, .. } = scope.state();
@@ -125,13 +143,13 @@ pub fn scope<'scope, R>(caller: Caller<'_>, body: impl FnOnce(&Scope<'scope>) ->
         pool: context.runner.pool,
         cursor: context.cursor(),
         tasks: Injector::new(),
-        unfinished: AtomicUsize::new(0),
+        unfinished: AtomicUsize::new(0).into(),
     };
     let scope = Scope { state: NonNull::from(&state).cast(), borrows: PhantomData };
     let result = context.within(&state.frame, || body(&scope));
     // Pairs with the subtraction in `run_task`.
     let done = || state.unfinished.load(Acquire) == 0;
-    wait::help_until(context, &state.frame, Some(&state.tasks), done);
+    wait::help_until(context, &state.frame, Some(&state.tasks), &done);
     match result {
         Some(result) if !state.frame.panic.is_set() => result,
         survivor => state.frame.fail_with(survivor),

@@ -178,7 +178,8 @@ fn sweep(runner: Runner<'_>) {
     if runner.pool.detached.len() > SWEEP_ABOVE
         && let Some((job, _)) = runner.pool.detached.steal()
     {
-        // SAFETY: only `spawn` makes detached jobs. Each owns a `TaskCell`, whose header is first.
+        // SAFETY: a `Task` is never of a fixed pool, and in any other only `spawn` makes detached
+        // jobs. Each owns a `TaskCell`, whose header is first.
         let wanted = unsafe { &*job.data().cast::<Header>() }.is_queued();
         if wanted { queue(runner.pool, job) } else { job.run(runner) }
     }

@@ -1,6 +1,7 @@
 //! The two ways to wait: helping with one's own call, and giving one's place away.
 
 use std::ptr;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use super::{cancel, work_share};
 use crate::error::WaitError;
 use crate::sched::{
     AtomicWaker, Backoff, Call, CallKind, CallSite, Context, Frame, Injector, Job, PlaceState,
-    Registry, Runner, Tokens, WakerSet, wakers, with_tokens,
+    Reach, Registry, Runner, Seat, Tokens, Waiter, WakerSet, wakers, with_tokens,
 };
 use crate::sync;
 
@@ -19,47 +20,69 @@ use crate::sync;
 fn pause(runner: Runner<'_>, call: Call, home: Option<&Registry>, to: PlaceState) -> impl Drop {
     for place in runner.places() {
         let is_home = home.is_some_and(|home| ptr::eq(home, &**place.pool));
+        if let (Some(seat), Some(home), false) = (&place.record.seat, home, is_home) {
+            seat.awaited.exchange(Some(Arc::clone(&home.monitor.pulse)));
+        }
         place.record.status.away.store(!is_home, Relaxed);
         place.record.status.waits.set(Some(call));
-        place.pool.places.change(PlaceState::Running, to);
+        place.pool.change_place(place.record, PlaceState::Running, to);
         place.pool.start_monitor();
         // The hand-over: queued work may have been waiting for this place.
         place.pool.offer(0);
     }
     guard((), move |()| {
         for place in runner.places() {
-            place.pool.places.change(to, PlaceState::Running);
+            place.pool.change_place(place.record, to, PlaceState::Running);
             place.record.status.waits.set(None);
             place.record.status.advance();
         }
     })
 }
 
-/// Waits for `done`, running unclaimed parts of `frame` and nothing else. Whoever makes `done`
-/// true wakes the frame's owner.
+/// Waits for `done`, running unclaimed parts of `frame`, and nothing else unless the monitor widens
+/// its reach. Whoever makes `done` true wakes the frame's owner.
 pub fn help_until(
     context: &Context<'_>,
     frame: &Frame<'_>,
-    own: Option<&Injector<Job>>,
-    done: impl Fn() -> bool,
+    tasks: Option<&Injector<Job>>,
+    done: &dyn Fn() -> bool,
 ) {
-    let Runner { pool, record, .. } = context.runner;
-    let (call, cursor) = (Call::on(frame, frame.site), context.cursor());
-    let ready = || done() || pool.deques.has_part_of(call.id, cursor);
-    while !done() {
-        let part = own.and_then(Injector::steal);
-        if let Some((job, cursor)) = part.or_else(|| pool.deques.steal_part_of(call.id, cursor)) {
-            job.run(Runner { cursor, ..context.runner });
-        } else if !sync::spin_until(sync::SPIN, ready) {
-            record.awaits.store(call.id, Relaxed);
-            // The fence in its offer is ours too: a publisher sees us wait, or we see its job.
-            let paused = pause(context.runner, call, Some(pool), PlaceState::Waiting);
-            let ready = || ready() || restart_monitors(context.runner);
-            pool.counters.note(wakers::sleep(&[&record.waker], Backoff::WAITER, None, ready));
-            drop(paused);
-            record.awaits.store(0, Relaxed);
+    Seat::with_current(|seat| {
+        let waiter = Waiter::new(context, frame, tasks, seat);
+        let ready = || done() || waiter.has_job();
+        while !done() {
+            if !waiter.help() && !sync::spin_until(sync::SPIN, ready) {
+                sleep_on(context.runner, frame, &waiter, &ready);
+            }
         }
-    }
+    });
+}
+
+fn sleep_on(runner: Runner<'_>, frame: &Frame<'_>, waiter: &Waiter<'_>, ready: &dyn Fn() -> bool) {
+    let Runner { pool, record, .. } = runner;
+    let (call, reach) = (Call::on(frame, frame.site), waiter.reach.get());
+    record.awaits.store(call.id, Relaxed);
+    // The fence in its offer is ours too: a publisher sees us wait, or we see its job.
+    let paused = pause(runner, call, Some(pool), PlaceState::Waiting);
+    let ready = || ready() || restart_monitors(runner);
+    let parked = if let Some(seat) = waiter.seat() {
+        let grant = &seat.shared().grant;
+        if waiter.may_widen() {
+            grant.open(frame.serial(), reach);
+        }
+        sync::settle();
+        // Mail and grants come by the seat's record, which is another one in a call of another pool.
+        let wakers = [&record.waker, &seat.record().waker];
+        let backoff = if reach == Reach::Own { Backoff::WAITER } else { Backoff::WIDENED };
+        let parked = wakers::sleep(&wakers, backoff, None, || ready() || grant.reach() > reach);
+        waiter.reach.set(grant.close());
+        parked
+    } else {
+        wakers::sleep(&[&record.waker], Backoff::WAITER, None, ready)
+    };
+    pool.counters.note(parked);
+    drop(paused);
+    record.awaits.store(0, Relaxed);
 }
 
 /// Starts any monitor that the system refused earlier. Always false, to fit in a condition.

@@ -7,6 +7,7 @@ mod report;
 mod sample;
 mod spares;
 mod stalls;
+mod widening;
 
 pub use fork::PerProcess;
 pub use report::{Recoveries, Report};

@@ -1,6 +1,7 @@
-//! The safety net: a thread that finds spares for undeclared blocking, and reports what it cannot
-//! heal. It runs while the pool has work or waiters, and the protocol is live without it.
+//! The safety net: a thread that finds threads for work behind undeclared blocking, and reports what
+//! it cannot heal. It runs while the pool has work or waiters, and the protocol is live without it.
 
+use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -9,7 +10,8 @@ use super::report::Report;
 use super::sample::{Activity, Sample, Sampling};
 use super::spares::{Decision, Spares};
 use super::stalls;
-use crate::sched::{Node, Registry, ThreadRecord, panic};
+use super::widening::{Raise, Widening};
+use crate::sched::{Node, PlaceState, Reach, Registry, ThreadMains, ThreadRecord, panic, worker};
 use crate::sync::{self, Instant};
 
 /// Undeclared blocking is seen after two of these.
@@ -26,19 +28,36 @@ const IDLE_EXIT: Duration = Duration::from_millis(200);
 
 pub type StallHandler = dyn Fn(&Report) + Send + Sync;
 
+/// The default `StallHandler`.
+pub fn print_stall(report: &Report) {
+    // With stderr closed there is nobody to tell.
+    let _ = writeln!(std::io::stderr(), "unsnag: work has stalled\n{report}");
+}
+
+pub fn mains(on_stall: Arc<StallHandler>) -> ThreadMains {
+    ThreadMains { worker: worker::main, monitor: Arc::new(move |pool| main(pool, &*on_stall)) }
+}
+
 fn busy_records(pool: &Registry) -> impl Iterator<Item = &Node<ThreadRecord>> {
     pool.workers.records.iter().chain(pool.callers.iter()).filter(|record| record.is_taken())
 }
 
 fn is_active(pool: &Registry) -> bool {
-    busy_records(pool).next().is_some() || pool.deques.has_work()
+    busy_records(pool).next().is_some() || has_queued(pool)
 }
 
-pub fn main(pool: &Arc<Registry>, on_stall: &StallHandler) {
+fn has_queued(pool: &Registry) -> bool {
+    let mut seats = pool.workers.records.iter().map_while(|record| record.seat.as_ref());
+    pool.deques.has_work() || seats.any(|seat| seat.has_mail())
+}
+
+fn main(pool: &Arc<Registry>, on_stall: &StallHandler) {
     pool.settings.set_affinity();
     while !pool.monitor.on.swap(true, Relaxed) {
         let (samples, spares) = Default::default();
-        Monitor { pool, on_stall, samples, spares, unaccounted: None }.run();
+        let widening = Widening::new(Instant::now());
+        Monitor { pool, on_stall, samples, spares, widening, unaccounted: None, is_late: false }
+            .run();
         pool.monitor.starting.reset();
         pool.monitor.on.store(false, Relaxed);
         // With the fence in `offer`, a publisher sees the monitor off or we see its job.
@@ -55,8 +74,11 @@ struct Monitor<'a> {
     /// Of the workers and the callers, by the index of the record.
     samples: [Vec<Sample>; 2],
     spares: Spares,
+    widening: Widening,
     /// The places that no sampled thread held at the last tick, if work was queued then.
     unaccounted: Option<usize>,
+    /// Whether a worker of a fixed pool slept at the last tick, although work was queued.
+    is_late: bool,
 }
 
 impl Monitor<'_> {
@@ -75,15 +97,23 @@ impl Monitor<'_> {
             }
             sync::park(tick);
 
-            let (now, queued) = (Instant::now(), pool.deques.has_work());
+            let (now, queued) = (Instant::now(), has_queued(pool));
             if self.take_samples(now, queued) {
                 // A sample rarely finds a short call under way, but it sees that one has finished.
                 active = now;
             }
-            self.report_stall(now);
+            self.widening.take_pulse(pool, &self.samples, now);
+            if stalls::find_new(&mut Vec::from_iter(self.samples.iter_mut().flatten()), now, pool) {
+                self.report_stall();
+            }
             let present = self.samples().filter(|it| it.activity != Activity::Absent).count();
             let relaxed = TICK * (1 + present / THREADS_PER_TICK) as u32;
-            tick = if self.heal(now, queued) { URGENT_TICK } else { relaxed };
+            tick = relaxed;
+            if pool.settings.is_fixed {
+                self.heal_fixed(now, queued);
+            } else if self.heal(now, queued) {
+                tick = URGENT_TICK;
+            }
         }
     }
 
@@ -121,12 +151,30 @@ impl Monitor<'_> {
         self.samples().any(|sample| sample.finished.is_some())
     }
 
-    fn report_stall(&mut self, now: Instant) {
-        let samples = &mut Vec::from_iter(self.samples.iter_mut().flatten());
-        if stalls::find_new(samples, now, self.pool.settings.stall_time) {
-            self.pool.counters.stalls.fetch_add(1, Relaxed);
-            panic::contain(|| (self.on_stall)(&Report::of(self.pool)));
+    fn report_stall(&self) {
+        self.pool.counters.stalls.fetch_add(1, Relaxed);
+        panic::contain(|| (self.on_stall)(&Report::of(self.pool)));
+    }
+
+    /// Finds threads for queued work where there are no spares: an idle worker, or else the waiters.
+    fn heal_fixed(&mut self, now: Instant, queued: bool) {
+        let pool = self.pool;
+        let is_late = pool.deques.has_work() && pool.can_add_worker();
+        if std::mem::replace(&mut self.is_late, is_late) && is_late {
+            // Whatever the counts say, since a thread may have frozen after it reserved a place.
+            pool.places.change(PlaceState::None, PlaceState::Searching);
+            if pool.fill_place() && pool.free_cpus() > 0 {
+                pool.counters.late_workers.fetch_add(1, Relaxed);
+            }
         }
+        let raises = self.widening.decide(pool, &self.samples[0], now, queued);
+        if raises.iter().any(|raise| raise.reach == Reach::Anything) {
+            if !self.samples().any(|sample| sample.is_reported) {
+                self.report_stall();
+            }
+            self.samples.iter_mut().flatten().for_each(|it| it.is_reported |= it.is_stuck());
+        }
+        raises.into_iter().for_each(Raise::apply);
     }
 
     /// Finds threads for queued work while places go unused. Says whether to look again soon.

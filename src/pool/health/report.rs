@@ -146,6 +146,7 @@ fn name(kind: CallKind) -> &'static str {
         CallKind::Task => "Task::join",
         CallKind::Team => "team",
         CallKind::Install => "install",
+        CallKind::Broadcast => "broadcast",
         CallKind::Cancellable => "with_cancel",
         CallKind::Barrier => "Barrier::wait",
         CallKind::Latch => "Latch::wait",

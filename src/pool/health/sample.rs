@@ -63,6 +63,8 @@ pub struct Sample {
     pub finished: Option<Finished>,
     /// The share of a core that it used between the last two readings.
     pub load: f64,
+    /// Whether it computes, and was not just caught between two sleeps.
+    pub is_working: bool,
     /// Whether it uses little CPU, but the clock alone cannot tell yet that it is blocked.
     pub is_doubtful: bool,
     /// Whether it has given its place to a spare, until it finishes something.
@@ -95,6 +97,7 @@ impl Sample {
             moved: now,
             finished: None,
             load: 0.0,
+            is_working: false,
             is_doubtful: false,
             is_discounted: false,
             is_reported: false,
@@ -109,6 +112,7 @@ impl Sample {
     pub fn update(&mut self, record: &ThreadRecord, sampling: Sampling) {
         let status = &record.status;
         let (thread, root, counts) = (status.thread(), status.root(), status.counts());
+        let was_stuck = self.is_stuck();
         let has_finished = counts.1 != self.counts.1;
         let ends_root = root != self.root || !record.is_taken();
         let finished = Finished { root: self.root, was_stuck: self.was_stuck, ends_root };
@@ -140,6 +144,13 @@ impl Sample {
             self.read_clock(sampling, is_news, runs.is_some());
         }
         self.was_stuck |= self.is_stuck() || self.is_doubtful;
+        self.is_working =
+            self.activity == Activity::Computing && (!was_stuck || self.load >= BLOCKED_BELOW);
+    }
+
+    /// Whether the thread has neither started nor finished anything since this sample.
+    pub fn is_current(&self, record: &ThreadRecord) -> bool {
+        record.status.counts() == self.counts
     }
 
     fn read_clock(&mut self, sampling: Sampling, is_news: bool, has_job: bool) {

@@ -17,6 +17,7 @@ pub enum CallKind {
     Task,
     Team,
     Install,
+    Broadcast,
     Cancellable,
     Barrier,
     Latch,

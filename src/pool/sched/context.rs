@@ -1,6 +1,7 @@
 //! What the current thread is doing for a pool: one context for each job on its stack.
 
 use std::cell::{Cell, OnceCell};
+use std::iter::successors;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,10 +11,12 @@ use scopeguard::{defer, guard};
 use super::call::{Call, CallSite};
 use super::deque::{Cursor, OwnedDeque};
 use super::frame::{Frame, JobEnv, Tokens};
-use super::panic::FirstPanic;
+use super::panic::{self, FirstPanic, Payload};
 use super::places::PlaceState;
 use super::record::{Root, ThreadRecord};
 use super::registry::{HeldPlace, Job, Registry, Runner};
+use super::seat::Seat;
+use super::stamp::Stamp;
 use super::wakers::WakerSet;
 use crate::sync::{self, OsThread};
 
@@ -30,6 +33,8 @@ pub struct Context<'a> {
     top: Cell<*const ()>,
     /// For join halves and invitations. Most jobs publish none, and never allocate it.
     deque: OnceCell<OwnedDeque<Job>>,
+    /// The context of the job beneath this one on the stack, or null.
+    outer: *const (),
 }
 
 /// A thread that has a place in a pool, and is about to make a call there.
@@ -44,7 +49,8 @@ impl<'a> Caller<'a> {
     #[inline]
     pub fn frame(self) -> Frame<'a> {
         let Self { context, site } = self;
-        Frame { parent: context.top(), env: &context.env, site, panic: FirstPanic::default() }
+        let (began, panic) = (Stamp::next(), FirstPanic::default());
+        Frame { parent: context.top(), env: &context.env, site, began, panic }
     }
 }
 
@@ -62,8 +68,9 @@ impl<'a> Context<'a> {
         top: Option<&'a Frame<'a>>,
         body: impl FnOnce(&Context<'_>) -> R,
     ) -> R {
-        let context = Self { runner, env, top: Cell::new(erase(top)), deque: OnceCell::new() };
-        let outer = CURRENT.with(|current| current.replace((&raw const context).cast()));
+        let (top, outer) = (Cell::new(erase(top)), CURRENT.with(Cell::get));
+        let context = Self { runner, env, top, deque: OnceCell::new(), outer };
+        CURRENT.with(|current| current.set((&raw const context).cast()));
         defer! { CURRENT.with(|current| current.set(outer)) }
         body(&context)
     }
@@ -105,11 +112,13 @@ impl<'a> Context<'a> {
         let own_wakers = WakerSet::default();
         let panic_wakers = outer.map_or(&own_wakers, |outer| outer.env.panic_wakers);
         let top = outer.and_then(Context::top);
-        let start = |record: &ThreadRecord, held| {
+        // A fixed pool may have no thread for a call back into it, but the one that waits for this call.
+        let origin = outer.and_then(|outer| outer.env.origin).filter(|_| pool.settings.is_fixed);
+        let start = |record: &ThreadRecord, held: Option<&HeldPlace<'_>>| {
             let (runner, root) =
                 (Runner { pool, record, held, cursor: None }, record.status.root());
             with_tokens(|tokens| {
-                let env = JobEnv { record, origin: None, root, tokens, panic_wakers };
+                let env = JobEnv { record, origin, root, tokens, panic_wakers };
                 Context::install(runner, env, top, |context| body(Caller { context, site }))
             })
         };
@@ -119,9 +128,13 @@ impl<'a> Context<'a> {
         if let Some(earlier) = places.find(|place| Arc::ptr_eq(place.pool, pool)) {
             return start(earlier.record, held);
         }
-        let place = HeldPlace { pool, record: add_caller(pool, site), outer: held };
-        defer! { remove_caller(pool, place.record) }
-        start(place.record, Some(&place))
+        Seat::with_current_in(pool, |seat| {
+            let record = seat.map_or_else(|| ThreadRecord::take(&pool.callers), Seat::record);
+            // A thread that only lends itself to a fixed pool has its record while it is in a call.
+            let is_caller = seat.is_none() || record.try_take();
+            let _caller = is_caller.then(|| add_caller(pool, record, site));
+            start(record, Some(&HeldPlace { pool, record, outer: held }))
+        })
     }
 
     #[inline]
@@ -130,11 +143,27 @@ impl<'a> Context<'a> {
         unsafe { self.top.get().cast::<Frame<'_>>().as_ref() }
     }
 
+    /// The first of the calls that this job has made, and that are still open.
+    pub fn outermost_call(&self) -> Option<&Frame<'_>> {
+        let open = successors(self.top(), |frame| frame.parent);
+        open.take_while(|frame| ptr::addr_eq(frame.env, &self.env)).last()
+    }
+
     /// Runs `part` of `frame` on the thread that made the call.
     #[inline]
     pub fn within<R>(&self, frame: &Frame<'_>, part: impl FnOnce() -> R) -> Option<R> {
+        self.catch_within(frame, part).map_err(|payload| frame.fail(payload)).ok()
+    }
+
+    /// As [`within`](Self::within), but a panic does not make the call fail.
+    #[inline]
+    pub fn catch_within<R>(
+        &self,
+        frame: &Frame<'_>,
+        part: impl FnOnce() -> R,
+    ) -> Result<R, Payload> {
         let outer = self.top.replace(erase(Some(frame)));
-        let result = frame.run(part);
+        let result = panic::catch(part);
         self.top.set(outer);
         result
     }
@@ -147,6 +176,14 @@ impl<'a> Context<'a> {
             // drops the deque, and each call in it has by then taken its jobs back or seen them run.
             unsafe { pool.deques.allocate(Frame::label(self.env.origin), cursor) }
         })
+    }
+
+    /// The deques of the jobs on this thread's stack that have the same record, the innermost first.
+    pub fn own_deques(&self) -> impl Iterator<Item = &OwnedDeque<Job>> {
+        // SAFETY: `install` took the pointer from `CURRENT`, so it is null or further up this stack.
+        successors(Some(self), |context| unsafe { context.outer.cast::<Self>().as_ref() })
+            .filter(|context| ptr::eq(context.runner.record, self.runner.record))
+            .filter_map(|context| context.deque.get())
     }
 
     /// The deque after which those of this job's parts are most likely found.
@@ -200,20 +237,20 @@ pub fn show_running(record: &ThreadRecord, call: Call) -> impl Drop {
     })
 }
 
-fn add_caller(pool: &Registry, site: CallSite) -> &ThreadRecord {
-    let record = ThreadRecord::take(&pool.callers);
+/// Counts this thread as a caller, until the result is dropped.
+fn add_caller(pool: &Arc<Registry>, record: &ThreadRecord, site: CallSite) -> impl Drop {
     record.status.set_thread(OsThread::current());
     record.status.set_root(Root::of_caller(record));
     record.status.exiting.store(pool.is_exiting(), Relaxed);
     record.status.runs.set(Some(Call { site, id: 0 }));
     record.status.advance();
-    pool.places.change(PlaceState::None, PlaceState::Running);
-    record
-}
-
-fn remove_caller(pool: &Arc<Registry>, record: &ThreadRecord) {
-    record.status.finish();
-    record.free();
-    pool.places.change(PlaceState::Running, PlaceState::None);
-    pool.offer(0);
+    let home = Seat::with_current(|seat| erase(seat.map(|seat| &*seat.pool)));
+    record.home.store(home.addr(), Relaxed);
+    pool.change_place(record, PlaceState::None, PlaceState::Running);
+    guard((), move |()| {
+        record.status.finish();
+        record.free();
+        pool.change_place(record, PlaceState::Running, PlaceState::None);
+        pool.offer(0);
+    })
 }

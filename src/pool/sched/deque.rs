@@ -1,18 +1,21 @@
 //! The deques that hold all queued jobs, each labelled with the calls that its jobs are part of.
 
 use std::ptr::NonNull;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crossbeam_utils::CachePadded;
 
 use super::list::{List, Node};
 use crate::sync::{AtomicUsize, Steal, Stealer, UnsafeCell, Worker, abort_on_panic, untracked};
 
-/// How many enclosing calls a label names. A waiter further up does not help, which is only slower.
+/// How many enclosing calls a label names. A waiter further up helps only if it is widened.
 pub const LABEL_DEPTH: usize = 16;
+/// How many calls it names that its jobs were only spawned within.
+pub const WITHIN_DEPTH: usize = 8;
 
-/// The ids of the calls that cannot end without the jobs in a deque, innermost first.
-pub type Label = [usize; LABEL_DEPTH];
+/// The ids of the calls that cannot end without the jobs in a deque, innermost first. Then, in a fixed
+/// pool, the serials of those that the jobs were spawned within.
+pub type Label = [usize; LABEL_DEPTH + WITHIN_DEPTH];
 
 /// Where a search through the deques begins. A nested call allocates a deque that follows its
 /// parent's, so starting from there keeps deep nesting from costing a full search at each level.
@@ -32,13 +35,13 @@ pub struct Deque<J> {
     far_end: Stealer<J>,
 }
 
-// SAFETY: only the one `OwnedDeque` touches `own_end`. `allocate` writes the label only after
-// `try_own` has found no owner and no reader.
+// SAFETY: only the one `OwnedDeque` touches `own_end`. `allocate` and `relabel` write the label only
+// after an exchange has found no other owner and no reader.
 unsafe impl<J: Send> Sync for Deque<J> {}
 
 impl<J> Deque<J> {
     fn new_owned() -> Self {
-        let (state, label) = (AtomicUsize::new(OWNED).into(), UnsafeCell::new([0; LABEL_DEPTH]));
+        let (state, label) = (AtomicUsize::new(OWNED).into(), UnsafeCell::new(Label::default()));
         let own_end = Worker::new_lifo();
         Self { state, label, far_end: own_end.stealer(), own_end }
     }
@@ -54,7 +57,7 @@ impl<J> Deque<J> {
         if self.state.load(Relaxed) & OWNED == 0 { 0 } else { self.far_end.len() }
     }
 
-    fn steal(&self) -> Option<J> {
+    pub fn steal(&self) -> Option<J> {
         loop {
             match abort_on_panic(|| self.far_end.steal()) {
                 Steal::Success(job) => return Some(job),
@@ -70,13 +73,13 @@ impl<J> Deque<J> {
         if self.len() == 0 {
             return None;
         }
-        // Pairs with the subtraction in `OwnedDeque::drop`: past owners' jobs are seen to be gone.
+        // Pairs with `OwnedDeque::drop` and `relabel`: jobs under past labels are seen to be gone.
         self.state.fetch_add(READER, Acquire);
         // SAFETY: an owner writes the label before its first push, so with `len() > 0` the write is
-        // over. Our `READER` makes `try_own` fail for the next owner.
+        // over. Our `READER` makes `try_own` and `relabel` fail.
         let ours = self.len() > 0 && self.label.with(|label| unsafe { (*label).contains(&call) });
         let taken = if ours { take() } else { None };
-        // Pairs with the exchange in `try_own`.
+        // Pairs with the exchanges in `try_own` and `relabel`.
         self.state.fetch_sub(READER, Release);
         taken
     }
@@ -103,6 +106,35 @@ impl<J> OwnedDeque<J> {
     #[inline]
     pub fn pop(&self) -> Option<J> {
         abort_on_panic(|| self.node().own_end.pop())
+    }
+
+    pub fn len(&self) -> usize {
+        self.node().own_end.len()
+    }
+
+    fn with_label<R>(&self, read: impl FnOnce(&Label) -> R) -> R {
+        // SAFETY: only the owner writes the label, which is us, and we are not `Sync`.
+        self.node().label.with(|label| read(unsafe { &*label }))
+    }
+
+    pub fn is_part_of(&self, call: usize) -> bool {
+        self.with_label(|label| label.contains(&call))
+    }
+
+    /// Says whether the deque now has this label. It can change only while the deque is empty.
+    pub fn relabel(&self, label: Label) -> bool {
+        if self.with_label(|old| *old == label) {
+            return true;
+        }
+        // Pairs with the addition and the subtraction in `if_part_of`.
+        let is_unread =
+            || self.node().state.compare_exchange(OWNED, OWNED, AcqRel, Relaxed).is_ok();
+        let is_free = self.len() == 0 && is_unread();
+        if is_free {
+            // SAFETY: the exchange found no reader, and a later one reads no empty deque's label.
+            self.node().label.with_mut(|old| unsafe { *old = label });
+        }
+        is_free
     }
 }
 

@@ -4,13 +4,13 @@
 //! other side writes. So either the publisher sees the free place, or the other sees the job.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release, SeqCst};
 
 use super::frame::Frame;
 use super::places::PlaceState;
 use super::registry::Registry;
 use super::settings::Settings;
-use crate::sync::fence;
+use crate::sync::{fence, light_fence};
 
 /// Each thread wakes at most this many others, so a large pool wakes as a tree.
 const FAN_OUT: usize = 2;
@@ -39,13 +39,26 @@ impl Registry {
         }
     }
 
+    /// [`announce`](Self::announce) for one job of a fixed pool's worker, where the fence would be much of the cost.
+    /// While all workers run, none needs waking, and each settles before it sleeps.
+    #[inline]
+    pub fn announce_seated(self: &Arc<Self>, within: Option<&Frame<'_>>) {
+        // Pairs with `settle` in a worker or a waiter that goes to sleep.
+        light_fence();
+        let is_full = || self.places.counts_discounting(0).running >= self.settings.threads;
+        if !is_full() || self.lacks_monitor() {
+            self.announce(1, within);
+        }
+    }
+
     #[cold]
     fn wake_for(self: &Arc<Self>, jobs: usize, within: Option<&Frame<'_>>) {
         // First, so that the monitor can cover for us if we freeze while waking.
         self.start_monitor();
         // Waiters are not in the idle set: they would swallow wake-ups for work that is not theirs.
         let waiters = Frame::ancestors(within).filter(|frame| {
-            frame.owner().awaits.load(Relaxed) == frame.id() && frame.owner().waker.wake()
+            let owner = frame.owner();
+            owner.awaits.load(Relaxed) == frame.id() && owner.helps_in(self) && owner.waker.wake()
         });
         waiters.take(jobs).for_each(drop);
         self.wake(jobs);
@@ -72,10 +85,7 @@ impl Registry {
             && self.can_add_worker()
             && self.places.reserve(jobs)
         {
-            if !self.add_worker() {
-                self.places.change(PlaceState::Searching, PlaceState::None);
-                // Others may have left their work to the searcher that never came.
-                self.offer(0);
+            if !self.fill_place() {
                 break;
             }
             woken += 1;
@@ -83,9 +93,29 @@ impl Registry {
         woken
     }
 
+    /// Finds a worker for a place that has been reserved, or else gives the place back.
+    pub fn fill_place(self: &Arc<Self>) -> bool {
+        let is_filled = self.add_worker();
+        if !is_filled {
+            self.places.change(PlaceState::Searching, PlaceState::None);
+            // Others may have left their work to the searcher that never came.
+            self.offer(0);
+        }
+        is_filled
+    }
+
+    /// Gives up one of a fixed pool's holds, and closes it after the last.
+    pub fn release(self: &Arc<Self>) {
+        // Pairs with itself, so that the exit hooks come after every task.
+        if self.workers.holds.fetch_sub(1, AcqRel) == 1 {
+            self.close();
+        }
+    }
+
     /// Tells the workers and the monitor to exit as soon as they are idle.
     pub fn close(self: &Arc<Self>) {
-        self.workers.closed.store(true, Relaxed);
+        // Pairs with the load in `is_closed`.
+        self.workers.closed.store(true, Release);
         // A worker makes an offer before it sleeps. With that fence and this one, either we find
         // its record or it finds the pool closed.
         self.offer(0);

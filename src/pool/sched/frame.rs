@@ -4,9 +4,11 @@ use std::iter::successors;
 use std::ptr;
 
 use super::call::CallSite;
-use super::deque::{LABEL_DEPTH, Label};
+use super::deque::{LABEL_DEPTH, Label, WITHIN_DEPTH};
 use super::panic::{self, FirstPanic, Payload};
 use super::record::{Root, ThreadRecord};
+use super::registry::Registry;
+use super::stamp::Stamp;
 use super::wakers::WakerSet;
 use crate::sync::AtomicBool;
 
@@ -35,7 +37,7 @@ impl<'a> Tokens<'a> {
 pub struct JobEnv<'a> {
     /// The record of the thread that runs the job.
     pub record: &'a ThreadRecord,
-    /// The call in this pool that the job is a part of.
+    /// The call that the job is a part of. In a fixed pool it may be a call of another pool.
     pub origin: Option<&'a Frame<'a>>,
     pub root: Root,
     pub tokens: Option<&'a Tokens<'a>>,
@@ -48,6 +50,7 @@ pub struct Frame<'a> {
     pub parent: Option<&'a Frame<'a>>,
     pub env: &'a JobEnv<'a>,
     pub site: CallSite,
+    pub began: Stamp,
     pub panic: FirstPanic,
 }
 
@@ -55,6 +58,12 @@ impl<'a> Frame<'a> {
     #[inline]
     pub fn id(&self) -> usize {
         ptr::from_ref(self).addr()
+    }
+
+    /// Unlike the id, it is not that of a later call at the same address. It is odd, and so never an id.
+    pub fn serial(&self) -> usize {
+        const SCATTER: usize = 0x9e37_79b9_7f4a_7c15_u64 as usize;
+        self.id().wrapping_add(self.began.0.wrapping_mul(SCATTER)) | 1
     }
 
     /// The record of the thread that will wait for this call.
@@ -67,9 +76,21 @@ impl<'a> Frame<'a> {
         successors(first, |frame| frame.env.origin).take(LABEL_DEPTH)
     }
 
+    /// Whether a thread that helps in `pool` may wait for this call, or for one that needs it.
+    pub fn is_awaited_in(&'a self, pool: &Registry) -> bool {
+        Self::ancestors(Some(self)).any(|frame| frame.owner().helps_in(pool))
+    }
+
     pub fn label(first: Option<&'a Self>) -> Label {
-        let mut ids = Self::ancestors(first).map(Self::id);
-        std::array::from_fn(|_| ids.next().unwrap_or(0))
+        Self::label_within(first, None)
+    }
+
+    /// The label of parts of `first` that were spawned `within` a call which does not wait for them.
+    pub fn label_within(first: Option<&'a Self>, within: Option<&'a Self>) -> Label {
+        let serials = Self::ancestors(within).take(WITHIN_DEPTH).map(Self::serial);
+        let (mut label, names) = (Label::default(), Self::ancestors(first).map(Self::id));
+        label.iter_mut().zip(names.chain(serials)).for_each(|(slot, name)| *slot = name);
+        label
     }
 
     /// Runs one part of the call. If it panics, the call has failed.
@@ -79,7 +100,7 @@ impl<'a> Frame<'a> {
     }
 
     #[cold]
-    fn fail(&self, payload: Payload) {
+    pub fn fail(&self, payload: Payload) {
         self.panic.set(payload);
         // Other parts may be at a barrier that this one will never reach.
         self.env.panic_wakers.wake_all();

@@ -42,9 +42,15 @@ impl<T> List<T> {
 
     /// Every node once, beginning at `start` and wrapping round.
     pub fn cycle<'a>(&'a self, start: Option<&'a Node<T>>) -> impl Iterator<Item = &'a Node<T>> {
-        let tail = start.into_iter().flat_map(|node| [node].into_iter().chain(node.rest.iter()));
-        let end = start.map_or(usize::MAX, |node| node.index);
-        tail.chain(self.iter().take(end))
+        let (mut next, mut end) = (start, None);
+        std::iter::from_fn(move || {
+            if next.is_none() && end.is_none() {
+                (next, end) = (self.first(), Some(start.map_or(usize::MAX, |node| node.index)));
+            }
+            let node = next.filter(|node| Some(node.index) != end)?;
+            next = node.next();
+            Some(node)
+        })
     }
 
     /// Unlinks the first node, and with it the rest.

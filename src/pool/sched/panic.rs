@@ -22,6 +22,13 @@ pub fn contain(body: impl FnOnce()) {
     }
 }
 
+/// Drops `result` first, since a panic in its destructor would abort while unwinding.
+#[cold]
+pub fn resume_without<T>(result: T, payload: Payload) -> ! {
+    contain(|| drop(result));
+    resume_unwind(payload)
+}
+
 fn discard(payload: Payload) {
     // Dropping a payload can panic too, and so on without end.
     std::mem::forget(catch(|| drop(payload)));

@@ -43,8 +43,8 @@ pub struct Counts {
 }
 
 impl Places {
-    pub fn new(threads: usize) -> Self {
-        Self { word: AtomicU64::new(0).into(), threads, discounted: 0.into() }
+    pub fn new(threads: usize, running: usize) -> Self {
+        Self { word: AtomicU64::new(running as u64).into(), threads, discounted: 0.into() }
     }
 
     #[inline]
@@ -65,6 +65,7 @@ impl Places {
     }
 
     /// The counts, if `threads` were discounted. The load pairs with `change` and `reserve`.
+    #[inline]
     pub fn counts_discounting(&self, threads: usize) -> Counts {
         self.decode(self.word.load(Acquire), threads)
     }

@@ -5,6 +5,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::call::AtomicCall;
 use super::list::{List, Node};
+use super::registry::Registry;
+use super::seat::SharedSeat;
 use super::wakers::AtomicWaker;
 use crate::sync::{AtomicUsize, OsThread, untracked};
 
@@ -21,6 +23,11 @@ pub struct ThreadRecord {
     /// The call that the thread sleeps on and would help with, or 0. The store comes before a
     /// `Places::change`, and the load after a `Places::counts`, which order the two.
     pub awaits: AtomicUsize,
+    /// The address of the fixed pool in which the thread has a seat.
+    /// The thread writes it before it publishes a call.
+    pub home: untracked::AtomicUsize,
+    /// Each worker of a fixed pool has one.
+    pub seat: Option<Box<SharedSeat>>,
     pub status: Status,
 }
 
@@ -103,15 +110,30 @@ impl Status {
 }
 
 impl ThreadRecord {
+    fn new(state: usize, seat: Option<Box<SharedSeat>>) -> Self {
+        let (waker, awaits, home, status) = Default::default();
+        Self { state: AtomicUsize::new(state), waker, awaits, home, seat, status }
+    }
+
     /// Takes the first free record of `records`, or adds one.
     pub fn take(records: &List<Self>) -> &Node<Self> {
-        let new = || Self {
-            state: AtomicUsize::new(TAKEN),
-            waker: AtomicWaker::default(),
-            awaits: AtomicUsize::new(0),
-            status: Status::default(),
-        };
-        records.claim_or_push(None, |record| record.transition(FREE, TAKEN), new)
+        records.claim_or_push(None, Self::try_take, || Self::new(TAKEN, None))
+    }
+
+    /// Adds the free records of a fixed pool's workers.
+    pub fn add_seats(records: &List<Self>, count: usize) {
+        (0..count).fold(None, |last, _| {
+            Some(records.claim_or_push(last, |_| false, || Self::new(FREE, Some(Box::default()))))
+        });
+    }
+
+    pub fn try_take(&self) -> bool {
+        self.transition(FREE, TAKEN)
+    }
+
+    /// Whether the thread runs jobs of `pool` while it waits.
+    pub fn helps_in(&self, pool: &Registry) -> bool {
+        !pool.settings.is_fixed || self.home.load(Relaxed) == ptr::from_ref(pool).addr()
     }
 
     fn transition(&self, from: usize, to: usize) -> bool {

@@ -1,25 +1,35 @@
 //! The state that a pool's threads share, and the jobs that are queued in it.
 
-use std::iter::successors;
+use std::iter::{repeat_with, successors};
+use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::deque::{Cursor, Deques};
+use crossbeam_utils::CachePadded;
+
+use super::deque::{Cursor, Deques, Label};
 use super::injector::Injector;
 use super::list::{List, Node};
-use super::places::Places;
+use super::places::{PlaceState, Places};
+use super::pulse::Pulse;
 use super::record::ThreadRecord;
 use super::retry::Retry;
 use super::settings::Settings;
 use super::slot::Slot;
 use super::wakers::AtomicWaker;
-use crate::sync::{AtomicBool, AtomicUsize, Parked, Thread, forks, untracked};
+use crate::sync::{
+    AtomicBool, AtomicUsize, Parked, Queue, Steal, Thread, abort_on_panic, forks, untracked,
+};
 
 pub struct Registry {
     pub places: Places,
-    /// Before `deques`, because it owns some of them and must be dropped first.
+    /// These two are before `deques`, because they own some of them and must be dropped first.
     pub detached: Injector<Job>,
+    /// Detached tasks that other pools' threads have spawned from within a call of a fixed pool's worker.
+    pub called_back: Injector<Job>,
     pub deques: Deques<Job>,
+    /// What has come to a fixed pool from outside. Each has a stand-in in `detached`.
+    arrivals: Queue<Job>,
     pub workers: Workers,
     pub callers: List<ThreadRecord>,
     pub monitor: MonitorState,
@@ -41,6 +51,12 @@ pub struct Workers {
     pub refused: Retry,
     /// The worker that exited last. It joins the one before it, and so on.
     pub last_exited: Slot<Thread>,
+    /// What keeps a fixed pool open: its handle, and each detached task that has not ended.
+    pub holds: CachePadded<AtomicUsize>,
+    /// How many broadcasts have begun.
+    pub broadcasts: AtomicUsize,
+    /// Whether a fixed pool's threads have been started in this process.
+    pub is_staffed: untracked::AtomicBool,
 }
 
 #[derive(Default)]
@@ -48,6 +64,7 @@ pub struct MonitorState {
     /// Set by the monitor itself, so that if its starter freezes, another thread starts one.
     pub on: untracked::AtomicBool,
     pub starting: Retry,
+    pub pulse: Arc<Pulse>,
     pub waker: AtomicWaker,
 }
 
@@ -80,11 +97,17 @@ type MonitorMain = dyn Fn(&Arc<Registry>) + Send + Sync;
 
 impl Registry {
     pub fn new(settings: Settings, mains: ThreadMains) -> Self {
+        let workers = Workers { holds: AtomicUsize::new(1).into(), ..Workers::default() };
+        // A seat counts as running until its thread is ready, so that no job is left to it.
+        let seats = if settings.is_fixed { settings.threads } else { 0 };
+        ThreadRecord::add_seats(&workers.records, seats);
         Self {
-            places: Places::new(settings.threads),
+            places: Places::new(settings.threads, seats),
             detached: Injector::new(),
+            called_back: Injector::new(),
             deques: Deques::new(),
-            workers: Workers::default(),
+            arrivals: Queue::default(),
+            workers,
             callers: List::default(),
             monitor: MonitorState::default(),
             counters: Counters::default(),
@@ -92,6 +115,36 @@ impl Registry {
             mains,
             forks: forks(),
         }
+    }
+
+    /// Queues a job that no worker of a fixed pool waits for. These start in the order in which they came,
+    /// as in rayon, since one may block until an earlier one has run.
+    pub fn admit(&self, job: Job) {
+        fn run_oldest(_: *const (), runner: Runner<'_>) {
+            // There is one for each stand-in, so only a race with another worker fails.
+            let mut steals = repeat_with(|| abort_on_panic(|| runner.pool.arrivals.steal()));
+            steals.find_map(Steal::success).expect("the steals never end").run(runner);
+        }
+        abort_on_panic(|| self.arrivals.push(job));
+        // SAFETY: the stand-in has no data, and no job unwinds. We drop `detached` before `deques`.
+        unsafe {
+            let allocate = || self.deques.allocate(Label::default(), None);
+            self.detached.push(Job::new(ptr::null::<()>(), run_oldest), allocate);
+        }
+    }
+
+    /// Changes the state of the place of a thread that makes a call or waits. The places of a fixed
+    /// pool are its workers', who keep them unless they are idle.
+    pub fn change_place(&self, record: &ThreadRecord, from: PlaceState, to: PlaceState) {
+        let is_kept = from != PlaceState::None && to != PlaceState::None;
+        if !self.settings.is_fixed || record.seat.is_some() && is_kept {
+            self.places.change(from, to);
+        }
+    }
+
+    /// Whether a worker between jobs should give up its place.
+    pub fn is_oversubscribed(&self) -> bool {
+        !self.settings.is_fixed && self.places.counts().is_oversubscribed()
     }
 
     /// Whether this is a forked child's copy, whose threads stayed with the parent.
@@ -150,5 +203,18 @@ pub struct HeldPlace<'a> {
 impl<'a> Runner<'a> {
     pub fn places(self) -> impl Iterator<Item = &'a HeldPlace<'a>> {
         successors(self.held, |place| place.outer)
+    }
+
+    /// Whether the thread is a fixed pool's worker, and runs a job of that pool.
+    #[inline]
+    pub fn is_seated(self) -> bool {
+        self.held.is_some() && self.record.seat.is_some()
+    }
+
+    /// Runs a job in the middle of another, which may belong to another outermost call.
+    pub fn run_nested(self, job: Job) {
+        let root = self.record.status.root();
+        job.run(self);
+        self.record.status.set_root(root);
     }
 }

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::panic::Payload;
 use crate::sync;
 
 pub type Hook = Arc<dyn Fn(usize) + Send + Sync>;
+pub type PanicHook = Arc<dyn Fn(Payload) + Send + Sync>;
 
 #[derive(Clone, Default)]
 pub struct Settings {
@@ -23,9 +25,25 @@ pub struct Settings {
     pub stall_time: Duration,
     pub on_start: Option<Hook>,
     pub on_exit: Option<Hook>,
+    /// Whether the pool has the same workers for life, and only they run its jobs. The rest is for
+    /// such a pool alone.
+    pub is_fixed: bool,
+    pub is_breadth_first: bool,
+    pub on_panic: Option<PanicHook>,
 }
 
 impl Settings {
+    /// The defaults that both kinds of pool share.
+    pub fn named(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            stack_size: 8 << 20,
+            idle_time: Duration::from_secs(2),
+            stall_time: Duration::from_secs(10),
+            ..Self::default()
+        }
+    }
+
     pub fn max_workers(&self) -> usize {
         self.threads + self.max_spares
     }

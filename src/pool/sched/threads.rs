@@ -17,7 +17,8 @@ sync::thread_local! {
 
 impl Workers {
     pub fn is_closed(&self) -> bool {
-        self.closed.load(Relaxed)
+        // Pairs with the store in `close`.
+        self.closed.load(Acquire)
     }
 
     pub fn is_gone(&self) -> bool {
@@ -58,7 +59,8 @@ impl Registry {
     }
 
     fn may_start_worker(&self) -> bool {
-        self.workers.alive.load(Relaxed) < self.settings.max_workers()
+        !self.settings.is_fixed
+            && self.workers.alive.load(Relaxed) < self.settings.max_workers()
             && self.workers.refused.is_due()
             && !self.is_exiting()
             // A child that was forked inside a call must not take up its parent's jobs.

@@ -73,9 +73,12 @@ impl Backoff {
     /// A thread that has work to go on with.
     pub const WAITER: Self =
         Self { first: Duration::from_millis(2), longest: Duration::from_secs(2) };
-    /// A worker with nothing to do. No call waits for it, and the monitor covers for it.
+    /// A waiter that may run jobs which are no part of its call. Nobody wakes it for those.
+    pub const WIDENED: Self =
+        Self { first: Duration::from_millis(1), longest: Duration::from_millis(20) };
+    /// A worker with nothing to do. The monitor covers for it, if there is another worker.
     pub const IDLE: Self =
-        Self { first: Duration::from_millis(50), longest: Duration::from_secs(60) };
+        Self { first: Duration::from_millis(50), longest: Duration::from_secs(2) };
 }
 
 /// Sleeps until one of `wakers` is woken, `ready` is true or `limit` has passed. Returns

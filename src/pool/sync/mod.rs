@@ -15,7 +15,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 pub use affinity::{cpus, pin_this_thread, spread_this_thread};
-pub use crossbeam_deque::{Steal, Stealer, Worker};
+pub use crossbeam_deque::{Injector as Queue, Steal, Stealer, Worker};
 pub use fork::{count_forks, forks};
 pub use os_thread::OsThread;
 pub use park::{Parked, current_waker, park};
@@ -36,6 +36,18 @@ pub const SAFETY_NETS: bool = true;
 /// About as long as a sleep and a wake-up take.
 pub const SPIN: Duration = Duration::from_micros(100);
 
+/// Keeps a store before a later load in the compiler alone. With [`settle`] on the other side, it
+/// stands in for a pair of fences where a miss would cost only time.
+#[inline]
+pub fn light_fence() {
+    untracked::compiler_fence(untracked::Ordering::SeqCst);
+}
+
+/// Waits for several times as long as another core's store takes to become visible.
+pub fn settle() {
+    spin_until(Duration::from_micros(1), || false);
+}
+
 /// Ends the process if `body` panics. crossbeam runs other crates' deferred destructors inside a
 /// deque's operations, and unwinding from there would free what published jobs still borrow.
 #[inline]
@@ -45,11 +57,12 @@ pub fn abort_on_panic<R>(body: impl FnOnce() -> R) -> R {
 
 /// Polls `ready` for up to `limit`, and says if it came true.
 pub fn spin_until(limit: Duration, mut ready: impl FnMut() -> bool) -> bool {
-    const BEFORE_YIELDING: Duration = Duration::from_micros(10);
+    const BEFORE_YIELDING: Duration = Duration::from_micros(2);
     const POLLS_PER_CLOCK_READ: usize = 8;
 
     let start = Instant::now();
-    loop {
+    // A round takes far longer than a nanosecond, so the count matters only where the clock stands still.
+    for _ in 0..=limit.as_nanos() {
         for _ in 0..POLLS_PER_CLOCK_READ {
             if ready() {
                 return true;
@@ -58,13 +71,14 @@ pub fn spin_until(limit: Duration, mut ready: impl FnMut() -> bool) -> bool {
         }
         let spent = start.elapsed();
         if spent >= limit {
-            return false;
+            break;
         }
         if spent >= BEFORE_YIELDING {
             // With more threads than cores, the thread that we wait for may need this core.
             std::thread::yield_now();
         }
     }
+    false
 }
 
 /// A cell with loom's interface, so that the models check every access.

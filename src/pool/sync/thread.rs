@@ -66,6 +66,7 @@ fn join(handle: JoinHandle<()>) {
     unsafe { WaitForSingleObject(handle.as_raw_handle(), MILLISECONDS) };
 }
 
+/// An empty name is none.
 pub fn spawn(
     name: String,
     stack_size: usize,
@@ -80,7 +81,8 @@ pub fn spawn(
         return posix::spawn(name, stack_size, Box::new(|own| main(Thread(Handle::Posix(own)))));
     }
     let (sender, own) = mpsc::sync_channel(1);
-    let builder = std::thread::Builder::new().name(name).stack_size(stack_size);
+    let builder = std::thread::Builder::new().stack_size(stack_size);
+    let builder = if name.is_empty() { builder } else { builder.name(name) };
     let start = AssertUnwindSafe(|| builder.spawn(|| main(Thread(Handle::Std(own)))));
     // std can panic on a size that the system rejects, and a publisher must not unwind.
     let handle = catch_unwind(start).unwrap_or_else(|_| Err(io::ErrorKind::InvalidInput.into()))?;
