@@ -1,16 +1,19 @@
-//! `sgemm`, `dgemm`, `cgemm` and `zgemm`, with the symbols of CBLAS and of Fortran's BLAS.
+//! BLAS's `gemm` with the symbols of CBLAS and of Fortran, and CBLAS's real `gemv` and `dot`.
 //!
-//! Integers are 32 bits wide. `docs/blas.md` says how to link or preload it.
+//! Integers are 32 bits wide. `docs/blas.md` says how to link or preload it, and how to put it under ndarray.
 
-mod gemm;
+mod arguments;
+mod product;
+mod routines;
 mod xerbla;
 
-use std::ffi::{c_char, c_int};
+use std::ffi::{CStr, c_char, c_int};
 use std::io::Write;
 use std::{convert, fmt, ptr};
 
-use gemm::{Gemm, Matrix, Op};
-use unsnag::{Complex, Element};
+use arguments::{Matrix, Op, Vector};
+use routines::{Gemm, Gemv};
+use unsnag::Complex;
 
 type C32 = Complex<f32>;
 type C64 = Complex<f64>;
@@ -23,25 +26,22 @@ fn warn(message: fmt::Arguments<'_>) {
     _ = writeln!(std::io::stderr(), "unsnag-blas: {message}");
 }
 
-/// # Safety
-/// The matrices must be as large as the arguments say, and C apart from the others.
-unsafe fn cblas<T: Element>(name: &std::ffi::CStr, layout: c_int, gemm: Gemm<T>) {
-    let row_major = layout == ROW_MAJOR;
-    // Positions count from the layout, which is 0 here and 1 for the handler. The reference checks
-    // the two ops itself, and leaves the rest to the column-major routine.
-    let outcome = match gemm {
-        _ if !row_major && layout != COLUMN_MAJOR => Err(0),
-        Gemm { a: Matrix { op: None, .. }, .. } => Err(1),
-        Gemm { b: Matrix { op: None, .. }, .. } => Err(2),
-        // SAFETY: the caller promises the sizes and that C is apart; transposing keeps both true.
-        _ => unsafe { if row_major { gemm.transposed() } else { gemm }.run() },
-    };
+/// Tells `run` whether the layout is row-major, and reports a bad argument.
+fn cblas(
+    name: &CStr,
+    layout: c_int,
+    swaps: &[[c_int; 2]],
+    run: impl FnOnce(bool) -> Result<(), c_int>,
+) {
+    let is_row_major = layout == ROW_MAJOR;
+    // Positions count from the layout, which is 0 here and 1 for the handler.
+    let outcome = if is_row_major || layout == COLUMN_MAJOR { run(is_row_major) } else { Err(0) };
     if let Err(position) = outcome {
-        xerbla::cblas(name, position + 1, row_major);
+        xerbla::cblas(name, position + 1, is_row_major.then_some(swaps));
     }
 }
 
-macro_rules! symbols {
+macro_rules! gemm {
     ($element:ty, $cblas:ident, $cblas_name:literal, $fortran:ident, $fortran_name:literal, $scalar:ty, $read:expr) => {
         /// `C = α · op(A) · op(B) + β · C`.
         ///
@@ -57,7 +57,12 @@ macro_rules! symbols {
             let a = Matrix { op: Op::from_cblas(op_a), first: a, step: lda };
             let b = Matrix { op: Op::from_cblas(op_b), first: b, step: ldb };
             // SAFETY: the caller promises the matrices' sizes, that C is apart, and a readable α and β.
-            unsafe { cblas($cblas_name, layout, Gemm { m, n, k, alpha: $read(alpha), a, b, beta: $read(beta), c, ldc }) }
+            // Transposing keeps all that true.
+            cblas($cblas_name, layout, Gemm::<$element>::SWAPS, |is_row_major| unsafe {
+                let gemm = Gemm { m, n, k, alpha: $read(alpha), a, b, beta: $read(beta), c, ldc };
+                gemm.check_ops()?;
+                if is_row_major { gemm.transposed() } else { gemm }.run()
+            });
         }
 
         /// The same in column-major order, with every argument by address.
@@ -84,7 +89,48 @@ macro_rules! symbols {
     };
 }
 
-symbols!(f32, cblas_sgemm, c"cblas_sgemm", sgemm_, c"SGEMM ", f32, convert::identity);
-symbols!(f64, cblas_dgemm, c"cblas_dgemm", dgemm_, c"DGEMM ", f64, convert::identity);
-symbols!(C32, cblas_cgemm, c"cblas_cgemm", cgemm_, c"CGEMM ", *const C32, ptr::read);
-symbols!(C64, cblas_zgemm, c"cblas_zgemm", zgemm_, c"ZGEMM ", *const C64, ptr::read);
+gemm!(f32, cblas_sgemm, c"cblas_sgemm", sgemm_, c"SGEMM ", f32, convert::identity);
+gemm!(f64, cblas_dgemm, c"cblas_dgemm", dgemm_, c"DGEMM ", f64, convert::identity);
+gemm!(C32, cblas_cgemm, c"cblas_cgemm", cgemm_, c"CGEMM ", *const C32, ptr::read);
+gemm!(C64, cblas_zgemm, c"cblas_zgemm", zgemm_, c"ZGEMM ", *const C64, ptr::read);
+
+macro_rules! gemv_and_dot {
+    ($element:ty, $gemv:ident, $gemv_name:literal, $dot:ident) => {
+        /// `y = α · op(A) · x + β · y`.
+        ///
+        /// # Safety
+        /// As for any CBLAS: the matrix and the vectors must be as large as the arguments say, and y apart.
+        #[unsafe(no_mangle)]
+        #[rustfmt::skip]
+        pub unsafe extern "C-unwind" fn $gemv(
+            layout: c_int, op: c_int, m: c_int, n: c_int,
+            alpha: $element, a: *const $element, lda: c_int, x: *const $element, incx: c_int,
+            beta: $element, y: *mut $element, incy: c_int,
+        ) {
+            let a = Matrix { op: Op::from_cblas(op), first: a, step: lda };
+            let (x, y) = (Vector { lowest: x, step: incx }, Vector { lowest: y, step: incy });
+            let gemv = Gemv { m, n, alpha, a, x, beta, y };
+            // SAFETY: the caller promises the sizes and that y is apart. Transposing keeps both true.
+            cblas($gemv_name, layout, Gemv::<$element>::SWAPS, |is_row_major| unsafe {
+                if is_row_major { gemv.transposed() } else { gemv }.run()
+            });
+        }
+
+        /// The sum of the products of the elements of x and y.
+        ///
+        /// # Safety
+        /// As for any CBLAS: the vectors must be as long as the arguments say.
+        #[unsafe(no_mangle)]
+        #[rustfmt::skip]
+        pub unsafe extern "C" fn $dot(
+            n: c_int, x: *const $element, incx: c_int, y: *const $element, incy: c_int,
+        ) -> $element {
+            let (x, y) = (Vector { lowest: x, step: incx }, Vector { lowest: y, step: incy });
+            // SAFETY: the caller promises the vectors' lengths.
+            unsafe { routines::dot(n, x, y) }
+        }
+    };
+}
+
+gemv_and_dot!(f32, cblas_sgemv, c"cblas_sgemv", cblas_sdot);
+gemv_and_dot!(f64, cblas_dgemv, c"cblas_dgemv", cblas_ddot);

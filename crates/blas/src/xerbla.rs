@@ -31,20 +31,17 @@ pub fn fortran(name: &CStr, position: c_int) {
     }
 }
 
-/// `position` is that in the column-major call, which for a row-major one has the factors swapped.
-pub fn cblas(name: &CStr, position: c_int, row_major: bool) {
+/// `position` is that in the column-major call, which for a row-major one has these pairs swapped.
+pub fn cblas(name: &CStr, position: c_int, row_major_swaps: Option<&[[c_int; 2]]>) {
     type Xerbla = unsafe extern "C-unwind" fn(c_int, *const c_char, *const c_char, ...);
-    let as_written = match position {
-        4 | 5 if row_major => 9 - position,
-        9 | 11 if row_major => 20 - position,
-        _ => position,
-    };
+    let swap = row_major_swaps.into_iter().flatten().find(|pair| pair.contains(&position));
+    let as_written = swap.map_or(position, |[one, other]| one + other - position);
     let Some(handler) = find(c"cblas_xerbla") else { return print(name, as_written) };
     // The reference's handler, and its tester's, swap the positions back when this flag is set.
     let flag = find(c"RowMajorStrg").map(<*mut c_void>::cast::<c_int>);
     // SAFETY: these are the type and the signature that CBLAS gives the symbols.
     unsafe {
-        flag.inspect(|flag| flag.write(row_major.into()));
+        flag.inspect(|flag| flag.write(row_major_swaps.is_some().into()));
         let position = if flag.is_some() { position } else { as_written };
         transmute::<*mut c_void, Xerbla>(handler)(position, name.as_ptr(), c"".as_ptr());
         flag.inspect(|flag| flag.write(0));
