@@ -222,6 +222,9 @@ fn unsnag_survives_every_fault_and_the_classic_pool_does_not() {
         };
         if cfg!(target_os = "linux") || !fault.contains("wake") {
             assert_eq!(outcome("unsnag", 60.0), "finishes\n", "{fault}");
+            if ["contractions", "lost-wakes", "held-lock"].contains(&fault) {
+                assert_eq!(outcome("patched", 60.0), "finishes\n", "{fault}");
+            }
             // An injected fault can strike the classic pool where it holds no work.
             assert!((0..5).any(|_| outcome("classic", 0.5) == "HANGS\n"), "{fault}");
         }

@@ -43,6 +43,11 @@ impl Fault {
         matches!(self, Self::LostWakes | Self::StalledWaker)
     }
 
+    /// Whether it takes workers out for good, so that a pool with fixed workers need not survive it.
+    pub fn needs_more_threads(self) -> bool {
+        matches!(self, Self::Barriers | Self::StalledWaker | Self::UndeclaredBlocking)
+    }
+
     fn run(self, pool: &AnyPool) {
         match self {
             Self::Contractions => {

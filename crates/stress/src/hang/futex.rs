@@ -1,4 +1,4 @@
-//! Injects faults beneath all three pools alike, where they ask the kernel to wake a thread.
+//! Injects faults beneath all the pools alike, where they ask the kernel to wake a thread.
 //!
 //! std's locks and our own sleeps reach the futex through the C library's `syscall`. This program
 //! defines that symbol itself, and passes on every call that it does not mean to break.

@@ -61,11 +61,12 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::from(outcome as u8));
     }
 
-    let row = |fault: &str, injected: &str, [classic, rayon, ours]: [&str; 3]| {
-        print(format!("| {fault:<48} | {injected:<8} | {classic:<8} | {rayon:<10} | {ours:<8} |"))
+    let row = |fault: &str, injected: &str, [classic, rayon, patched, ours]: [&str; 4]| {
+        let pools = format!("{classic:<8} | {rayon:<10} | {patched:<14} | {ours:<8}");
+        print(format!("| {fault:<48} | {injected:<8} | {pools} |"))
     };
-    row("Fault", "Injected", ["classic", "rayon-core", "unsnag"])?;
-    print(format!("|{}|", [50, 10, 10, 12, 10].map(|width| "-".repeat(width)).join("|")))?;
+    row("Fault", "Injected", ["classic", "rayon-core", "our rayon-core", "unsnag"])?;
+    print(format!("|{}|", [50, 10, 10, 12, 16, 10].map(|width| "-".repeat(width)).join("|")))?;
     let (mut failures, count) = (0, Fault::value_variants().len());
     for (done, &fault) in Fault::value_variants().iter().enumerate() {
         let Some(outcomes) = run_children(fault, stall_time)? else {
@@ -76,8 +77,10 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
         };
         let injected = if fault.is_injected() { "yes" } else { "no" };
         row(fault.description(), injected, outcomes.map(Outcome::name))?;
-        let excused = outcomes[2] == Outcome::Untested && !futex::IS_AVAILABLE;
-        failures += usize::from(outcomes[2] != Outcome::Finishes && !excused);
+        let fails =
+            |it| it != Outcome::Finishes && (it != Outcome::Untested || futex::IS_AVAILABLE);
+        let [.., patched, ours] = outcomes;
+        failures += usize::from(fails(ours) || fails(patched) && !fault.needs_more_threads());
     }
     ensure!(failures == 0, "unsnag failed {failures} of the faults");
     Ok(ExitCode::SUCCESS)
@@ -97,9 +100,9 @@ fn flag_value(value: impl ValueEnum) -> String {
 }
 
 /// The outcome on each pool, or None after ^C. They run side by side, since they mostly sleep.
-fn run_children(fault: Fault, stall_time: Duration) -> anyhow::Result<Option<[Outcome; 3]>> {
+fn run_children(fault: Fault, stall_time: Duration) -> anyhow::Result<Option<[Outcome; 4]>> {
     let mut children = Vec::new();
-    for kind in [Kind::Classic, Kind::Rayon, Kind::Unsnag] {
+    for kind in [Kind::Classic, Kind::Rayon, Kind::Patched, Kind::Unsnag] {
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["hang", "--fault", &flag_value(fault), "--pool", &flag_value(kind)]);
         command.args(["--stall-after", &stall_time.as_secs_f64().to_string()]);
@@ -108,7 +111,7 @@ fn run_children(fault: Fault, stall_time: Duration) -> anyhow::Result<Option<[Ou
         children.push(Running(child));
     }
     let (start, patience) = (Instant::now(), stall_time.saturating_add(DEADLINE));
-    let mut outcomes = [Outcome::Hangs; 3];
+    let mut outcomes = [Outcome::Hangs; 4];
     for (Running(child), outcome) in children.iter_mut().zip(&mut outcomes) {
         while start.elapsed() < patience && !interrupt::is_interrupted() {
             if let Some(status) = child.try_wait()? {
