@@ -33,6 +33,7 @@ pub fn race_all(options: &Options, threads: usize) -> anyhow::Result<()> {
         );
     }
 
+    println!("Threads: {threads}\n");
     let mut table = String::new();
     let mut write = |line: String| {
         println!("{line}");
@@ -49,10 +50,7 @@ pub fn race_all(options: &Options, threads: usize) -> anyhow::Result<()> {
         let names: Vec<_> =
             outcomes.first().unwrap_or(&outcome).speeds.iter().map(|(name, _)| &**name).collect();
         if outcomes.is_empty() {
-            write(format!(
-                "| GFLOP/s, {threads} threads | {} | Of peak | Ratio |",
-                names.join(" | ")
-            ));
+            write(format!("| GFLOP/s | {} | Of peak | Ratio |", names.join(" | ")));
             write(format!("|{}", "---|".repeat(names.len() + 3)));
         }
         let speed = |name: &&str| outcome.speeds.iter().find(|(other, _)| other == name);
