@@ -28,5 +28,6 @@ pages! {
     einsum "docs/einsum.md"
     embedding "docs/embedding.md"
     pool "docs/pool.md"
+    rayon "docs/rayon.md"
     tutorial "docs/tutorial.md"
 }
