@@ -11,7 +11,6 @@ use crate::budget::ThreadBudget;
 use crate::builder::PoolBuilder;
 use crate::calls::{Member, Scope, Task, helpers, join, loops, reduce, scope, task, team};
 use crate::error::{BuildError, LoopError, TeamError};
-use crate::fixed::FixedPool;
 use crate::pool::Pool;
 use crate::sched::{CallKind, CallSite, Caller, Context, Registry, Seat};
 
@@ -63,10 +62,11 @@ fn build_default() -> &'static Pool {
 /// A program that has our `rayon-core` should have no second pool, unless it asks for one.
 #[inline]
 fn default_pool<'a>() -> &'a Arc<Registry> {
-    match cfg!(feature = "share-fixed-pool") && !IS_CHOSEN.load(Relaxed) {
-        true => FixedPool::global().registry(),
-        false => Pool::global().registry(),
+    #[cfg(feature = "share-fixed-pool")]
+    if !IS_CHOSEN.load(Relaxed) {
+        return crate::fixed::FixedPool::global().registry();
     }
+    Pool::global().registry()
 }
 
 #[inline]

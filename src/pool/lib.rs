@@ -19,11 +19,15 @@
 //! re-exports them, and adds tensor kernels. `docs/pool.md` in the repository gives the promises and
 //! the protocol.
 
+// The scheduler has parts that only fixed pools use.
+#![cfg_attr(not(any(test, feature = "fixed")), allow(dead_code, unused_imports))]
+
 // `pub(crate)` is for the tests that compile this file as a module, over a `sync` of their own.
 pub(crate) mod budget;
 pub(crate) mod builder;
 pub(crate) mod calls;
 pub(crate) mod error;
+#[cfg(any(test, feature = "fixed"))]
 pub mod fixed;
 mod global;
 pub(crate) mod health;
