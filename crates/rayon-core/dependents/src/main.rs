@@ -25,8 +25,9 @@ fn noise(seed: usize) -> usize {
 
 /// Trains a vocabulary, and encodes a batch with it.
 fn tokenizers() -> Outcome<impl Debug> {
-    let line =
-        |seed| Vec::from_iter((0..12).map(|word| format!("{:x}", noise(seed * 12 + word).pow(2))));
+    let line = |seed: usize| {
+        Vec::from_iter((0..12).map(|word| format!("{:x}", noise(seed * 12 + word).pow(2))))
+    };
     let lines = Vec::from_iter((0..2000).map(|seed| line(seed).join(" ")));
     let mut tokenizer = Tokenizer::new(BPE::default());
     tokenizer.with_pre_tokenizer(Some(Whitespace));
