@@ -196,6 +196,24 @@ fn dropped_pool_stays_open_for_what_its_tasks_spawn() {
     });
 }
 
+#[test]
+fn dropped_pool_keeps_every_worker_while_a_task_runs() {
+    model(|| {
+        let (pool, done) = (sleeping_pool(2), Countdown::new(1));
+        let ended = done.clone();
+        On::Pool(&pool).spawn(ANY, move || {
+            let ran = Countdown::new(1);
+            let run = ran.clone();
+            // Only the other worker can run it.
+            On::Current.spawn(ANY, move || (loom::stop_exploring(), run.notify()).1);
+            ran.wait();
+            ended.notify();
+        });
+        drop(pool);
+        done.wait();
+    });
+}
+
 /// The main thread plays the monitor. Only the waiter can run the task that the other pool needs.
 #[test]
 fn widened_waiter_runs_what_was_spawned_within_its_call() {
