@@ -77,27 +77,30 @@ impl<'a> Waiter<'a> {
     fn take(&self) -> Option<(Job, Runner<'a>)> {
         let (frame, reach) = (self.frame, self.reach.get());
         let on = |runner| move |(job, cursor): Stolen<'a, Job>| (job, Runner { cursor, ..runner });
-        let steal = |runner: Runner<'a>, reach| {
-            let (deques, cursor) = (&runner.pool.deques, runner.cursor);
-            let wider = || match reach {
+        let steal = |runner: Runner<'a>, call| {
+            runner.pool.deques.steal_part_of(call, runner.cursor).map(on(runner))
+        };
+        // A call back may block until a task that was spawned before it has run. So it is taken only
+        // if we saw it before we looked for such tasks.
+        let steal_call_back = |runner: Runner<'a>| {
+            runner.pool.deques.has_part_of(frame.id(), runner.cursor).then_some(())?;
+            let has_tasks = runner.pool.called_back.len() > 0;
+            let task = has_tasks.then(|| steal(runner, frame.serial())).flatten();
+            task.or_else(|| steal(runner, frame.id()))
+        };
+        let steal_seated = |runner: Runner<'a>| {
+            let is_away = self.may_widen() && frame.owner().seat.is_none();
+            let part = if is_away { steal_call_back(runner) } else { steal(runner, frame.id()) };
+            part.or_else(|| match reach {
                 Reach::Own => None,
-                Reach::Spawned => deques.steal_part_of(frame.serial(), cursor),
-                Reach::Anything => deques.steal_any(cursor),
-            };
-            deques.steal_part_of(frame.id(), cursor).or_else(wider).map(on(runner))
+                Reach::Spawned => steal(runner, frame.serial()),
+                Reach::Anything => runner.pool.deques.steal_any(runner.cursor).map(on(runner)),
+            })
         };
-        // A call back may block until a task that was spawned before it has run.
-        let spawned_before = |runner: Runner<'a>| {
-            let (pool, cursor) = (runner.pool, runner.cursor);
-            let is_due = pool.deques.has_part_of(frame.id(), cursor) && pool.called_back.len() > 0;
-            is_due.then(|| pool.deques.steal_part_of(frame.serial(), cursor))?.map(on(runner))
-        };
-        let is_away = self.may_widen() && frame.owner().seat.is_none();
         (self.seated.and_then(|(seat, runner)| Some((seat.take_letter_for(frame, reach)?, runner))))
             .or_else(|| self.tasks.and_then(|(tasks, runner)| tasks.steal().map(on(runner))))
-            .or_else(|| steal(self.unseated?, Reach::Own))
-            .or_else(|| spawned_before(self.seated.filter(|_| is_away)?.1))
-            .or_else(|| steal(self.seated?.1, reach))
+            .or_else(|| steal(self.unseated?, frame.id()))
+            .or_else(|| steal_seated(self.seated?.1))
     }
 
     /// Whether another thread has published a job for it since `help` found none.
