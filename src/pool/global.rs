@@ -126,7 +126,7 @@ where
     RA: Send,
     RB: Send,
 {
-    enter(CallKind::Join, |caller| join::join(caller, a, |_| b()))
+    enter(CallKind::Join, |caller| join::join(caller, a, b))
 }
 
 /// [`Pool::scope`] on the [current pool](CurrentPool).

@@ -120,7 +120,7 @@ impl Pool {
         RA: Send,
         RB: Send,
     {
-        self.enter(CallKind::Join, |caller| join::join(caller, a, |_| b()))
+        self.enter(CallKind::Join, |caller| join::join(caller, a, b))
     }
 
     /// Runs `body` on the caller, and returns when every task spawned in the scope has ended.

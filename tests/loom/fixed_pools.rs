@@ -93,6 +93,31 @@ fn task_in_a_lane_is_stolen_or_taken_back() {
     });
 }
 
+/// The first `join` gives the halves a deque that precedes the task's, and may leave the thief reading it.
+#[test]
+fn thief_takes_a_task_before_a_later_half() {
+    model(|| {
+        on_worker(&sleeping_pool(2), || {
+            let (data, stolen) = (Arc::new(Data::default()), Countdown::new(1));
+            join(|_| (), |_| ());
+            let theirs = Arc::clone(&data);
+            On::Current.spawn(ANY, move || theirs.add(1));
+            join(|_| stolen.wait(), |_| (assert_eq!(data.get(), 1), stolen.notify()));
+        });
+    });
+}
+
+#[test]
+fn yield_races_with_a_thief_for_the_newest_half() {
+    model(|| {
+        on_worker(&sleeping_pool(2), || {
+            let [outer, inner] = [(); 2].map(|()| Data::default());
+            join(|_| join(|_| On::Current.run_one(false), |_| inner.add(1)), |_| outer.add(1));
+            assert_eq!([outer.get(), inner.get()], [1, 1]);
+        });
+    });
+}
+
 /// Each worker waits for a broadcast of its own, so must read the other's letter.
 #[test]
 fn two_broadcasts_let_each_other_through() {
@@ -160,6 +185,21 @@ fn call_back_into_a_pool_of_one_wakes_its_waiter() {
         on_worker(&outer, || {
             On::Pool(&inner).install(|| On::Pool(&outer).install(|| data.add(1)));
             assert_eq!(data.get(), 1);
+        });
+    });
+}
+
+#[test]
+fn call_back_does_not_overtake_an_earlier_task() {
+    model(|| {
+        let ([outer, inner], data) = ([1, 1].map(sleeping_pool), Arc::new(Data::default()));
+        on_worker(&outer, || {
+            On::Pool(&inner).install(|| {
+                let theirs = Arc::clone(&data);
+                On::Pool(&outer).spawn(ANY, move || theirs.add(1));
+                On::Pool(&outer).install(|| (loom::stop_exploring(), assert_eq!(data.get(), 1)));
+                loom::explore();
+            });
         });
     });
 }

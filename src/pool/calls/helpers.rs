@@ -45,8 +45,8 @@ impl<'a> Participant<'a> {
         // SAFETY: the cursor is of this pool. The result borrows the pool, and empties the deque.
         let deque = unsafe { pool.deques.allocate(Frame::label(None), cursor) };
         self.gate.invite(&deque, 1);
-        // SAFETY: the deque is private, and only the `invite` above pushed to it.
-        guard(deque, |deque| unsafe { Gate::withdraw(&deque, 1) })
+        let gate = self.gate;
+        guard(deque, move |deque| gate.withdraw(&deque, 1))
     }
 }
 
@@ -70,14 +70,14 @@ impl Gate {
         }
     }
 
-    /// Takes back what is left of the last `count` jobs.
-    ///
-    /// # Safety
-    /// `invite` must have pushed them.
-    unsafe fn withdraw(deque: &OwnedDeque<Job>, count: usize) {
-        // Thieves take the oldest first: if one of ours is gone, so is everything beneath it.
+    /// Takes back what is left of its invitations, which are the deque's newest jobs.
+    fn withdraw(self: &Arc<Self>, deque: &OwnedDeque<Job>, count: usize) {
         for job in (0..count).map_while(|_| deque.pop()) {
-            // SAFETY: the caller promises that `invite` made the job, so it owns a reference.
+            // Thieves take the oldest first, but a fixed pool's worker that yields takes the newest.
+            if job.data() != Arc::as_ptr(self).cast() {
+                return deque.push(job);
+            }
+            // SAFETY: only `invite` makes a job that points at a gate, and gives it a reference.
             drop(unsafe { Arc::from_raw(job.data().cast::<Self>()) });
         }
     }
@@ -121,8 +121,7 @@ pub fn run(caller: Caller<'_>, helpers: Helpers, work: &Work<'_>) {
     context.within(&shared.frame, || work(Participant { gate, runner, is_caller: true }));
     // Pairs with the subtraction in `accept`.
     let alone = gate.state.fetch_add(SHUT, Acquire) == 0;
-    // SAFETY: calls inside `work` have taken their own jobs back, so our invitations are on top.
-    unsafe { Gate::withdraw(context.deque(), count) };
+    gate.withdraw(context.deque(), count);
     if !alone {
         // Pairs with the subtraction in `accept`.
         wait::help_until(context, &shared.frame, None, &|| gate.state.load(Acquire) == SHUT);

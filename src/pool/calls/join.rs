@@ -1,6 +1,6 @@
 //! `join`: publish one half, run the other, then take the first back or wait for its thief.
 
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::handoff::Handoff;
 use super::wait;
@@ -62,16 +62,15 @@ impl<'a, F: FnOnce(bool) -> R, R> Half<'a, F, R> {
     }
 }
 
-/// `b` is told whether it was stolen.
 #[inline]
 pub fn join<A, B, RA, RB>(caller: Caller<'_>, a: A, b: B) -> (RA, RB)
 where
     A: FnOnce() -> RA,
-    B: FnOnce(bool) -> RB + Send,
+    B: FnOnce() -> RB + Send,
     RB: Send,
 {
     let context = caller.context;
-    let half = Half::new(caller, b);
+    let half = Half::new(caller, |_| b());
     let deque = context.deque();
     // SAFETY: the body and its result are `Send`. Nothing below unwinds or returns until the job
     // is popped or done.
@@ -95,7 +94,7 @@ where
 }
 
 /// [`join`] on a fixed pool's worker, by rayon's rules: a panic in one half does not interrupt the other,
-/// and what `a` has spawned runs before `b`.
+/// and what `a` has spawned runs before `b`. That is told whether it was stolen.
 #[inline]
 pub fn join_seated<A, B, RA, RB>(caller: Caller<'_>, a: A, b: B) -> (RA, RB)
 where
@@ -118,8 +117,10 @@ where
         run_spawned(context, &half.frame);
     }
     context.runner.record.status.finish();
-    // As in `join`, the deque gives our half or nothing.
-    let second = match (deque.pop(), &first) {
+    // A yield inside `a` may have popped our half, and then has run it on this thread. If not, the deque
+    // gives our half or nothing, as in `join`.
+    let popped = if half.done.load(Relaxed) { None } else { deque.pop() };
+    let second = match (popped, &first) {
         // SAFETY: `pop` gave our job.
         (Some(_), Ok(_)) => unsafe { half.call(false) },
         // SAFETY: `pop` gave our job.

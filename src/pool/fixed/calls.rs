@@ -42,17 +42,18 @@ where
     RB: Send,
 {
     Context::with_current(move |context| match context {
-        Some(context) if context.runner.is_seated() => {
+        Some(context) if context.runner.is_seated() && context.is_newest() => {
             let b = move |is_stolen| b(is_moved || is_stolen);
             joining::join_seated(Caller { context, site }, move || a(is_moved), b)
         }
-        _ => join_from_outside(site, a, b),
+        _ => install_and_join(site, a, b),
     })
 }
 
+/// The caller is no worker, or has spawned a task since its last `join`.
 #[cold]
 #[inline(never)]
-fn join_from_outside<RA: Send, RB: Send>(
+fn install_and_join<RA: Send, RB: Send>(
     site: CallSite,
     a: impl FnOnce(bool) -> RA + Send,
     b: impl FnOnce(bool) -> RB + Send,
@@ -135,9 +136,11 @@ impl On<'_> {
     }
 
     fn run_on_worker(self, site: CallSite, body: &mut (dyn FnMut(bool) + Send)) {
-        self.enter(site, &mut |caller| match caller.context.runner.is_seated() {
-            true => body(false),
-            false => joining::hand_over(caller, &mut || body(true)),
+        self.enter(site, &mut |caller| {
+            Seat::with_current(|seat| match seat.filter(|_| caller.context.runner.is_seated()) {
+                Some(seat) => caller.context.as_newest(seat, || body(false)),
+                None => joining::hand_over(caller, &mut || body(true)),
+            })
         });
     }
 
@@ -184,7 +187,7 @@ impl On<'_> {
             });
             self.with_seat(|seat| {
                 Context::enter(&seat.pool, site, |Caller { context, .. }| {
-                    while let Some(job) = seat.take_spawned_since(start) {
+                    while let Some(job) = seat.take_spawned_since(seat.task_began.get(), start) {
                         context.runner.run_nested(job);
                     }
                 })
@@ -201,10 +204,12 @@ impl On<'_> {
         self.with_seat(|seat| {
             Context::enter(&seat.pool, site, |Caller { context, .. }| {
                 let runner = Runner { cursor: context.cursor(), ..context.runner };
-                // Not the newest half, since a `join` takes whatever it pops for its own.
-                let job = (seat.take_any())
-                    .or_else(|| context.own_deques().find_map(|deque| deque.node().steal()))
-                    .or_else(|| Some(steal.then(|| seat.pool.deques.steal_any(runner.cursor))??.0));
+                let newest = context.own_deques().filter(|it| it.len() > 0).find_map(|halves| {
+                    let rank = halves.node().rank.stamp();
+                    seat.take_spawned_since(rank, rank).or_else(|| halves.pop())
+                });
+                let job = (newest.or_else(|| seat.take_any()))
+                    .or_else(|| Some(steal.then(|| seat.pool.steal_any(runner.cursor))??.0));
                 job.map(|job| runner.run_nested(job)).is_some()
             })
         })
@@ -214,7 +219,7 @@ impl On<'_> {
     #[track_caller]
     pub fn has_own_jobs(self) -> Option<bool> {
         let site = CallSite::here(CallKind::Install);
-        let has_halves = |it: Caller<'_>| it.context.own_deques().any(|deque| deque.len() > 0);
+        let has_halves = |it: Caller<'_>| it.context.newest_half().is_some();
         self.with_seat(|it| it.has_spawned_jobs() || Context::enter(&it.pool, site, has_halves))
     }
 }

@@ -11,7 +11,7 @@ use super::calls::On;
 use crate::calls;
 use crate::sched::{
     Call, CallKind, CallSite, Context, Frame, Job, Order, Registry, Root, Runner, Seat, Stamp,
-    panic, show_running,
+    Task, panic, show_running,
 };
 use crate::sync::abort_on_panic;
 
@@ -132,7 +132,8 @@ fn queue(pool: &Arc<Registry>, scope: Option<&calls::Scope<'_>>, order: Order, j
         Seat::with_current_in(pool, |seat| {
             match (seat, scope, spawned_within(pool, context, seat, frame)) {
                 (Some(seat), _, within) => {
-                    seat.push(job, order, frame, within);
+                    let newest_half = context.and_then(Context::newest_half);
+                    seat.push(Task { job, order, scope: frame, within, newest_half });
                     return pool.announce_seated(frame);
                 }
                 (None, Some(scope), _) if scope.frame().is_awaited_in(pool) => {

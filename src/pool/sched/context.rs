@@ -33,6 +33,8 @@ pub struct Context<'a> {
     top: Cell<*const ()>,
     /// For join halves and invitations. Most jobs publish none, and never allocate it.
     deque: OnceCell<OwnedDeque<Job>>,
+    /// `Seat::spawns` when the deque was last known to be the thread's newest.
+    spawns: Cell<usize>,
     /// The context of the job beneath this one on the stack, or null.
     outer: *const (),
 }
@@ -69,7 +71,8 @@ impl<'a> Context<'a> {
         body: impl FnOnce(&Context<'_>) -> R,
     ) -> R {
         let (top, outer) = (Cell::new(erase(top)), CURRENT.with(Cell::get));
-        let context = Self { runner, env, top, deque: OnceCell::new(), outer };
+        let spawns = Seat::spawns().into();
+        let context = Self { runner, env, top, deque: OnceCell::new(), spawns, outer };
         CURRENT.with(|current| current.set((&raw const context).cast()));
         defer! { CURRENT.with(|current| current.set(outer)) }
         body(&context)
@@ -146,7 +149,8 @@ impl<'a> Context<'a> {
     /// The first of the calls that this job has made, and that are still open.
     pub fn outermost_call(&self) -> Option<&Frame<'_>> {
         let open = successors(self.top(), |frame| frame.parent);
-        open.take_while(|frame| ptr::addr_eq(frame.env, &self.env)).last()
+        let job = |env: &JobEnv<'_>| (erase(Some(env.record)), erase(env.origin));
+        open.take_while(|frame| job(frame.env) == job(&self.env)).last()
     }
 
     /// Runs `part` of `frame` on the thread that made the call.
@@ -171,11 +175,34 @@ impl<'a> Context<'a> {
     #[inline]
     pub fn deque(&self) -> &OwnedDeque<Job> {
         self.deque.get_or_init(|| {
-            let Runner { pool, cursor, .. } = self.runner;
+            let Runner { pool, cursor, record, .. } = self.runner;
             // SAFETY: the runner's cursor is of its pool, which the context borrows. The context
             // drops the deque, and each call in it has by then taken its jobs back or seen them run.
-            unsafe { pool.deques.allocate(Frame::label(self.env.origin), cursor) }
+            let deque = unsafe { pool.deques.allocate(Frame::label(self.env.origin), cursor) };
+            record.seat.iter().for_each(|_| deque.node().rank.set_newest(record));
+            deque
         })
+    }
+
+    /// Whether a half that is pushed now is sure to rank after all that the thread has spawned.
+    #[inline]
+    pub fn is_newest(&self) -> bool {
+        self.spawns.get() == Seat::spawns()
+    }
+
+    /// Runs `body` in a context that [is the newest](Self::is_newest), which is this one if possible.
+    pub fn as_newest<R>(&self, seat: &Seat, body: impl FnOnce() -> R) -> R {
+        let is_behind =
+            |deque: &&OwnedDeque<Job>| seat.has_spawned_since(deque.node().rank.stamp());
+        if let Some(deque) = self.deque.get().filter(is_behind) {
+            if !deque.is_empty_and_unread() {
+                let runner = Runner { cursor: self.cursor(), ..self.runner };
+                return Context::install(runner, self.env, self.top(), |_| body());
+            }
+            deque.node().rank.set_newest(self.runner.record);
+        }
+        self.spawns.set(Seat::spawns());
+        body()
     }
 
     /// The deques of the jobs on this thread's stack that have the same record, the innermost first.
@@ -184,6 +211,11 @@ impl<'a> Context<'a> {
         successors(Some(self), |context| unsafe { context.outer.cast::<Self>().as_ref() })
             .filter(|context| ptr::eq(context.runner.record, self.runner.record))
             .filter_map(|context| context.deque.get())
+    }
+
+    /// The rank of the newest half that this thread has queued.
+    pub fn newest_half(&self) -> Option<Stamp> {
+        Some(self.own_deques().find(|deque| deque.len() > 0)?.node().rank.stamp())
     }
 
     /// The deque after which those of this job's parts are most likely found.

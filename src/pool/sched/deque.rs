@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crossbeam_utils::CachePadded;
 
 use super::list::{List, Node};
+use super::rank::Rank;
 use crate::sync::{AtomicUsize, Steal, Stealer, UnsafeCell, Worker, abort_on_panic, untracked};
 
 /// How many enclosing calls a label names. A waiter further up helps only if it is widened.
@@ -21,6 +22,14 @@ pub type Label = [usize; LABEL_DEPTH + WITHIN_DEPTH];
 /// parent's, so starting from there keeps deep nesting from costing a full search at each level.
 pub type Cursor<'a, J> = Option<&'a Node<Deque<J>>>;
 
+/// Says whether a thief may take jobs with a label.
+pub trait Wants: Fn(&Label) -> bool + Copy {}
+impl<F: Fn(&Label) -> bool + Copy> Wants for F {}
+
+pub fn naming(call: usize) -> impl Wants {
+    move |label: &Label| label.contains(&call)
+}
+
 /// A job, and the deque that it was in.
 pub type Stolen<'a, J> = (J, Cursor<'a, J>);
 
@@ -31,6 +40,7 @@ const READER: usize = 2;
 pub struct Deque<J> {
     state: CachePadded<AtomicUsize>,
     label: UnsafeCell<Label>,
+    pub rank: Rank,
     own_end: Worker<J>,
     far_end: Stealer<J>,
 }
@@ -43,11 +53,11 @@ impl<J> Deque<J> {
     fn new_owned() -> Self {
         let (state, label) = (AtomicUsize::new(OWNED).into(), UnsafeCell::new(Label::default()));
         let own_end = Worker::new_lifo();
-        Self { state, label, far_end: own_end.stealer(), own_end }
+        Self { state, label, rank: Rank::default(), far_end: own_end.stealer(), own_end }
     }
 
     fn try_own(&self) -> bool {
-        // Pairs with the subtractions in `OwnedDeque::drop` and `if_part_of`.
+        // Pairs with the subtractions in `OwnedDeque::drop` and `if_wanted`.
         self.state.load(Relaxed) == 0
             && self.state.compare_exchange(0, OWNED, Acquire, Relaxed).is_ok()
     }
@@ -68,8 +78,9 @@ impl<J> Deque<J> {
         }
     }
 
-    /// Runs `take` if the deque holds parts of `call`, and keeps its label from changing meanwhile.
-    fn if_part_of<R>(&self, call: usize, take: impl FnOnce() -> Option<R>) -> Option<R> {
+    /// Runs `take` if the deque has jobs and a label that `wants`, and keeps its label and rank from
+    /// changing meanwhile.
+    fn if_wanted<R>(&self, wants: impl Wants, take: impl FnOnce() -> Option<R>) -> Option<R> {
         if self.len() == 0 {
             return None;
         }
@@ -77,7 +88,7 @@ impl<J> Deque<J> {
         self.state.fetch_add(READER, Acquire);
         // SAFETY: an owner writes the label before its first push, so with `len() > 0` the write is
         // over. Our `READER` makes `try_own` and `relabel` fail.
-        let ours = self.len() > 0 && self.label.with(|label| unsafe { (*label).contains(&call) });
+        let ours = self.len() > 0 && self.label.with(|label| wants(unsafe { &*label }));
         let taken = if ours { take() } else { None };
         // Pairs with the exchanges in `try_own` and `relabel`.
         self.state.fetch_sub(READER, Release);
@@ -121,15 +132,20 @@ impl<J> OwnedDeque<J> {
         self.with_label(|label| label.contains(&call))
     }
 
+    /// If so, its label and rank may change before the next push.
+    pub fn is_empty_and_unread(&self) -> bool {
+        // Pairs with the addition and the subtraction in `if_wanted`.
+        let is_unread =
+            || self.node().state.compare_exchange(OWNED, OWNED, AcqRel, Relaxed).is_ok();
+        self.len() == 0 && is_unread()
+    }
+
     /// Says whether the deque now has this label. It can change only while the deque is empty.
     pub fn relabel(&self, label: Label) -> bool {
         if self.with_label(|old| *old == label) {
             return true;
         }
-        // Pairs with the addition and the subtraction in `if_part_of`.
-        let is_unread =
-            || self.node().state.compare_exchange(OWNED, OWNED, AcqRel, Relaxed).is_ok();
-        let is_free = self.len() == 0 && is_unread();
+        let is_free = self.is_empty_and_unread();
         if is_free {
             // SAFETY: the exchange found no reader, and a later one reads no empty deque's label.
             self.node().label.with_mut(|old| unsafe { *old = label });
@@ -140,7 +156,7 @@ impl<J> OwnedDeque<J> {
 
 impl<J> Drop for OwnedDeque<J> {
     fn drop(&mut self) {
-        // Pairs with the exchange in `try_own` and the addition in `if_part_of`.
+        // Pairs with the exchange in `try_own` and the addition in `if_wanted`.
         self.node().state.fetch_sub(OWNED, Release);
     }
 }
@@ -162,8 +178,9 @@ impl<J: Send> Deques<J> {
     /// empty then, unless `self` is never used again.
     pub unsafe fn allocate(&self, label: Label, after: Cursor<'_, J>) -> OwnedDeque<J> {
         let deque = self.all.claim_or_push(after, Deque::try_own, Deque::new_owned);
-        // SAFETY: the deque is ours and empty, and `if_part_of` reads no empty deque's label.
+        // SAFETY: the deque is ours and empty, and `if_wanted` reads no empty deque's label.
         deque.label.with_mut(|old| unsafe { *old = label });
+        deque.rank.clear();
         OwnedDeque(deque.into())
     }
 
@@ -198,12 +215,39 @@ impl<J: Send> Deques<J> {
     }
 
     pub fn has_part_of(&self, call: usize, start: Cursor<'_, J>) -> bool {
-        self.all.cycle(start).any(|deque| deque.if_part_of(call, || Some(())).is_some())
+        self.all.cycle(start).any(|deque| deque.if_wanted(naming(call), || Some(())).is_some())
     }
 
     pub fn steal_part_of<'a>(&'a self, call: usize, start: Cursor<'a, J>) -> Option<Stolen<'a, J>> {
         let mut deques = self.all.cycle(start);
-        deques.find_map(|deque| Some((deque.if_part_of(call, || deque.steal())?, Some(deque))))
+        deques.find_map(|it| Some((it.if_wanted(naming(call), || it.steal())?, Some(it))))
+    }
+
+    /// Steals in a fixed pool. Having found a job that it `wants`, it takes instead the oldest of the same
+    /// worker's that it `accepts`.
+    pub fn steal_by_rank<'a>(
+        &'a self,
+        start: Cursor<'a, J>,
+        wants: impl Wants,
+        accepts: impl Wants,
+    ) -> Option<Stolen<'a, J>> {
+        self.all.cycle(start).find_map(|it| it.if_wanted(wants, || self.steal_up_to(it, accepts)))
+    }
+
+    fn steal_up_to<'a>(
+        &'a self,
+        last: &'a Node<Deque<J>>,
+        accepts: impl Wants,
+    ) -> Option<Stolen<'a, J>> {
+        let is_earlier = |deque: &Deque<J>| deque.rank.is_before(&last.rank);
+        (self.all.iter().filter(|deque| is_earlier(deque)))
+            .find_map(|deque| {
+                // It may have been ranked anew before we held it.
+                deque.if_wanted(accepts, || {
+                    is_earlier(deque).then(|| self.steal_up_to(deque, accepts))?
+                })
+            })
+            .or_else(|| Some((last.steal()?, Some(last))))
     }
 }
 

@@ -11,6 +11,7 @@ mod list;
 pub mod panic;
 mod places;
 mod pulse;
+mod rank;
 mod reach;
 mod record;
 mod registry;
@@ -30,7 +31,7 @@ pub use context::{Caller, Context, erase, show_running, under_tokens, with_token
 pub use deque::{Cursor, OwnedDeque};
 pub use frame::{CancelFlag, Frame, Tokens};
 pub use injector::Injector;
-pub use lanes::Order;
+pub use lanes::{Order, Task};
 pub use list::{List, Node};
 pub use panic::{Contained, Payload};
 pub use places::PlaceState;

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_utils::CachePadded;
 
-use super::deque::{Cursor, Deques, Label};
+use super::deque::{Cursor, Deques, Label, Stolen};
 use super::injector::Injector;
 use super::list::{List, Node};
 use super::places::{PlaceState, Places};
@@ -130,6 +130,13 @@ impl Registry {
         unsafe {
             let allocate = || self.deques.allocate(Label::default(), None);
             self.detached.push(Job::new(ptr::null::<()>(), run_oldest), allocate);
+        }
+    }
+
+    pub fn steal_any<'a>(&'a self, start: Cursor<'a, Job>) -> Option<Stolen<'a, Job>> {
+        match self.settings.is_fixed {
+            true => self.deques.steal_by_rank(start, |_: &Label| true, |_: &Label| true),
+            false => self.deques.steal_any(start),
         }
     }
 

@@ -10,7 +10,7 @@ use scopeguard::defer;
 
 use super::deque::Label;
 use super::frame::Frame;
-use super::lanes::{Lanes, Order};
+use super::lanes::{Lanes, Task};
 use super::list::Node;
 use super::pulse::Pulse;
 use super::reach::{Grant, Reach, Ticket};
@@ -137,11 +137,11 @@ impl Seat {
         self.record().seat.as_ref().expect("a fixed pool's workers have one")
     }
 
-    pub fn push(&self, job: Job, order: Order, scope: Option<&Frame<'_>>, within: Option<&Frame>) {
+    pub fn push(&self, task: Task<'_>) {
         SPAWNS.with(|spawns| spawns.update(|count| count.wrapping_add(1)));
         // SAFETY: the pool is always our own, and is dropped after the lanes. The caller of `new`
         // promised that they are empty by then.
-        unsafe { self.lanes.borrow_mut().push(&self.pool, job, order, scope, within) }
+        unsafe { self.lanes.borrow_mut().push(&self.pool, self.record(), task) }
     }
 
     /// How many jobs this thread has pushed. Every `join` asks, so it is not kept behind the seat.
@@ -154,6 +154,11 @@ impl Seat {
         self.lanes.borrow().has_jobs()
     }
 
+    /// Whether a task that was spawned since then may still be queued.
+    pub fn has_spawned_since(&self, stamp: Stamp) -> bool {
+        self.lanes.borrow().has_jobs_since(stamp)
+    }
+
     /// What this worker has spawned comes first, and then its mail.
     pub fn take_any(&self) -> Option<Job> {
         self.lanes.borrow_mut().take_any().or_else(|| self.take_letter_if(|_| true))
@@ -162,23 +167,30 @@ impl Seat {
     /// Runs a job that this worker has spawned within `frame`, and says whether there was one. rayon runs
     /// those before the rest of the call, which may block until they have run.
     pub fn run_spawned(&self, frame: &Frame<'_>, reach: Reach, runner: Runner<'_>) -> bool {
-        let nested = self.nested_tasks.get();
-        let reach = if nested < MOST_NESTED_TASKS { reach.max(Reach::Spawned) } else { reach };
+        let reach = if self.may_nest() { reach.max(Reach::Spawned) } else { reach };
         let taken = self.lanes.borrow_mut().take_for(frame, reach);
-        let Some((job, is_part)) = taken else { return false };
+        taken.map(|(job, is_part)| self.run_nested(job, is_part, runner)).is_some()
+    }
+
+    /// Whether a waiter may start a task that its call does not need.
+    pub fn may_nest(&self) -> bool {
+        self.nested_tasks.get() < MOST_NESTED_TASKS
+    }
+
+    pub fn run_nested(&self, job: Job, is_part: bool, runner: Runner<'_>) {
+        let nested = self.nested_tasks.get();
         self.nested_tasks.set(nested + usize::from(!is_part));
         runner.run_nested(job);
         self.nested_tasks.set(nested);
-        true
     }
 
     pub fn take_letter_for(&self, frame: &Frame<'_>, reach: Reach) -> Option<Job> {
         self.take_letter_if(|letters| self.may_read(letters, frame, reach))
     }
 
-    /// A detached task that the current one has spawned, or any task that was spawned since `start`.
-    pub fn take_spawned_since(&self, start: Stamp) -> Option<Job> {
-        self.lanes.borrow_mut().take_since(self.task_began.get(), start)
+    /// A detached task that was spawned since the first stamp, or any task since the second.
+    pub fn take_spawned_since(&self, detached: Stamp, any: Stamp) -> Option<Job> {
+        self.lanes.borrow_mut().take_since(detached, any)
     }
 
     pub fn has_mail_for(&self, frame: &Frame<'_>, reach: Reach) -> bool {

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use super::context::Context;
-use super::deque::Stolen;
+use super::deque::{Cursor, Label, Stolen, naming};
 use super::frame::Frame;
 use super::injector::Injector;
 use super::reach::Reach;
@@ -63,44 +63,64 @@ impl<'a> Waiter<'a> {
         if widening.is_some_and(|(seat, runner)| seat.run_spawned(frame, reach, runner)) {
             return true;
         }
-        let Some((job, runner)) = self.take() else {
+        let is_part = Cell::new(true);
+        let Some((job, runner)) = self.take(&is_part) else {
             if widening.is_some() && self.times_idle.replace(self.times_idle.get() + 1) == LONG_WAIT
             {
                 self.reach.set(reach.max(Reach::Spawned));
             }
             return false;
         };
-        runner.run_nested(job);
+        match self.seat() {
+            Some(seat) => seat.run_nested(job, is_part.get(), runner),
+            None => runner.run_nested(job),
+        }
         true
     }
 
-    fn take(&self) -> Option<(Job, Runner<'a>)> {
+    fn take(&self, is_part: &Cell<bool>) -> Option<(Job, Runner<'a>)> {
         let (frame, reach) = (self.frame, self.reach.get());
         let on = |runner| move |(job, cursor): Stolen<'a, Job>| (job, Runner { cursor, ..runner });
-        let steal = |runner: Runner<'a>, call| {
-            runner.pool.deques.steal_part_of(call, runner.cursor).map(on(runner))
-        };
-        // A call back may block until a task that was spawned before it has run. So it is taken only
-        // if we saw it before we looked for such tasks.
-        let steal_call_back = |runner: Runner<'a>| {
-            runner.pool.deques.has_part_of(frame.id(), runner.cursor).then_some(())?;
-            let has_tasks = runner.pool.called_back.len() > 0;
-            let task = has_tasks.then(|| steal(runner, frame.serial())).flatten();
-            task.or_else(|| steal(runner, frame.id()))
-        };
-        let steal_seated = |runner: Runner<'a>| {
-            let is_away = self.may_widen() && frame.owner().seat.is_none();
-            let part = if is_away { steal_call_back(runner) } else { steal(runner, frame.id()) };
-            part.or_else(|| match reach {
-                Reach::Own => None,
-                Reach::Spawned => steal(runner, frame.serial()),
-                Reach::Anything => runner.pool.deques.steal_any(runner.cursor).map(on(runner)),
-            })
-        };
+        let steal =
+            |it: Runner<'a>| it.pool.deques.steal_part_of(frame.id(), it.cursor).map(on(it));
         (self.seated.and_then(|(seat, runner)| Some((seat.take_letter_for(frame, reach)?, runner))))
             .or_else(|| self.tasks.and_then(|(tasks, runner)| tasks.steal().map(on(runner))))
-            .or_else(|| steal(self.unseated?, frame.id()))
-            .or_else(|| steal_seated(self.seated?.1))
+            .or_else(|| steal(self.unseated?))
+            .or_else(|| {
+                let (seat, runner) = self.seated?;
+                self.steal_seated(seat, runner.cursor, is_part).map(on(runner))
+            })
+    }
+
+    fn steal_seated(
+        &self,
+        seat: &'a Seat,
+        cursor: Cursor<'a, Job>,
+        is_part: &Cell<bool>,
+    ) -> Option<Stolen<'a, Job>> {
+        let (frame, reach, pool) = (self.frame, self.reach.get(), &*seat.pool);
+        let (part, spawned) = (naming(frame.id()), naming(frame.serial()));
+        // A part may block until a task that was spawned before it has run.
+        let may_nest = self.may_widen() && (seat.may_nest() || reach > Reach::Own);
+        let accepts = |label: &Label| {
+            let is_task = may_nest && !part(label) && spawned(label);
+            is_part.set(is_part.get() && !is_task);
+            is_task || part(label)
+        };
+        let steal_spawned = || pool.deques.steal_by_rank(cursor, spawned, accepts);
+        // So may a call back, but another pool's threads have no ranks here. It is taken only if we saw
+        // it before we looked for such tasks.
+        let is_away = self.may_widen() && frame.owner().seat.is_none();
+        let sees_part = !is_away || pool.deques.has_part_of(frame.id(), cursor);
+        (is_away && sees_part && pool.called_back.len() > 0)
+            .then(steal_spawned)
+            .flatten()
+            .or_else(|| sees_part.then(|| pool.deques.steal_by_rank(cursor, part, accepts))?)
+            .or_else(|| match reach {
+                Reach::Own => None,
+                Reach::Spawned => steal_spawned(),
+                Reach::Anything => pool.steal_any(cursor),
+            })
     }
 
     /// Whether another thread has published a job for it since `help` found none.

@@ -113,7 +113,7 @@ fn run_jobs<'a>(
     cursor: &mut Cursor<'a, Job>,
 ) {
     for turn in (1..=JOBS_PER_TURN).cycle() {
-        let found = own.map(|job| (job, *cursor)).or_else(|| runner.pool.deques.steal_any(*cursor));
+        let found = own.map(|job| (job, *cursor)).or_else(|| runner.pool.steal_any(*cursor));
         let Some((job, deque)) = found else { return };
         job.run(Runner { cursor: deque, ..runner });
         *cursor = if turn == JOBS_PER_TURN { deque.and_then(Node::next) } else { deque };

@@ -80,6 +80,60 @@ fn half_stays_open_to_thieves_while_a_spawned_task_waits_for_it() {
     }
 }
 
+/// A step that blocks, and the one that it waits for.
+fn signal() -> (impl FnOnce() + Send, impl FnOnce() + Send) {
+    let (sender, receiver) = mpsc::channel();
+    (move || receiver.recv().unwrap(), move || sender.send(()).unwrap())
+}
+
+#[test]
+fn loop_may_consume_what_an_earlier_task_produces() {
+    let consume = || {
+        let (sender, receiver) = mpsc::sync_channel(0);
+        rayon::spawn(move || (0..10).for_each(|item| sender.send(item).unwrap()));
+        assert_eq!(receiver.into_iter().par_bridge().sum::<u32>(), 45);
+    };
+    in_own_process(&NO_STALLS, || {
+        for pool in [2, 3, 5].map(pool) {
+            for _ in 0..300 {
+                pool.install(|| (rayon::join(|| (), || ()), consume()));
+                as_stolen_half(&pool, consume);
+            }
+        }
+    });
+}
+
+/// Each job waits for the one before it, and the worker that queued them for the last.
+#[test]
+fn thief_takes_a_workers_jobs_oldest_first() {
+    fn queue<'a>(scope: &rayon::Scope<'a>, kinds: u32, left: u32, wait: Box<dyn FnOnce() + Send>) {
+        let Some(left) = left.checked_sub(1) else { return wait() };
+        let (next, send) = signal();
+        let (job, rest) = (|| (wait(), send()).1, || queue(scope, kinds / 4, left, Box::new(next)));
+        match kinds % 4 {
+            0 => rayon::spawn(job),
+            1 => rayon::spawn_fifo(job),
+            2 => scope.spawn(|_| job()),
+            _ => return rayon::join(rest, job).0,
+        }
+        rest();
+    }
+    let pool = pool(2);
+    for kinds in 0..4u32.pow(5) {
+        deadline(|| pool.scope(|scope| queue(scope, kinds, 5, Box::new(|| ()))));
+    }
+}
+
+#[test]
+fn yield_runs_the_newest_job() {
+    let (pool, [a, b, c]) = (pool(1), [(); 3].map(|()| signal()));
+    deadline(|| {
+        pool.join(|| rayon::join(rayon::yield_now, a.1), a.0);
+        pool.scope(|scope| (scope.spawn(|_| b.0()), rayon::join(rayon::yield_local, b.1)));
+        pool.join(|| (rayon::spawn(c.1), rayon::yield_now()), c.0);
+    });
+}
+
 #[test]
 fn call_from_outside_starts_after_earlier_tasks() {
     let pool = pool(1);
