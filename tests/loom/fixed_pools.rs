@@ -4,9 +4,11 @@ use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::harness::{Countdown, Data, finish, model, pool, unexplored};
+use loom::thread::JoinHandle;
+
+use crate::harness::{Countdown, Data, finish, model, model_with, pool, unexplored};
 use crate::shipped::fixed::{Config, FixedPool, On, Order, join};
-use crate::shipped::sched::{Frame, Job, Reach};
+use crate::shipped::sched::{CallKind, CallSite, Context, Frame, Job, Reach};
 
 const ANY: Order = Order::Lifo;
 
@@ -93,16 +95,27 @@ fn task_in_a_lane_is_stolen_or_taken_back() {
     });
 }
 
-/// The first `join` gives the halves a deque that precedes the task's, and may leave the thief reading it.
+/// Runs `steps` on a pool's only worker, while another thread steals once. Other models cover the waking.
+fn with_a_thief(steps: impl FnOnce(JoinHandle<()>) + Send) {
+    let pool = sleeping_pool(1);
+    on_worker(&pool, || {
+        let registry = Arc::clone(pool.registry());
+        steps(loom::thread::spawn(move || {
+            let Some((job, _)) = registry.steal_any(None) else { return };
+            let site = CallSite::here(CallKind::Install);
+            Context::enter(&registry, site, |caller| job.run(caller.context.runner));
+        }));
+    });
+}
+
+/// The first `join` gives the halves a deque that precedes the task's, and the thief may be reading it.
 #[test]
 fn thief_takes_a_task_before_a_later_half() {
     model(|| {
-        on_worker(&sleeping_pool(2), || {
-            let (data, stolen) = (Arc::new(Data::default()), Countdown::new(1));
+        with_a_thief(|thief| {
             join(|_| (), |_| ());
-            let theirs = Arc::clone(&data);
-            On::Current.spawn(ANY, move || theirs.add(1));
-            join(|_| stolen.wait(), |_| (assert_eq!(data.get(), 1), stolen.notify()));
+            On::Current.spawn(ANY, || ());
+            join(|_| thief.join().unwrap(), |is_stolen| assert!(!is_stolen));
         });
     });
 }
@@ -110,10 +123,11 @@ fn thief_takes_a_task_before_a_later_half() {
 #[test]
 fn yield_races_with_a_thief_for_the_newest_half() {
     model(|| {
-        on_worker(&sleeping_pool(2), || {
+        with_a_thief(|thief| {
             let [outer, inner] = [(); 2].map(|()| Data::default());
             join(|_| join(|_| On::Current.run_one(false), |_| inner.add(1)), |_| outer.add(1));
             assert_eq!([outer.get(), inner.get()], [1, 1]);
+            thief.join().unwrap();
         });
     });
 }
@@ -189,9 +203,10 @@ fn call_back_into_a_pool_of_one_wakes_its_waiter() {
     });
 }
 
+/// The waiter may be preempted as it searches, and the other thread then runs until it waits itself.
 #[test]
 fn call_back_does_not_overtake_an_earlier_task() {
-    model(|| {
+    model_with(1, || {
         let ([outer, inner], data) = ([1, 1].map(sleeping_pool), Arc::new(Data::default()));
         on_worker(&outer, || {
             On::Pool(&inner).install(|| {

@@ -10,8 +10,12 @@ use crate::shipped::Pool;
 
 /// Runs `body` in every interleaving with up to two preemptions, or `LOOM_MAX_PREEMPTIONS`.
 pub fn model(body: impl Fn() + Send + Sync + 'static) {
+    model_with(2, body);
+}
+
+pub fn model_with(preemptions: usize, body: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound.get_or_insert(2);
+    builder.preemption_bound.get_or_insert(preemptions);
     builder.max_branches = 10_000;
     note_panics();
     builder.check(body);

@@ -114,10 +114,10 @@ where
     let spawns = Seat::spawns();
     let first = context.catch_within(&half.frame, a);
     if Seat::spawns() != spawns {
-        run_spawned(context, &half.frame);
+        run_spawned(context, &half.frame, &half.done);
     }
     context.runner.record.status.finish();
-    // A yield inside `a` may have popped our half, and then has run it on this thread. If not, the deque
+    // A yield or a widened wait inside `a` may have popped our half, and then has run it on this thread. If not, the deque
     // gives our half or nothing, as in `join`.
     let popped = if half.done.load(Relaxed) { None } else { deque.pop() };
     let second = match (popped, &first) {
@@ -136,11 +136,11 @@ where
 
 /// Runs what the first half of a `join` has spawned, while the second can still be stolen.
 #[cold]
-fn run_spawned(context: &Context<'_>, join: &Frame<'_>) {
+fn run_spawned(context: &Context<'_>, join: &Frame<'_>, done: &AtomicBool) {
     let runner = Runner { cursor: context.cursor(), ..context.runner };
     Seat::with_current(|seat| {
         let run = |seat: &Seat| seat.run_spawned(join, Reach::Own, runner);
-        while context.deque().len() > 0 && seat.is_some_and(run) {}
+        while !done.load(Relaxed) && context.deque().len() > 0 && seat.is_some_and(run) {}
     });
 }
 

@@ -204,11 +204,7 @@ impl On<'_> {
         self.with_seat(|seat| {
             Context::enter(&seat.pool, site, |Caller { context, .. }| {
                 let runner = Runner { cursor: context.cursor(), ..context.runner };
-                let newest = context.own_deques().filter(|it| it.len() > 0).find_map(|halves| {
-                    let rank = halves.node().rank.stamp();
-                    seat.take_spawned_since(rank, rank).or_else(|| halves.pop())
-                });
-                let job = (newest.or_else(|| seat.take_any()))
+                let job = (context.take_newest(seat))
                     .or_else(|| Some(steal.then(|| seat.pool.steal_any(runner.cursor))??.0));
                 job.map(|job| runner.run_nested(job)).is_some()
             })
@@ -219,7 +215,9 @@ impl On<'_> {
     #[track_caller]
     pub fn has_own_jobs(self) -> Option<bool> {
         let site = CallSite::here(CallKind::Install);
-        let has_halves = |it: Caller<'_>| it.context.newest_half().is_some();
-        self.with_seat(|it| it.has_spawned_jobs() || Context::enter(&it.pool, site, has_halves))
+        self.with_seat(|seat| {
+            let has_halves = |it: Caller<'_>| it.context.halves(seat).next().is_some();
+            seat.has_spawned_jobs() || Context::enter(&seat.pool, site, has_halves)
+        })
     }
 }

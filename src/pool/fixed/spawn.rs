@@ -132,7 +132,8 @@ fn queue(pool: &Arc<Registry>, scope: Option<&calls::Scope<'_>>, order: Order, j
         Seat::with_current_in(pool, |seat| {
             match (seat, scope, spawned_within(pool, context, seat, frame)) {
                 (Some(seat), _, within) => {
-                    let newest_half = context.and_then(Context::newest_half);
+                    let halves = context.and_then(|context| context.halves(seat).next());
+                    let newest_half = halves.map(|deque| deque.node().rank.stamp());
                     seat.push(Task { job, order, scope: frame, within, newest_half });
                     return pool.announce_seated(frame);
                 }

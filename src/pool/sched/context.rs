@@ -205,17 +205,21 @@ impl<'a> Context<'a> {
         body()
     }
 
-    /// The deques of the jobs on this thread's stack that have the same record, the innermost first.
-    pub fn own_deques(&self) -> impl Iterator<Item = &OwnedDeque<Job>> {
+    /// The deques with queued halves that this thread has in the pool of its seat, the newest first.
+    pub fn halves(&self, seat: &Seat) -> impl Iterator<Item = &OwnedDeque<Job>> {
         // SAFETY: `install` took the pointer from `CURRENT`, so it is null or further up this stack.
         successors(Some(self), |context| unsafe { context.outer.cast::<Self>().as_ref() })
-            .filter(|context| ptr::eq(context.runner.record, self.runner.record))
-            .filter_map(|context| context.deque.get())
+            .filter(|context| ptr::eq(context.runner.record, &**seat.record()))
+            .filter_map(|context| context.deque.get().filter(|deque| deque.len() > 0))
     }
 
-    /// The rank of the newest half that this thread has queued.
-    pub fn newest_half(&self) -> Option<Stamp> {
-        Some(self.own_deques().find(|deque| deque.len() > 0)?.node().rank.stamp())
+    /// The half or task that this thread has queued last. It must be run at once, on this thread.
+    pub fn take_newest(&self, seat: &Seat) -> Option<Job> {
+        let half_or_later = self.halves(seat).find_map(|halves| {
+            let rank = halves.node().rank.stamp();
+            seat.take_spawned_since(rank, rank).or_else(|| halves.pop())
+        });
+        half_or_later.or_else(|| seat.take_any())
     }
 
     /// The deque after which those of this job's parts are most likely found.

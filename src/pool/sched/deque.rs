@@ -240,7 +240,7 @@ impl<J: Send> Deques<J> {
         accepts: impl Wants,
     ) -> Option<Stolen<'a, J>> {
         let is_earlier = |deque: &Deque<J>| deque.rank.is_before(&last.rank);
-        (self.all.iter().filter(|deque| is_earlier(deque)))
+        (self.all.iter().take_while(|_| last.rank.is_set()).filter(|deque| is_earlier(deque)))
             .find_map(|deque| {
                 // It may have been ranked anew before we held it.
                 deque.if_wanted(accepts, || {

@@ -60,7 +60,14 @@ impl Lane {
     fn take(&self, order: Order) -> Option<Job> {
         match order {
             Order::Lifo => self.stretches.iter().rev().find_map(OwnedDeque::pop),
-            Order::Fifo => self.stretches.iter().find_map(|deque| deque.node().steal()),
+            // It is the newest stretch that must get shorter, so each hands its oldest job down.
+            Order::Fifo => {
+                let busy = self.stretches.iter().rev().filter(|deque| deque.len() > 0);
+                busy.fold(None, |newer, deque| {
+                    newer.into_iter().for_each(|job| deque.push(job));
+                    deque.node().steal()
+                })
+            }
         }
     }
 }
@@ -87,7 +94,10 @@ impl Lanes {
         let lane = &mut self.all[index];
         let is_newest = |deque: &OwnedDeque<Job>| {
             let rank = deque.node().rank.stamp();
-            rank.0 == self.newest.0 && newest_half.is_none_or(|half| half.is_before(rank))
+            rank.0 == self.newest.0
+                && newest_half.is_none_or(|half| half.is_before(rank))
+                // A thief that came for an earlier job has not seen the halves since.
+                && (deque.len() > 0 || deque.is_empty_and_unread())
         };
         if !lane.stretches.last().is_some_and(is_newest) {
             lane.stretches.retain(|deque| deque.len() > 0);
@@ -117,13 +127,12 @@ impl Lanes {
     pub fn take_for(&mut self, frame: &Frame<'_>, reach: Reach) -> Option<(Job, bool)> {
         let is_part = |lane: &Lane| lane.stretches[0].is_part_of(frame.id());
         let (job, lane) = self.take(|lane, newest| match reach {
-            Reach::Anything => Some(lane.key.order),
             _ if newest.is_before(frame.began) => None,
             // The waiter could steal these as any thread does, but only oldest first.
             _ if is_part(lane) => Some(lane.key.order),
             Reach::Own => None,
             // As in rayon, a FIFO spawn runs the oldest task of its lane, which may predate the call.
-            Reach::Spawned => Some(lane.key.order),
+            Reach::Spawned | Reach::Anything => Some(lane.key.order),
         })?;
         Some((job, is_part(lane)))
     }

@@ -35,10 +35,12 @@ impl Rank {
         Stamp(self.stamp.load(Relaxed))
     }
 
+    pub fn is_set(&self) -> bool {
+        self.worker.load(Relaxed) != UNRANKED
+    }
+
     pub fn is_before(&self, other: &Self) -> bool {
-        let worker = self.worker.load(Relaxed);
-        worker != UNRANKED
-            && worker == other.worker.load(Relaxed)
+        self.worker.load(Relaxed) == other.worker.load(Relaxed)
             && self.stamp().0.wrapping_sub(other.stamp().0).cast_signed() < 0
     }
 }

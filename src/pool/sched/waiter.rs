@@ -18,6 +18,7 @@ const LONG_WAIT: usize = 1000;
 /// It helps in two pools at most: the one that it waits for, if that has spares, and the one where it has
 /// a seat. Only its own workers run a fixed pool's jobs, so a call back there may need this thread.
 pub struct Waiter<'a> {
+    context: &'a Context<'a>,
     frame: &'a Frame<'a>,
     unseated: Option<Runner<'a>>,
     seated: Option<(&'a Seat, Runner<'a>)>,
@@ -44,7 +45,15 @@ impl<'a> Waiter<'a> {
         });
         let unseated = (!here.pool.settings.is_fixed).then_some(here);
         let tasks = tasks.zip(unseated.or(is_at_home.then_some(here)));
-        Self { frame, unseated, seated, tasks, reach: Reach::Own.into(), times_idle: 0.into() }
+        Self {
+            context,
+            frame,
+            unseated,
+            seated,
+            tasks,
+            reach: Reach::Own.into(),
+            times_idle: 0.into(),
+        }
     }
 
     pub fn seat(&self) -> Option<&'a Seat> {
@@ -60,7 +69,13 @@ impl<'a> Waiter<'a> {
     pub fn help(&self) -> bool {
         let (frame, reach) = (self.frame, self.reach.get());
         let widening = self.seated.filter(|_| self.may_widen());
-        if widening.is_some_and(|(seat, runner)| seat.run_spawned(frame, reach, runner)) {
+        let run_own = |(seat, runner): (&Seat, Runner<'_>)| match reach {
+            Reach::Anything => {
+                self.context.take_newest(seat).map(|job| runner.run_nested(job)).is_some()
+            }
+            _ => seat.run_spawned(frame, reach, runner),
+        };
+        if widening.is_some_and(run_own) {
             return true;
         }
         let is_part = Cell::new(true);

@@ -126,12 +126,39 @@ fn thief_takes_a_workers_jobs_oldest_first() {
 
 #[test]
 fn yield_runs_the_newest_job() {
-    let (pool, [a, b, c]) = (pool(1), [(); 3].map(|()| signal()));
+    let (pool, [a, b, c, d]) = (pool(1), [(); 4].map(|()| signal()));
     deadline(|| {
         pool.join(|| rayon::join(rayon::yield_now, a.1), a.0);
         pool.scope(|scope| (scope.spawn(|_| b.0()), rayon::join(rayon::yield_local, b.1)));
         pool.join(|| (rayon::spawn(c.1), rayon::yield_now()), c.0);
+        // The inner `join` is over once it has yielded, and leaves the task for later.
+        let inner = || rayon::join(|| (rayon::yield_now(), rayon::spawn(d.0)), || ());
+        pool.join(|| (inner(), d.1()), || ());
     });
+}
+
+#[test]
+fn fully_widened_waiter_runs_its_newest_job() {
+    in_own_process(&QUICK_STALLS, || {
+        let (first, second, [a, b]) = (pool(1), pool(1), [(); 2].map(|()| signal()));
+        first.join(|| rayon::join(|| second.install(a.0), || (a.1(), b.1())), b.0);
+    });
+}
+
+#[test]
+fn fifo_task_keeps_the_rank_of_the_one_that_ran_in_its_stead() {
+    let pool = pool(2);
+    for _ in 0..100 {
+        let [busy, free, produced, consumed] = [(); 4].map(|()| signal());
+        pool.spawn(move || (busy.1(), free.0()).1);
+        busy.0();
+        let steps = || {
+            rayon::spawn_fifo(|| ());
+            rayon::join(|| rayon::spawn_fifo(produced.1), || ());
+            rayon::join(|| (free.1(), consumed.0()), || (produced.0(), consumed.1()));
+        };
+        deadline(|| pool.install(steps));
+    }
 }
 
 #[test]
