@@ -8,7 +8,8 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 
-THREADS = 2
+# One for each CPU that the process may use, which `taskset` can lower.
+THREADS = len(os.sched_getaffinity(0))
 # A turn repeats its call for about this long.
 TURN_SECONDS = 0.02
 

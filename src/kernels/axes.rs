@@ -79,10 +79,19 @@ impl Axes {
         Some(axis)
     }
 
-    /// Adds the two parts of a complex element as an axis of A and C.
-    pub fn spell_out(&mut self, unit: isize) {
+    /// Adds the two parts of a complex element as an axis with these strides, if `unit` says that it is one.
+    #[inline]
+    pub fn spell_out(&mut self, unit: isize, strides: Offsets) {
         if unit == 2 {
-            self.push_fastest(Axis { len: 2, strides: [1, 0, 1, 0] });
+            self.push_fastest(Axis { len: 2, strides });
+        }
+    }
+
+    /// Gives `operand` the strides of elements that follow each other `step` apart.
+    pub fn make_dense(&mut self, operand: usize, mut step: isize) {
+        for (len, strides) in self.strides_mut() {
+            strides[operand] = step;
+            step = step.wrapping_mul(len as isize);
         }
     }
 
@@ -169,8 +178,14 @@ impl Axes {
     /// How many indices at a time are adjacent in `operand`.
     #[inline]
     pub fn contiguous(&self, operand: usize) -> usize {
+        self.adjacent(operand, 1)
+    }
+
+    /// The same for elements of `unit` reals.
+    #[inline]
+    pub fn adjacent(&self, operand: usize, unit: isize) -> usize {
         match self.even_run(operand) {
-            (1, run) => run,
+            (step, run) if step == unit => run,
             _ => 1,
         }
     }
@@ -206,13 +221,24 @@ impl Axes {
     /// `range` as runs along the fastest axis, each with where it starts.
     #[inline]
     pub fn runs(&self, mut range: Range<usize>) -> impl Iterator<Item = (Offsets, Axis)> {
-        let fastest = self.axes.first().copied().unwrap_or(Axis { len: 1, strides: [0; 4] });
+        let [fastest, next] =
+            [0, 1].map(|it| self.axes.get(it).copied().unwrap_or(Axis { len: 1, strides: [0; 4] }));
+        // Where the last run's line starts, and how many lines follow it along the next axis.
+        let (mut line, mut left) = ([0; 4], 0);
         std::iter::from_fn(move || {
-            let start = (!range.is_empty()).then_some(range.start)?;
-            let within = if start < fastest.len { start } else { start % fastest.len };
+            let (start, mut within) = ((!range.is_empty()).then_some(range.start)?, 0);
+            if left > 0 {
+                (line, left) = (add(line, next.strides), left - 1);
+            } else if start < fastest.len {
+                (within, left) = (start, next.len - 1);
+            } else {
+                (within, left) =
+                    (start % fastest.len, next.len - 1 - start / fastest.len % next.len);
+                line = self.locate(start - within);
+            }
             let len = range.len().min(fastest.len - within);
             range.start += len;
-            Some((self.locate(start), Axis { len, ..fastest }))
+            Some((add(line, fastest.scaled(within as isize).strides), Axis { len, ..fastest }))
         })
     }
 

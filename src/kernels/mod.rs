@@ -5,6 +5,7 @@ mod axes;
 mod contract;
 mod conv;
 mod copy;
+mod cut;
 mod gemm;
 mod matmul;
 mod options;

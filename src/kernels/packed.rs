@@ -53,7 +53,7 @@ impl<T: Element> PackedMatrix<T> {
         Ok(Self::storage(shape)?.1.saturating_mul(size_of::<T>()))
     }
 
-    /// Complex panels depend on the conjugations and on α, so those are packed on each call.
+    /// A complex matrix is only made dense.
     pub(super) fn format(rows: usize, columns: usize) -> Option<PanelFormat> {
         (!T::IS_COMPLEX && columns > 0).then(|| gemm::panel_format(size_of::<T>(), rows, columns))
     }

@@ -1,7 +1,7 @@
 //! Every threshold of the kernels, with the reason for it.
 //!
-//! Work is counted in vector multiply-adds. A number that decides a route, or the length of a pass,
-//! also decides the order of summation, so changing it changes the last bits of some results.
+//! Work is counted in vector multiply-adds. No number here changes the bits of a sum over one axis. For
+//! several axes, those under `squares`, `split` and `conv` do.
 
 use super::simd::CACHE_LINE;
 
@@ -35,40 +35,31 @@ pub mod cycles {
     pub const COPYABLE_SHARE: usize = 4;
     /// The transposed product must be this much cheaper, so a tie leaves it as it was given.
     pub const TO_TRANSPOSE: f32 = 0.98;
-    /// To start a chunk of the direct route and each term of it, and an item of the blocked one.
-    pub const CHUNK: f32 = 60.0;
-    pub const CHUNK_TERM: f32 = 4.0;
+    /// To start a chunk of the direct route, and an item of the blocked one.
+    pub const CHUNK: f32 = 150.0;
     pub const ITEM: f32 = 150.0;
+    /// Of a multiply-add, which the next of its chain waits for.
+    pub const LATENCY: f32 = 4.0;
 
     /// For one row of tiles. A tile one vector wide is bound by its loads, not its arithmetic.
     pub fn tiles(strips: usize, terms: usize) -> f32 {
         (terms + 4) as f32 * if strips == 1 { 0.65 } else { 0.5 * strips as f32 }
     }
 
-    /// For one row of dot products, each of which ends by adding up its lanes.
-    pub fn dots(columns: usize, terms: usize, lanes: usize) -> f32 {
-        columns as f32 * (0.6 * terms.div_ceil(lanes) as f32 + 5.0)
+    /// For one term of one vector of outputs, in a sweep across them.
+    pub fn across(unit: isize, has_own_lanes: bool) -> f32 {
+        0.3 * unit as f32 + if has_own_lanes { 0.9 } else { 0.4 }
     }
 
-    /// For the direct route to load or store a vector of elements that are `unit` reals wide.
-    pub fn strided(stride: isize, unit: isize, lanes: usize) -> f32 {
-        match stride {
-            0 | 1 => 0.8,
-            2 if unit == 2 => 4.0,
-            _ => (lanes as isize * unit) as f32,
-        }
-    }
-
-    /// For the direct route to sum a vector of outputs along their terms, which come in runs.
-    pub fn along_terms(terms: f32, run: usize, unit: isize, lanes: usize) -> f32 {
-        let per_run = 4.0 + run.div_ceil(lanes) as f32 * 2.0 * strided(unit, unit, lanes);
-        lanes as f32 * (3.0 + terms / run.max(1) as f32 * per_run)
+    /// The same along runs of terms, for each of so many rows that share the transposition of B.
+    pub fn along(unit: usize, has_own_lanes: bool, rows: usize, run: usize) -> f32 {
+        let transposing = if has_own_lanes { 3.0 } else { 1.5 / rows as f32 };
+        (transposing + 0.6 * unit as f32) * (run + 4) as f32 / run as f32
     }
 }
 
 pub mod small {
-    /// Within these the factors stay in the nearest caches, and packing would take longer than it saves.
-    pub const MAX_TERMS: usize = 256;
+    /// Within this the factors stay in the nearest caches, and packing would take longer than it saves.
     pub const MAX_FACTOR_BYTES: usize = 64 << 10;
     /// A shorter sum counts as this long, which bounds the output too.
     pub const MIN_COUNTED_TERMS: usize = 16;
@@ -76,6 +67,10 @@ pub mod small {
     pub const TINY_ITEM: usize = 16;
     /// The same with a bias or an activation, which tiles apply in a second sweep over each item.
     pub const TINY_ITEM_IF_FINISHED: usize = 256;
+    /// Columns that fill no more than half a vector do better with their rows in the lanes, if each
+    /// has so many terms, and A so many elements.
+    pub const THIN_TERMS: usize = 8;
+    pub const MANY_THIN: usize = 2048;
     /// Starting and ending a tile costs as much as this many terms.
     pub const TILE_TERMS: usize = 4;
 }
@@ -86,21 +81,47 @@ pub mod squares {
 }
 
 pub mod split {
-    /// Adding up a part costs about as much as thirty terms of it, so each has far more.
-    pub const MIN_TERMS: usize = 2048;
-    pub const MIN_MULTIPLICATIONS: usize = 1 << 18;
-    /// These bound the scratch for the parts' results.
-    pub const MAX_PARTS: usize = 64;
+    /// Fewer outputs leave most lanes idle, unless those take the blocks of each sum.
+    pub const FEW_OUTPUTS: usize = 12;
+    pub const MIN_TERMS_FOR_LANES: usize = 768;
+    /// An output this small has too few tiles for the threads. They share the blocks of a sum that is
+    /// this long and this much work, until it has so many groups.
+    pub const SMALL_OUTPUT: usize = 1024;
+    pub const MIN_TERMS: usize = 4096;
+    pub const MIN_MULTIPLICATIONS: usize = 1 << 19;
+    pub const FEW_GROUPS: usize = 8;
+    /// A sum over several axes is then cut into about so many parts.
+    pub const FINE_PARTS: usize = 64;
+    /// The totals and the parts of a box fit in this, unless the box is large and the sum has millions of terms.
     pub const MAX_BYTES: usize = 1 << 20;
-    /// An output with room for fewer parts than this has enough tiles of its own.
-    pub const MIN_ROOM: usize = 8;
+    pub const BOX_BYTES: usize = MAX_BYTES / 2;
+    /// Whole panels, of any width.
+    pub const BOX_COLUMNS: usize = 384;
 }
 
 pub mod direct {
-    /// How many vectors of the output are summed together.
-    pub const CHUNK: usize = 16;
-    /// A chunk cannot be cancelled before its sum ends.
-    pub const MAX_TERMS: usize = 1 << 22;
+    /// Tiles do better with more rows than this to share each element of B, of which a complex one
+    /// counts twice. It takes more to hide a wait for main memory.
+    pub const FEW_ROWS: usize = 2;
+    pub const FEW_ROWS_IF_UNCACHED: usize = 8;
+    pub const MAX_ROWS: usize = 16;
+    /// The chains of a chunk, and the packed terms of a factor, stay in the first-level cache.
+    pub const CHAINS_BYTES: usize = 8 << 10;
+    pub const PACKED_BYTES: usize = 8 << 10;
+    /// The terms of one sweep. Their lines may all compete for one set of the cache, which has eight ways.
+    pub const DEPTH: usize = 8;
+    /// A packed chunk is narrow enough for so many terms, which are a line where they are adjacent.
+    pub const PACKED_DEPTH: usize = 16;
+    /// A shorter run of adjacent lanes is not worth a row of its own.
+    pub const LONG_RUN_BYTES: usize = 96;
+    /// A sweep prefetches at least this far ahead.
+    pub const AHEAD_BYTES: usize = 4 << 10;
+    /// A chunk whose terms are transposed reads about this much, and has at most so many lanes.
+    pub const ALONG_BYTES: usize = 64 << 10;
+    pub const MAX_ALONG_LANES: usize = 512;
+    /// A longer lane prefetches its own terms this far ahead, and a shorter one those of a later lane.
+    pub const LONG_LANE_BYTES: usize = 2048;
+    pub const ALONG_AHEAD_BYTES: usize = 256;
 }
 
 pub mod staged {
@@ -112,6 +133,7 @@ pub mod staged {
     pub const BOXES_PER_CLAIM: usize = 16;
     /// A longer sum hides even a scattered write, and gains from blocks larger than a box.
     pub const MAX_TERMS: usize = 1024;
+    pub const MAX_TERMS_IF_DIRECT: usize = 64;
     /// A shorter sum cannot hide fetching C from memory, which a copy from the stage avoids.
     pub const FEW_TERMS: usize = 32;
     /// The copy from the stage costs as much as this many terms.
@@ -122,7 +144,6 @@ pub mod blocked {
     /// How many terms a tile sums before it adds to C. Long passes hide the cost of starting and
     /// ending a tile, and leave less room in the cache for B's columns.
     pub const DEPTH_BYTES: usize = 4096;
-    pub const DOTS_DEPTH_BYTES: usize = 8192;
     /// Packed A is read once for each width of B, so a wide B matters more than long passes.
     pub const PACKED_A_DEPTH_BYTES: usize = DEPTH_BYTES / 2;
     /// A B that is one tile wide leaves room for longer passes: this many bytes over its strips.
@@ -146,9 +167,8 @@ pub mod blocked {
     pub const STREAMED_TILES: usize = 16;
     pub const STREAMED_TILES_IF_NARROW: usize = 8;
     pub const STREAMED_TILES_IF_COLLIDING: usize = 4;
-    /// So many rows of a streamed B are read side by side, or half as many for so few rows of A
-    /// that memory alone sets the pace.
-    pub const STREAMED_DEPTH: usize = 128;
+    /// So many rows of a streamed B are read side by side. It is one block with wider vectors, or with
+    /// so few rows of A that memory alone sets the pace.
     pub const STREAMED_DEPTH_IF_NARROW: usize = 512;
     pub const MEMORY_BOUND_ROWS: usize = 16;
     /// B is worth streaming if it is more than this many tiles wide, or one with narrow vectors.
@@ -156,15 +176,6 @@ pub mod blocked {
     /// With few rows, a far B whose own rows are at most this many tiles apart is fastest read as
     /// if it were packed. A very far one must be twice as dense.
     pub const COMPACT_TILES: usize = 8;
-    /// The axpy kernel's rows of B in a pass, and its width in vectors. If those rows collide, and
-    /// A has so few that B's loads set the pace, it takes no more than a cache set has ways.
-    pub const AXPY_DEPTH: usize = 12;
-    pub const AXPY_DEPTH_IF_COLLIDING: usize = 8;
-    pub const AXPY_FEW_ROWS: usize = 4;
-    pub const AXPY_STRIPS: usize = 32;
-    /// The portable tile is large, because `matrixmultiply` packs and allocates on every call.
-    pub const PORTABLE_ROWS: usize = 96;
-    pub const PORTABLE_COLUMNS: usize = 128;
 
     /// A thread that waits for memory does as little as if each element were used this often.
     pub const MIN_REUSE: usize = 8;
@@ -187,8 +198,6 @@ pub mod prefetch {
     pub const STREAMED_ROWS_AHEAD: isize = 3;
     /// With fewer tiles down, memory is never idle, and the first prefetches the whole next panel.
     pub const TILES_TO_SPREAD_OVER: usize = 4;
-    /// The hardware stops at the end of each page, and this carries the axpy kernel over.
-    pub const AXPY_BYTES_AHEAD: usize = 4 * super::CACHE_LINE;
     /// About what one core can have on its way from memory.
     pub const PACKING_BYTES_AHEAD: usize = 2048;
 }
@@ -198,8 +207,7 @@ pub mod regions {
     pub const BAND_ROWS: usize = 96;
     /// Runs shorter than this are quicker to take from a table of their terms.
     pub const SHORT_RUN: usize = 32;
-    /// These bound the tables, which are on the stack.
-    pub const MAX_TABULATED: usize = 256;
+    /// This bounds the tables, which are on the stack.
     pub const MAX_PANELS: usize = 8;
     /// A claim fetches its part of B anew, so it should be long, and keeps its part of C for every
     /// pass, so not too long.
@@ -223,8 +231,11 @@ pub mod conv {
     pub const MAX_LISTED: usize = 8192;
     /// The terms of one pass over the regions, if that is more than one tap.
     pub const DEPTH_BYTES: usize = 6 << 10;
-    /// A filter that is not packed is read in place if it is this small, or is one panel anyway.
+    /// A filter that is not packed is read in place if it is this small, or its terms are this near each
+    /// other. A term must have more than the fewest bytes, or most lanes would be idle.
     pub const SMALL_FILTER_BYTES: usize = 32 << 10;
+    pub const NEAR_TERM_BYTES: usize = 128;
+    pub const FEWEST_TERM_BYTES: usize = 16;
     /// A depthwise filter that needs a larger copy goes through patches, some groups at a time.
     pub const MAX_COPIED_BYTES: usize = 512 << 10;
     /// With fewer groups, most lanes of the depthwise kernel would be idle. Vectors can run along
@@ -232,7 +243,7 @@ pub mod conv {
     pub const MIN_GROUPS: usize = 4;
     pub const MIN_ROW_GROUPS: usize = 16;
 
-    /// With fewer positions inside than this, or more than one in so many at the border, the
+    /// With fewer positions inside an image than this, or more than one in so many at the border, the
     /// inside is not worth a product of its own.
     pub const MIN_INTERIOR: usize = 4096;
     pub const BORDER_SHARE: usize = 16;

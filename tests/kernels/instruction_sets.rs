@@ -6,7 +6,8 @@ use std::process::Command;
 use unsnag::Isa;
 
 /// The tests that call kernels on every route. The others would only repeat themselves.
-const REPEATED: [&str; 4] = ["matmul::", "contract::", "conv::", "::chosen_set_is_in_use"];
+const REPEATED: [&str; 5] =
+    ["bits::", "matmul::", "contract::", "conv::", "::chosen_set_is_in_use"];
 
 /// From the lowest to the highest.
 fn supported() -> Vec<Isa> {

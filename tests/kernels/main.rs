@@ -5,6 +5,7 @@
 //! settings that replay it.
 
 mod ambient;
+mod bits;
 mod contract;
 mod conv;
 mod einsum;

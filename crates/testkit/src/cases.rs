@@ -3,6 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use unsnag::Isa;
+use xxhash_rust::xxh3::Xxh3;
 
 use crate::Dice;
 
@@ -20,8 +21,7 @@ pub fn cases(count: u64, trial: impl Fn(&mut Dice<'_>)) {
 pub fn cases_of<Row>(table: &[Row], count: u64, trial: impl Fn(&mut Dice<'_>, &Row)) {
     let (first, rows) = (setting("UNSNAG_TEST_SEED", 0), table.len() as u64);
     for seed in (first..).take(setting("UNSNAG_TEST_CASES", count) as usize) {
-        let mut bytes = [0; BYTES_PER_CASE];
-        fastrand::Rng::with_seed(seed).fill(&mut bytes);
+        let bytes = bytes_for(seed);
         let (dice, row) = (&mut Dice::new(&bytes), &table[(seed % rows) as usize]);
         if (seed / rows + seed % rows) % 4 != 3 {
             dice.use_fractions();
@@ -32,6 +32,25 @@ pub fn cases_of<Row>(table: &[Row], count: u64, trial: impl Fn(&mut Dice<'_>, &R
             Isa::current()
         );
     }
+}
+
+/// A hash of the results of `count` cases with fractions, which no variable changes.
+pub fn fingerprint<Row>(table: &[Row], count: u64, trial: impl Fn(&mut Dice<'_>, &Row)) -> u64 {
+    let hash = (0..count).zip(table.iter().cycle()).fold(Xxh3::new(), |hash, (seed, row)| {
+        let bytes = bytes_for(seed);
+        let mut dice = Dice::new(&bytes);
+        dice.use_fractions();
+        dice.fingerprint = Some(hash);
+        trial(&mut dice, row);
+        dice.fingerprint.expect("no trial takes it")
+    });
+    hash.digest()
+}
+
+fn bytes_for(seed: u64) -> [u8; BYTES_PER_CASE] {
+    let mut bytes = [0; BYTES_PER_CASE];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
 }
 
 fn setting(name: &str, default: u64) -> u64 {

@@ -1,6 +1,7 @@
 //! Choices, read from bytes. Once those run out, each choice is the first.
 
 use arbitrary::Unstructured;
+use xxhash_rust::xxh3::Xxh3;
 
 use crate::Number;
 use crate::number::Wide;
@@ -11,12 +12,19 @@ pub struct Dice<'a> {
     /// The most that the product of the extents still to be drawn may be.
     budget: usize,
     has_fractions: bool,
+    /// Of the results so far, if that is wanted.
+    pub(crate) fingerprint: Option<Xxh3>,
 }
 
 impl<'a> Dice<'a> {
     /// Operands will hold small whole numbers, so every order of summation gives the exact result.
     pub fn new(bytes: &'a [u8]) -> Self {
-        let mut dice = Self { bytes: Unstructured::new(bytes), budget: 0, has_fractions: false };
+        let mut dice = Self {
+            bytes: Unstructured::new(bytes),
+            budget: 0,
+            has_fractions: false,
+            fingerprint: None,
+        };
         dice.budget = 1 << dice.pick(&[8, 10, 12, 12, 14, 14, 16, 16, 18, 20, 22]);
         dice
     }
@@ -30,6 +38,10 @@ impl<'a> Dice<'a> {
 
     pub(crate) fn has_fractions(&self) -> bool {
         self.has_fractions
+    }
+
+    pub(crate) fn note(&mut self, result: &[u8]) {
+        self.fingerprint.iter_mut().for_each(|hash| hash.update(result));
     }
 
     /// From 0 to `most`.

@@ -12,9 +12,10 @@ mod guarded;
 mod number;
 mod operand;
 mod oracle;
+mod order;
 pub mod trials;
 
-pub use cases::{cases, cases_of};
+pub use cases::{cases, cases_of, fingerprint};
 pub use deadline::{deadline, eventually};
 pub use dice::Dice;
 pub use executors::Pretender;

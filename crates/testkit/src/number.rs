@@ -17,6 +17,8 @@ pub trait Number: Element + bytemuck::Pod {
     fn narrow(value: Wide) -> Self;
     /// The same value.
     fn widen(self) -> Wide;
+    /// `a · b + c` in the precision of one part, with one rounding.
+    fn fused(a: f64, b: f64, c: f64) -> f64;
 }
 
 macro_rules! numbers {
@@ -33,6 +35,10 @@ macro_rules! numbers {
             fn widen(self) -> Wide {
                 Wide::new(self.into(), 0.0)
             }
+
+            fn fused(a: f64, b: f64, c: f64) -> f64 {
+                (a as Self).mul_add(b as Self, c as Self).into()
+            }
         }
 
         impl Number for Complex<$real> {
@@ -46,6 +52,10 @@ macro_rules! numbers {
 
             fn widen(self) -> Wide {
                 Wide::new(self.re.into(), self.im.into())
+            }
+
+            fn fused(a: f64, b: f64, c: f64) -> f64 {
+                <$real>::fused(a, b, c)
             }
         }
     )*};

@@ -104,11 +104,13 @@ impl<T: Number> Operand<T> {
 
     /// Has `kernel` write to this output, and checks each element, and that nothing else was written.
     /// With whole numbers the result must be exact. With fractions it must be within `tolerance`,
-    /// and have the same bits on each of these numbers of `threads` as on one.
+    /// and have the same bits on each of these numbers of `threads` as on one. The `samples` must
+    /// have just these bits.
     pub fn check(
         &self,
         dice: &mut Dice<'_>,
         (wanted, tolerance): (&[Wide], f64),
+        samples: &[(usize, Wide)],
         threads: &[usize],
         kernel: impl Fn(&dyn Executor, ViewMut<'_, T>) -> Result<(), Error>,
     ) {
@@ -130,9 +132,18 @@ impl<T: Number> Operand<T> {
         }
 
         let allowed = if dice.has_fractions() { tolerance } else { 0.0 };
-        let (positions, name) = (positions(*offset, shape, strides), std::any::type_name::<T>());
+        let (positions, name) =
+            (Vec::from_iter(positions(*offset, shape, strides)), std::any::type_name::<T>());
+        positions.iter().for_each(|&at| dice.note(bits(&out[at..=at])));
+        for &(index, wanted) in samples {
+            let [got, wanted] = [out[positions[index]], T::narrow(wanted)];
+            assert!(
+                bits(&[got]) == bits(&[wanted]),
+                "element {index} of {name} {shape:?} is {got:?}, not {wanted:?}"
+            );
+        }
         assert_eq!(shape.iter().product::<usize>(), wanted.len());
-        for (index, (at, &wanted)) in positions.zip(wanted).enumerate() {
+        for (index, (at, &wanted)) in positions.into_iter().zip(wanted).enumerate() {
             let got = std::mem::replace(&mut out[at], T::GUARD);
             assert!(
                 got == T::narrow(wanted) || (got.widen() - wanted).norm_sqr() <= allowed * allowed,

@@ -131,17 +131,25 @@ impl<T: Number> Epilogue<T> {
         this
     }
 
+    /// The old output, the factors and the bias, in the output's row-major order. Each is empty if unused.
+    pub fn elements(&self) -> [Vec<Wide>; 3] {
+        let old = Some(&self.out).filter(|_| self.beta != T::ZERO);
+        let all = [
+            (old, 0),
+            (self.factors.as_ref(), self.bias_axis),
+            (self.bias.as_ref(), self.bias_axis),
+        ];
+        all.map(|(it, axis)| {
+            it.map_or(Vec::new(), |it| it.broadcast(&self.out.shape, axis).collect())
+        })
+    }
+
     pub fn apply(&self, mut sums: Vec<Wide>) -> Vec<Wide> {
+        let [old, factors, bias] = self.elements();
         sums.iter_mut().for_each(|sum| *sum *= self.alpha.widen());
-        let mut combine = |operand: &Operand<T>, first_axis, op: &dyn Fn(Wide, Wide) -> Wide| {
-            let elements = operand.broadcast(&self.out.shape, first_axis);
-            sums.iter_mut().zip(elements).for_each(|(sum, element)| *sum = op(*sum, element));
-        };
-        if self.beta != T::ZERO {
-            combine(&self.out, 0, &|sum, old| sum + self.beta.widen() * old);
-        }
-        self.factors.iter().for_each(|factors| combine(factors, self.bias_axis, &|a, b| a * b));
-        self.bias.iter().for_each(|bias| combine(bias, self.bias_axis, &|a, b| a + b));
+        sums.iter_mut().zip(old).for_each(|(sum, old)| *sum += self.beta.widen() * old);
+        sums.iter_mut().zip(factors).for_each(|(sum, factor)| *sum *= factor);
+        sums.iter_mut().zip(bias).for_each(|(sum, bias)| *sum += bias);
         match self.activation {
             Activation::Identity => {}
             Activation::Relu => sums.iter_mut().for_each(|sum| sum.re = sum.re.max(0.0)),
@@ -152,9 +160,9 @@ impl<T: Number> Epilogue<T> {
 }
 
 /// Runs a kernel's builder with an [`Epilogue`], and checks the output against `sums` of so many
-/// `terms`. It is a macro because the builders share these methods but no trait.
+/// `terms`, and against the bits of some `samples` of them. It is a macro because the builders share these methods but no trait.
 macro_rules! check_with {
-    ($dice:expr, $kernel:expr, $epilogue:expr, $sums:expr, $terms:expr, $threads:expr) => {{
+    ($dice:expr, $kernel:expr, $epilogue:expr, $sums:expr, $terms:expr, $samples:expr, $threads:expr) => {{
         let Epilogue { alpha, beta, bias, factors, activation, out, .. } = &$epilogue;
         let kernel = $kernel.alpha(*alpha).beta(*beta).activation(*activation);
         let kernel = match (factors, bias) {
@@ -163,7 +171,8 @@ macro_rules! check_with {
             (_, None) => kernel,
         };
         let wanted = (&$epilogue.apply($sums)[..], $crate::oracle::tolerance::<T>($terms));
-        out.check($dice, wanted, $threads, |executor, out| kernel.run(executor, out));
+        let samples = $crate::order::finish(&$epilogue, $samples);
+        out.check($dice, wanted, &samples, $threads, |executor, out| kernel.run(executor, out));
     }};
 }
 pub(crate) use check_with;

@@ -1,4 +1,6 @@
 //! Which method a convolution takes. It may be cut into parts that take different ones.
+//!
+//! The method decides the bits, so it must not depend on the batch or on the CPU.
 
 use super::patch::Patches;
 use super::regions::{InPlace, Memo};
@@ -22,8 +24,8 @@ pub type Take<'a, T> = &'a mut dyn FnMut(Part<'_, T>) -> Result<(), Error>;
 
 /// Calls `take` with parts that cover the output once.
 pub fn for_each<T: SimdReal>(whole: &Windows<T>, take: Take<'_, T>) -> Result<(), Error> {
-    let inside = whole.slides.iter().map(|slide| slide.interior().len()).product::<usize>();
-    let (all, interior) = (whole.positions(), inside * whole.batch.len);
+    let interior: usize = whole.slides.iter().map(|slide| slide.interior().len()).product();
+    let all: usize = whole.slides.iter().map(|slide| slide.span.outputs).product();
     let is_matmul = interior == all && whole.taps() == 1 && whole.groups.len == 1;
     if is_matmul || whole.terms() == 0 || whole.operands.epilogue.alpha[0] == T::ZERO {
         return take(Part::Whole(&mut whole.product()));

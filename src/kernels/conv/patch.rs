@@ -253,7 +253,6 @@ impl<'a, T: SimdReal> Patches<'a, T> {
         let mut part = self.get(index);
         let (to, reads_c) = (part.operands.c, part.operands.epilogue.reads_c());
         let outputs = self.redirect_outputs(&mut part, stage);
-        let copy = |axes| Stage::Box(Permute::new(stage, to, axes));
         let sum = |pass| {
             Dispatcher::new(executor).check_cancel()?;
             let mut pass = self.passes.get(&part, pass);
@@ -269,8 +268,9 @@ impl<'a, T: SimdReal> Patches<'a, T> {
                 gemm::run(&mut product, &operands, executor)
             }
         };
-        let stage = outputs.as_ref().map_or(Stage::None, copy);
+        let all = || (0..self.passes.len()).try_for_each(sum);
+        let Some(axes) = &outputs else { return all() };
         // SAFETY: the caller promises these outputs and the stage's room, all of which the first pass writes.
-        unsafe { stage.around(reads_c, || (0..self.passes.len()).try_for_each(sum)) }
+        unsafe { Stage(Permute::new(stage, to, axes)).around(reads_c, all) }
     }
 }

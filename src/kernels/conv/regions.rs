@@ -9,13 +9,13 @@ use super::windows::{Slide, Stretch, Windows};
 use crate::Executor;
 use crate::kernels::axes::{A, Axes, Axis, B, BIAS, C, Offsets, add};
 use crate::kernels::copy::Permute;
-use crate::kernels::gemm::{self, Operands, Product, Region, Regions, Run};
+use crate::kernels::gemm::{self, BLOCK, Operands, Product, Region, Regions, Run};
 use crate::kernels::pieces::even_piece;
 use crate::kernels::runtime::{Arena, Purpose, Scratch};
-use crate::kernels::simd::{Isa, SimdReal};
+use crate::kernels::simd::SimdReal;
 use crate::kernels::tuning::conv::{
-    DEPTH_BYTES, MAX_COPIED_BYTES, MAX_LISTED, MAX_REGIONS, MAX_TAPS, MIN_GROUPS,
-    SMALL_FILTER_BYTES,
+    DEPTH_BYTES, FEWEST_TERM_BYTES, MAX_COPIED_BYTES, MAX_LISTED, MAX_REGIONS, MAX_TAPS,
+    MIN_GROUPS, NEAR_TERM_BYTES, SMALL_FILTER_BYTES,
 };
 use crate::tensor::Error;
 
@@ -84,17 +84,20 @@ impl<'a, T: SimdReal> InPlace<'a, T> {
                 tap_steps = dense_steps(slides, groups.len);
             }
         } else {
-            require(Isa::current() != Isa::Portable, "the portable kernel takes no regions")?;
+            require(
+                whole.taps() > 1 || ins.len <= BLOCK,
+                "one tap has more than a block of terms",
+            )?;
             require(ins.len == 1 || ins.strides[A] == 1, "the input's channels are not adjacent")?;
             if let Some(format) = whole.packed_b {
                 term_step = format.row(0, 1) as isize;
                 tap_steps = dense_steps(slides, format.row(0, ins.len));
             } else {
-                let width = gemm::panel_format(size_of::<T>(), 0, outs.len).width();
                 let len = (groups.len * outs.len).saturating_mul(whole.terms());
-                let is_near =
-                    term_step.unsigned_abs() <= width || len <= SMALL_FILTER_BYTES / size_of::<T>();
-                require(b == 1 && 2 * outs.len > width && is_near, "the filter needs packing")?;
+                let is_near = term_step.unsigned_abs() <= NEAR_TERM_BYTES / size_of::<T>()
+                    || len <= SMALL_FILTER_BYTES / size_of::<T>();
+                let is_wide = outs.len > FEWEST_TERM_BYTES / size_of::<T>();
+                require(b == 1 && is_wide && is_near, "the filter needs packing")?;
             }
         }
         let taps_per_pass =

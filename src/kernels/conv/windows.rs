@@ -6,7 +6,9 @@ use std::ops::Range;
 use super::geometry::{PerAxis, Span, inside};
 use crate::kernels::axes::{A, Axis, B, BIAS, C, Offsets};
 use crate::kernels::gemm::{Operands, PanelFormat, Product};
+use crate::kernels::simd::CACHE_LINE;
 use crate::kernels::tuning::conv::{MIN_GROUPS, MIN_ROW_GROUPS};
+use crate::kernels::tuning::squares::SIDE_BYTES;
 use crate::tensor::Real;
 
 /// An axis of space, with its strides in the input, the filter, the output and the bias.
@@ -134,16 +136,35 @@ impl<T: Real> Windows<T> {
         self.slides.iter().fold(self.operands, moved)
     }
 
+    /// How many channels a sum takes before it goes to the next tap. It follows the filter, but also uses
+    /// whole cache lines of an input that has its channels last.
+    fn fastest_channels(&self) -> usize {
+        let Axis { len, strides: [input, filter, ..] } = self.ins;
+        let is_faster =
+            |it: &Slide| it.span.taps > 1 && it.strides[B].unsigned_abs() < filter.unsigned_abs();
+        match self.packed_b.is_none() && self.slides.iter().any(is_faster) {
+            true if input != 1 => 1,
+            true => {
+                let mut runs = (CACHE_LINE / size_of::<T>()..=SIDE_BYTES / size_of::<T>()).rev();
+                runs.find(|&run| len.is_multiple_of(run)).unwrap_or(len.max(1))
+            }
+            false => len.max(1),
+        }
+    }
+
     /// It is valid if no window meets padding.
     pub fn product(&self) -> (Product, Operands<T>) {
         let mut product = Product::new::<T>();
         product.keep(self.outs);
-        product.sum(self.ins.len, [self.ins.strides[A], self.ins.strides[B]]);
+        let (run, [a, b, ..]) = (self.fastest_channels(), self.ins.strides);
+        product.has_fixed_order = true;
+        product.sum(run, [a, b]);
         for slide in &self.slides {
             let Axis { len, strides: [a, b, ..] } = slide.taps();
             product.sum(len, [a, b]);
             product.keep(slide.outputs());
         }
+        product.sum(self.ins.len / run, [a, b].map(|stride| stride.wrapping_mul(run as isize)));
         product.keep(self.batch);
         product.packed_b = self.packed_b;
         // Panels stay apart even if A is the same for all the groups.

@@ -74,7 +74,7 @@ unsafe fn in_boxes<T: SimdReal>(
     let element_bytes = unit as usize * size_of::<T>();
     let bytes = whole.axes.len().saturating_mul(element_bytes);
     let copy = |origin: Offsets, mut axes: Axes| {
-        axes.spell_out(unit);
+        axes.spell_out(unit, [1, 0, 1, 0]);
         axes.arrange(C);
         let (from, to) =
             (whole.from.wrapping_offset(origin[A]), whole.to.wrapping_offset(origin[C]));

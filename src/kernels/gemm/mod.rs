@@ -6,6 +6,7 @@
 
 mod driver;
 mod operands;
+mod order;
 mod pack;
 mod plan;
 mod product;
@@ -13,9 +14,10 @@ mod ukernel;
 
 pub use driver::Region;
 pub use operands::Operands;
-pub use pack::{Conjugate, PanelFormat, Stage};
+pub use order::BLOCK;
+pub use pack::{PanelFormat, Stage};
 pub use product::{MAX_MULTIPLICATIONS, Product, Regions, is_countable};
-pub use ukernel::{Bias, Epilogue, Run};
+pub use ukernel::{Bias, Conjugate, Epilogue, Run};
 
 use super::runtime::{self, Dispatcher, Scratch};
 use crate::Executor;

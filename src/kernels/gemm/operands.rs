@@ -1,8 +1,7 @@
 //! Where a product's operands are, and the numbers that go with them.
 
-use super::pack::Conjugate;
-use super::product::Product;
-use super::ukernel::Epilogue;
+use super::product::{Product, Scales};
+use super::ukernel::{Conjugate, Epilogue};
 use crate::kernels::axes::{A, Axes, Axis, B, BIAS, C, Offsets};
 use crate::kernels::simd::CACHE_LINE;
 use crate::tensor::Real;
@@ -41,7 +40,11 @@ impl<T: Real> Operands<T> {
             // The empty sum is then -0, the one number that leaves the sign of any zero alone.
             self.epilogue.alpha = [if product.reads_c { -T::ONE } else { T::ONE }, T::ZERO];
         }
-        product.is_real = [self.epilogue.alpha[1] == T::ZERO, self.epilogue.beta[1] == T::ZERO];
+        product.scales = match self.epilogue {
+            Epilogue { alpha, beta, .. } if [alpha[1], beta[1]] != [T::ZERO; 2] => Scales::Complex,
+            epilogue if epilogue.scales() => Scales::Real,
+            _ => Scales::None,
+        };
         self
     }
 
@@ -56,11 +59,19 @@ impl<T: Real> Operands<T> {
 
     /// Those of the user's call, as a product that derives from it has them.
     #[inline]
-    pub(super) fn seen_by(mut self, product: &Product) -> Self {
-        if product.is_transposed {
-            let Self { a, b, conjugate, .. } = self;
-            (self.a, self.b, self.conjugate) = (b, a, Conjugate { a: conjugate.b, b: conjugate.a });
-        }
-        self.offset(product.origin)
+    pub(super) fn seen_by(self, product: &Product) -> Self {
+        if product.is_transposed { self.transposed() } else { self }.offset(product.origin)
+    }
+
+    #[inline]
+    pub(super) fn transposed(self) -> Self {
+        let Self { a, b, conjugate, .. } = self;
+        Self { a: b, b: a, conjugate: Conjugate { a: conjugate.b, b: conjugate.a }, ..self }
+    }
+
+    /// What a kernel is told of a complex product.
+    #[inline]
+    pub(super) fn complex(&self, product: &Product) -> Option<Conjugate> {
+        product.is_complex().then_some(self.conjugate)
     }
 }

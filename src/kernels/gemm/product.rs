@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use super::pack::{Panel, PanelFormat};
 use crate::kernels::axes::{A, Axes, Axis, B, BIAS, C, Offsets, add};
 use crate::kernels::pieces::pieces;
@@ -42,13 +44,14 @@ pub struct Product {
     /// its terms, and where each item of the batch starts.
     pub packed_b: Option<PanelFormat>,
     pub regions: Option<Regions>,
+    /// Whether the terms are summed in the order of their axes, whatever the other dimensions are.
+    pub has_fixed_order: bool,
 
     // What a route depends on in the operands.
     pub(super) reads_c: bool,
     /// Whether there is a bias or an activation.
     pub(super) finishes: bool,
-    /// Whether α and β are real.
-    pub(super) is_real: [bool; 2],
+    pub(super) scales: Scales,
     /// How far into a cache line A and B start, if that is known.
     pub(super) line_offsets: Option<[usize; 2]>,
 
@@ -56,12 +59,18 @@ pub struct Product {
     pub(super) level: Level,
     pub(super) is_transposed: bool,
     pub(super) origin: Offsets,
-    /// The sum is cut into this many parts, whose results lie one after another in C.
-    pub(super) parts: usize,
     /// Whether A and B are parts of factors too large for the core's own caches.
     pub(super) is_far: [bool; 2],
-    /// Whether the terms must be added one by one, however few the columns.
-    pub(super) sums_in_order: bool,
+}
+
+/// What α and β take to apply.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scales {
+    /// They are 1 and 0.
+    #[default]
+    None,
+    Real,
+    Complex,
 }
 
 /// Some routes cut a product into smaller ones. Each of those may take only routes further down.
@@ -72,7 +81,7 @@ pub enum Level {
     /// Terms that did not fill a square, and those that did.
     Edge,
     Squares,
-    /// One of the two steps of a split sum.
+    /// Some parts of a split sum.
     Split,
     Box,
 }
@@ -95,7 +104,7 @@ impl Product {
     #[inline]
     pub fn new<E: Element>() -> Self {
         let (real_bytes, unit) = (size_of::<E::RealPart>(), E::REALS);
-        Self { real_bytes, unit, is_real: [true; 2], parts: 1, ..Self::default() }
+        Self { real_bytes, unit, ..Self::default() }
     }
 
     /// Adds an axis of C, with strides in elements. If it leaves one factor alone, its items share
@@ -106,7 +115,7 @@ impl Product {
     }
 
     #[inline]
-    fn place(&mut self, axis: Axis) {
+    pub(super) fn place(&mut self, axis: Axis) {
         match axis.strides {
             [_, 0, ..] => self.m.push(axis),
             [0, ..] => self.n.push(axis),
@@ -177,25 +186,17 @@ impl Product {
         })
     }
 
-    /// The item of the batch, the part of its sum, and that part's terms, for an index that counts
-    /// the parts within each item.
-    #[inline]
-    pub(super) fn part_of(&self, index: usize) -> (usize, usize, Range<usize>) {
-        let (terms, parts) = (self.k.len(), self.parts);
-        if parts == 1 {
-            return (index, 0, 0..terms);
-        }
-        // Even, so as not to cut through a complex number.
-        let start = |part: usize| terms.min(part * terms.div_ceil(parts).next_multiple_of(2));
-        (index / parts, index % parts, start(index % parts)..start(index % parts + 1))
+    /// Whether A and B are too large for the core's own caches, even if each box reads only a part.
+    pub(super) fn far_factors(&self) -> [bool; 2] {
+        [&self.m, &self.n].map(|own| {
+            (self.batch.len() * own.len()).saturating_mul(self.k.len())
+                > VERY_FAR_BYTES / self.element_bytes()
+        })
     }
 
     /// The same product for a box of C.
     pub(super) fn for_box(&self, origin: Offsets, axes: &[Axis]) -> Self {
-        let is_far = [&self.m, &self.n].map(|own| {
-            (self.batch.len() * own.len()).saturating_mul(self.k.len())
-                > VERY_FAR_BYTES / self.element_bytes()
-        });
+        let is_far = self.far_factors();
         let [batch, m, n] = [Axes::new(), Axes::new(), Axes::new()];
         let mut part = Self { batch, m, n, k: self.k.clone(), level: Level::Box, is_far, ..*self };
         part.origin = add(self.origin, origin);
@@ -203,19 +204,23 @@ impl Product {
         part
     }
 
-    /// Makes C dense, with the columns fastest. Returns the axes of C as it was, with the dense
-    /// strides as those of the factor `role`.
-    pub(super) fn make_c_dense(&mut self, role: usize) -> Axes {
-        let (mut former, mut step) = (Axes::new(), self.unit);
-        for axes in [&mut self.n, &mut self.m, &mut self.batch] {
-            for (len, strides) in axes.strides_mut() {
-                let mut both = [0, 0, strides[C], strides[BIAS]];
-                (both[role], strides[C]) = (step, step);
-                former.push(Axis { len, strides: both });
-                step *= len as isize;
-            }
-            axes.fuse();
+    /// Makes C dense: with the columns fastest, or with its axes in the order of a factor's. Returns the
+    /// axes of C as it was, with the dense strides as those of the factor `role`.
+    pub(super) fn make_c_dense(&mut self, role: usize, like: Option<usize>) -> Axes {
+        let dimensions = [&mut self.n, &mut self.m, &mut self.batch];
+        let mut axes: SmallVec<[_; 8]> =
+            dimensions.into_iter().flat_map(Axes::strides_mut).collect();
+        if let Some(factor) = like {
+            axes.sort_by_key(|(_, strides)| strides[factor].unsigned_abs().wrapping_sub(1));
         }
+        let (mut former, mut step) = (Axes::new(), self.unit);
+        for (len, strides) in axes {
+            let mut both = [0, 0, strides[C], strides[BIAS]];
+            (both[role], strides[C]) = (step, step);
+            former.push(Axis { len, strides: both });
+            step *= len as isize;
+        }
+        [&mut self.n, &mut self.m, &mut self.batch].into_iter().for_each(Axes::fuse);
         self.origin[C] = 0;
         former
     }

@@ -51,6 +51,9 @@ pub struct Arena<'a> {
 }
 
 impl<'a> Arena<'a> {
+    /// An arena of up to so many bytes cannot fail.
+    pub const ON_STACK: usize = ON_STACK;
+
     #[inline]
     pub fn counting() -> Self {
         Self { free: None, used: 0 }

@@ -84,6 +84,19 @@ macro_rules! vectors {
             }
 
             #[inline(always)]
+            fn unzip(self, a: $vector, b: $vector) -> [$vector; 2] {
+                let (a, b) = (cast(a), cast(b));
+                // SAFETY: `self` proves that the CPU has the instruction.
+                cast(unsafe { [_mm256_shuffle_ps(a, b, 0x88), _mm256_shuffle_ps(a, b, 0xdd)] })
+            }
+
+            #[inline(always)]
+            unsafe fn load_pieces(self, from: impl Fn(usize) -> *const $real) -> $vector {
+                // SAFETY: the caller promises both pieces, and these loads need no alignment.
+                cast(unsafe { _mm256_loadu2_m128(from(1).cast(), from(0).cast()) })
+            }
+
+            #[inline(always)]
             unsafe fn store_streaming(self, to: *mut $real, vector: $vector) {
                 // SAFETY: the caller promises a writable, aligned vector, and a fence.
                 unsafe { $stream(to, vector) }

@@ -2,6 +2,8 @@
 
 use std::arch::x86_64::*;
 
+use bytemuck::cast;
+
 use super::isa::Isa;
 use super::vector::{Routine, Simd, intrinsics, pin};
 
@@ -17,7 +19,7 @@ macro_rules! exchange_indices {
             indices[0][lane] = from as $index;
             indices[1][lane] = (from + $block) as $index;
         }
-        bytemuck::cast::<_, [__m512i; 2]>(indices)
+        cast::<_, [__m512i; 2]>(indices)
     }};
 }
 
@@ -46,6 +48,24 @@ macro_rules! vectors {
                 let [first, second] = exchange_indices!($index, $lanes, block);
                 // SAFETY: `self` proves that the CPU has the instruction.
                 unsafe { [$permute(a, first, b), $permute(a, second, b)] }
+            }
+
+            #[inline(always)]
+            fn unzip(self, a: $vector, b: $vector) -> [$vector; 2] {
+                let (a, b) = (cast(a), cast(b));
+                // SAFETY: `self` proves that the CPU has the instruction.
+                cast(unsafe { [_mm512_shuffle_ps(a, b, 0x88), _mm512_shuffle_ps(a, b, 0xdd)] })
+            }
+
+            #[inline(always)]
+            unsafe fn load_pieces(self, from: impl Fn(usize) -> *const $real) -> $vector {
+                // SAFETY: the caller promises the four pieces, and these loads need no alignment.
+                cast(unsafe {
+                    let mut all = _mm512_castps128_ps512(_mm_loadu_ps(from(0).cast()));
+                    all = _mm512_insertf32x4(all, _mm_loadu_ps(from(1).cast()), 1);
+                    all = _mm512_insertf32x4(all, _mm_loadu_ps(from(2).cast()), 2);
+                    _mm512_insertf32x4(all, _mm_loadu_ps(from(3).cast()), 3)
+                })
             }
 
             #[inline(always)]

@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-/// An instruction set that the kernels can use. Results have the same bits on one set, and may
-/// differ in rounding between two.
+/// An instruction set that the kernels can use. Results have the same bits on all but `Portable`.
 ///
 /// ```
 /// println!("the kernels use {}", unsnag::Isa::current());
@@ -11,7 +10,7 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Isa {
-    /// Any CPU, through the `matrixmultiply` crate.
+    /// Any CPU. It rounds each product before it adds it, so its last bits differ from the others'.
     Portable,
     /// 64-bit Arm.
     Neon,
@@ -26,8 +25,7 @@ impl Isa {
     #[inline]
     pub(crate) const fn lanes(self, real_bytes: usize) -> usize {
         match self {
-            Self::Portable => 4,
-            Self::Neon => 16 >> real_bytes.trailing_zeros(),
+            Self::Portable | Self::Neon => 16 >> real_bytes.trailing_zeros(),
             Self::Avx2 => 32 >> real_bytes.trailing_zeros(),
             Self::Avx512 => 64 >> real_bytes.trailing_zeros(),
         }

@@ -10,6 +10,7 @@ mod isa;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
+mod transpose;
 mod vector;
 
 pub(crate) use crate::tensor::CACHE_LINE;
@@ -18,8 +19,8 @@ pub use cache::{
 };
 pub use capabilities::{Target, current};
 pub use isa::Isa;
-pub use portable::{Portable, Scalar};
-pub use vector::{MAX_LANES, Routine, Simd, add_up_lanes, opaque, opaque_pointer, transpose};
+pub use transpose::{PIECE_BYTES, load_transposed, transpose};
+pub use vector::{MAX_LANES, Routine, Simd, opaque, opaque_pointer};
 
 use crate::tensor::Real;
 
@@ -31,6 +32,7 @@ pub trait SimdReal: Real {
     type Avx2: Simd<Self>;
     #[cfg(target_arch = "aarch64")]
     type Neon: Simd<Self>;
+    type Portable: Simd<Self>;
 }
 
 macro_rules! simd_reals {
@@ -42,6 +44,7 @@ macro_rules! simd_reals {
             type Avx2 = avx2::Avx2;
             #[cfg(target_arch = "aarch64")]
             type Neon = neon::Neon;
+            type Portable = portable::Arrays<{ Isa::Portable.lanes(size_of::<$real>()) }>;
         }
     )*};
 }
@@ -50,7 +53,7 @@ simd_reals!(f32, f64);
 /// Calls `$function::<$real, S>`, where `S` is the [`Simd`] type of the instruction set in use.
 macro_rules! with_current {
     ($function:ident::<$real:ident>($($argument:expr),*)) => {{
-        use $crate::kernels::simd::{Portable, Target, current};
+        use $crate::kernels::simd::{Target, current};
         match current().0 {
             #[cfg(target_arch = "x86_64")]
             Target::Avx512 => $function::<$real, $real::Avx512>($($argument),*),
@@ -58,7 +61,7 @@ macro_rules! with_current {
             Target::Avx2 => $function::<$real, $real::Avx2>($($argument),*),
             #[cfg(target_arch = "aarch64")]
             Target::Neon => $function::<$real, $real::Neon>($($argument),*),
-            Target::Portable => $function::<$real, Portable>($($argument),*),
+            Target::Portable => $function::<$real, $real::Portable>($($argument),*),
         }
     }};
 }

@@ -32,7 +32,7 @@ macro_rules! vectors {
     (
         $real:ty, $vector:ty,
         $splat:ident $add:ident $mul:ident $fma:ident $exchange:ident
-        $load:ident $store:ident
+        $load:ident $store:ident $even:ident $odd:ident
     ) => {
         impl Simd<$real> for Neon {
             type Vector = $vector;
@@ -50,15 +50,21 @@ macro_rules! vectors {
             fn exchange(self, a: $vector, b: $vector, block: usize) -> [$vector; 2] {
                 self.$exchange(a, b, block)
             }
+
+            #[inline(always)]
+            fn unzip(self, a: $vector, b: $vector) -> [$vector; 2] {
+                // SAFETY: `self` proves that the CPU has the instructions.
+                unsafe { [$even(a, b), $odd(a, b)] }
+            }
         }
     };
 }
 
 vectors!(
     f32, float32x4_t,
-    vdupq_n_f32 vaddq_f32 vmulq_f32 vfmaq_f32 exchange_f32 vld1q_f32 vst1q_f32
+    vdupq_n_f32 vaddq_f32 vmulq_f32 vfmaq_f32 exchange_f32 vld1q_f32 vst1q_f32 vuzp1q_f32 vuzp2q_f32
 );
 vectors!(
     f64, float64x2_t,
-    vdupq_n_f64 vaddq_f64 vmulq_f64 vfmaq_f64 exchange_f64 vld1q_f64 vst1q_f64
+    vdupq_n_f64 vaddq_f64 vmulq_f64 vfmaq_f64 exchange_f64 vld1q_f64 vst1q_f64 vuzp1q_f64 vuzp2q_f64
 );

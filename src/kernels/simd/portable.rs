@@ -6,17 +6,13 @@ use super::isa::Isa;
 use super::vector::{Routine, Simd};
 use crate::tensor::Real;
 
+/// `LANES` must make 16 bytes.
 #[derive(Clone, Copy)]
 pub struct Arrays<const LANES: usize>;
-
-pub type Portable = Arrays<{ Isa::Portable.lanes(1) }>;
-/// One number at a time.
-pub type Scalar = Arrays<1>;
 
 impl<T: Real, const LANES: usize> Simd<T> for Arrays<LANES> {
     type Vector = [T; LANES];
     const ISA: Isa = Isa::Portable;
-    const LANES: usize = LANES;
 
     #[inline(never)]
     unsafe fn enter<R: Routine<T>>(routine: &R) {
@@ -49,6 +45,12 @@ impl<T: Real, const LANES: usize> Simd<T> for Arrays<LANES> {
     fn exchange(self, a: Self::Vector, b: Self::Vector, block: usize) -> [Self::Vector; 2] {
         [0, block]
             .map(|odd| from_fn(|i| if i & block == 0 { a[i + odd] } else { b[i - block + odd] }))
+    }
+
+    #[inline(always)]
+    fn unzip(self, a: Self::Vector, b: Self::Vector) -> [Self::Vector; 2] {
+        let lane = |i: usize| if i < LANES { a[i] } else { b[i - LANES] };
+        [from_fn(|i| lane(2 * i)), from_fn(|i| lane(2 * i + 1))]
     }
 
     #[inline(always)]

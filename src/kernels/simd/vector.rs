@@ -46,6 +46,19 @@ pub trait Simd<T: Real>: Copy {
     /// even blocks of `b`. `block` is a power of two below `LANES`, and known at compile time.
     fn exchange(self, a: Self::Vector, b: Self::Vector, block: usize) -> [Self::Vector; 2];
 
+    /// For `f32`, and within each 16 bytes: the even lanes of `a` and then of `b`, and the same for the odd.
+    fn unzip(self, a: Self::Vector, b: Self::Vector) -> [Self::Vector; 2];
+
+    /// Loads each 16 bytes of a vector from an address of their own.
+    ///
+    /// # Safety
+    /// They must be readable.
+    #[inline(always)]
+    unsafe fn load_pieces(self, from: impl Fn(usize) -> *const T) -> Self::Vector {
+        // SAFETY: the caller promises 16 bytes, and sets with longer vectors have their own method.
+        unsafe { self.load(from(0)) }
+    }
+
     /// # Safety
     /// `LANES` elements must be readable. They need no more than their own alignment.
     unsafe fn load(self, from: *const T) -> Self::Vector;
@@ -116,80 +129,6 @@ pub fn opaque(mut index: isize) -> isize {
 #[inline(always)]
 pub fn opaque_pointer<T>(pointer: *const T) -> *const T {
     pointer.map_addr(|address| opaque(address as isize) as usize)
-}
-
-/// Transposes up to a vector's length of rows. `from` and `to` give the address and the length of each
-/// row that there is. Lanes that no row fills are zero.
-///
-/// # Safety
-/// Those rows must be readable and writable, and no longer than a vector.
-#[inline(always)]
-pub unsafe fn transpose<T: Real, S: Simd<T>>(
-    simd: S,
-    from: impl Fn(usize) -> Option<(*const T, usize)>,
-    to: impl Fn(usize) -> Option<(*mut T, usize)>,
-) {
-    let square = &mut [simd.splat(T::ZERO); MAX_LANES];
-    for (row, vector) in square[..S::LANES].iter_mut().enumerate() {
-        if let Some((from, len)) = from(row) {
-            // SAFETY: the caller promises that this row is readable.
-            *vector = unsafe { simd.load_first(from, len) };
-        }
-    }
-    exchange_all::<T, S, 8>(simd, square);
-    exchange_all::<T, S, 4>(simd, square);
-    exchange_all::<T, S, 2>(simd, square);
-    exchange_all::<T, S, 1>(simd, square);
-    for (row, &vector) in square[..S::LANES].iter().enumerate() {
-        if let Some((to, len)) = to(row) {
-            // SAFETY: the caller promises that this row is writable.
-            unsafe { simd.store_first(to, len, vector) };
-        }
-    }
-}
-
-#[inline(always)]
-fn exchange_all<T: Real, S: Simd<T>, const BLOCK: usize>(
-    simd: S,
-    square: &mut [S::Vector; MAX_LANES],
-) {
-    if BLOCK < S::LANES {
-        for pair in 0..S::LANES / 2 {
-            let row = pair / BLOCK * 2 * BLOCK + pair % BLOCK;
-            [square[row], square[row + BLOCK]] =
-                simd.exchange(square[row], square[row + BLOCK], BLOCK);
-        }
-    }
-}
-
-/// The sum of each vector's lanes. Each halving step handles two vectors at once.
-#[inline(always)]
-pub fn add_up_lanes<T: Real, S: Simd<T>>(
-    simd: S,
-    mut vectors: [S::Vector; MAX_LANES],
-) -> [T; MAX_LANES] {
-    #[inline(always)]
-    fn halve<T: Real, S: Simd<T>, const BLOCK: usize>(
-        simd: S,
-        vectors: &mut [S::Vector; MAX_LANES],
-    ) {
-        if BLOCK < S::LANES {
-            for pair in 0..MAX_LANES / BLOCK / 2 {
-                let [even, odd] = simd.exchange(vectors[2 * pair], vectors[2 * pair + 1], BLOCK);
-                vectors[pair] = simd.add(even, odd);
-            }
-        }
-    }
-    halve::<T, S, 1>(simd, &mut vectors);
-    halve::<T, S, 2>(simd, &mut vectors);
-    halve::<T, S, 4>(simd, &mut vectors);
-    halve::<T, S, 8>(simd, &mut vectors);
-    let mut totals = [T::ZERO; MAX_LANES];
-    for (totals, &vector) in totals.chunks_exact_mut(S::LANES).zip(&vectors) {
-        // SAFETY: the chunk is a vector long.
-        unsafe { simd.store(totals.as_mut_ptr(), vector) };
-    }
-    totals
 }
 
 /// Implements the methods of [`Simd`] that every instruction set has in the same form.

@@ -155,5 +155,5 @@ fn check<T: Number>(
     let mut out = Operand::<T>::draw(dice, plan.output_shape(), Role::Output);
     out.poison();
     let wanted = (&sums[..], tolerance::<T>(terms) * operands.len() as f64);
-    out.check(dice, wanted, &[5], |executor, out| plan.run(executor, &views, out));
+    out.check(dice, wanted, &[], &[5], |executor, out| plan.run(executor, &views, out));
 }

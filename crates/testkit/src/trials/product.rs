@@ -5,6 +5,7 @@ use unsnag::{Contract, Matmul, PackedMatrix};
 use crate::number::{Wide, with_any_element};
 use crate::operand::{Operand, Role};
 use crate::oracle::{Epilogue, check_with, shape, sum_of_products};
+use crate::order::{self, Samples};
 use crate::{Dice, Number};
 
 /// The labels of A, B and C, which index the extents.
@@ -19,6 +20,7 @@ struct Case<T> {
     epilogue: Epilogue<T>,
     sums: Vec<Wide>,
     terms: usize,
+    samples: Samples,
 }
 
 impl<T: Number> Case<T> {
@@ -36,8 +38,16 @@ impl<T: Number> Case<T> {
             (elements, &factors[side].shape[..], &labels[side][..])
         });
         let (sums, terms) = sum_of_products(&read, &labels[2], extents);
+        let samples = order::sums::<T>(&read, &labels[2], extents);
         let out = Operand::draw(dice, &shape(&labels[2], extents), Role::Output);
-        Self { epilogue: Epilogue::draw(dice, out, None), factors, conjugates, sums, terms }
+        Self {
+            epilogue: Epilogue::draw(dice, out, None),
+            factors,
+            conjugates,
+            sums,
+            terms,
+            samples,
+        }
     }
 }
 
@@ -46,7 +56,15 @@ macro_rules! check {
     ($dice:expr, $kernel:expr, $case:expr, $threads:expr) => {{
         let kernel = if $case.conjugates[0] { $kernel.conjugate_a() } else { $kernel };
         let kernel = if $case.conjugates[1] { kernel.conjugate_b() } else { kernel };
-        check_with!($dice, kernel, $case.epilogue, $case.sums, $case.terms, $threads);
+        check_with!(
+            $dice,
+            kernel,
+            $case.epilogue,
+            $case.sums,
+            $case.terms,
+            $case.samples,
+            $threads
+        );
     }};
 }
 
@@ -135,5 +153,5 @@ pub fn copy(dice: &mut Dice<'_>, shape: &[usize]) {
 pub fn copy_of<T: Number>(dice: &mut Dice<'_>, shape: &[usize]) {
     let [from, to] = [Role::Input, Role::Output].map(|role| Operand::<T>::draw(dice, shape, role));
     let wanted = (&from.elements()[..], 0.0);
-    to.check(dice, wanted, &[3], |executor, to| unsnag::copy_into(executor, from.view(), to));
+    to.check(dice, wanted, &[], &[3], |executor, to| unsnag::copy_into(executor, from.view(), to));
 }

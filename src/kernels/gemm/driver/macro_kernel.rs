@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use crate::kernels::gemm::pack::Panel;
-use crate::kernels::gemm::plan::{Kernel, Tiles};
-use crate::kernels::gemm::ukernel::{Axpy, MAX_ROWS, Output, Prefetcher, RowsOfA, Tile, TileTable};
-use crate::kernels::simd::{self, SimdReal};
+use crate::kernels::gemm::plan::Tiles;
+use crate::kernels::gemm::ukernel::{Conjugate, Output, Prefetcher, RowsOfA, Tile, TileTable};
+use crate::kernels::simd::SimdReal;
 use crate::kernels::tuning::prefetch::{ROWS_AHEAD, STREAMED_ROWS_AHEAD, TILES_TO_SPREAD_OVER};
 
 /// It is valid if it has a panel, its output is valid, and so is each [`Tile`] of it.
@@ -16,6 +16,9 @@ pub struct MacroKernel<'a, T> {
     pub panels: &'a [Panel],
     pub b_next: Option<&'a Prefetcher<T>>,
     pub output: Output<'a, T>,
+    /// These two are as for a tile.
+    pub complex: Option<Conjugate>,
+    pub adds: bool,
 }
 
 impl<'a, T: SimdReal> MacroKernel<'a, T> {
@@ -36,7 +39,7 @@ impl<'a, T: SimdReal> MacroKernel<'a, T> {
         let (mut tile, last, routines) =
             (self.blank_tile(), self.panels.len() - 1, TileTable::current());
         self.move_to_panel(&mut tile, last);
-        for rows in even_tiles(self.a.rows.len(), self.tiles.size.rows) {
+        for rows in even_tiles(self.output.own.rows.len(), self.tiles.size.rows) {
             self.move_to_rows(&mut tile, rows.clone());
             if last > 0 {
                 tile.a_next_rows = &[];
@@ -49,12 +52,12 @@ impl<'a, T: SimdReal> MacroKernel<'a, T> {
             }
             // The last tile across prefetches the next rows, as late as still hides the wait.
             if self.tiles.prefetches_a {
-                tile.a_next_rows = &self.a.rows[rows.end..];
+                tile.a_next_rows = &self.a.rows[rows.end * self.unit()..];
             }
             // SAFETY: the caller promises that each tile is valid, and this one ends these rows.
             unsafe {
                 routines.run(&tile);
-                if self.output.epilogue.finishes() {
+                if self.output.needs_finish() {
                     self.output.with_rows(rows).finish();
                 }
             }
@@ -67,11 +70,12 @@ impl<'a, T: SimdReal> MacroKernel<'a, T> {
     /// It must be valid.
     unsafe fn by_panels(&self) {
         let (Panel { offset, step, .. }, routines) = (self.panels[0], TileTable::current());
-        let (depth, tiles) = (self.a.steps.len(), self.a.rows.len() / self.tiles.size.rows);
+        let (depth, tiles) =
+            (self.a.terms.len(), self.output.own.rows.len() / self.tiles.size.rows);
         let prefetcher = Prefetcher::new(step, tiles);
         let b_next = (tiles >= TILES_TO_SPREAD_OVER).then_some(&prefetcher);
         let this = MacroKernel { b_next, ..*self };
-        let (mut tile, is_axpy) = (this.blank_tile(), self.tiles.kernel == Kernel::Axpy);
+        let mut tile = this.blank_tile();
         let next_pass = offset.wrapping_add(step.wrapping_mul(depth as isize));
         for (index, panel) in self.panels.iter().enumerate() {
             this.move_to_panel(&mut tile, index);
@@ -81,11 +85,10 @@ impl<'a, T: SimdReal> MacroKernel<'a, T> {
                 Some(_) => step.wrapping_mul(STREAMED_ROWS_AHEAD),
                 None => next.wrapping_sub(panel.offset),
             };
-            for rows in even_tiles(self.a.rows.len(), self.tiles.size.rows) {
+            for rows in even_tiles(self.output.own.rows.len(), self.tiles.size.rows) {
                 this.move_to_rows(&mut tile, rows);
-                // SAFETY: the caller promises that each tile is valid, and a plan with the axpy
-                // kernel keeps to its rows and its depth.
-                unsafe { if is_axpy { simd::enter(&Axpy(&tile)) } else { routines.run(&tile) } }
+                // SAFETY: the caller promises that each tile is valid.
+                unsafe { routines.run(&tile) };
             }
         }
         // SAFETY: the caller promises a valid output, whose sums are now written.
@@ -95,21 +98,28 @@ impl<'a, T: SimdReal> MacroKernel<'a, T> {
     /// With no rows and no panel yet. One is moved about, which is quicker than making each anew.
     #[inline]
     fn blank_tile(&self) -> Tile<'a, T> {
-        let Self { a, b_next, output: Output { c, epilogue, .. }, .. } = *self;
-        let (scales, prefetches_c) = (epilogue.real_scales(), self.tiles.prefetches_c);
-        Tile { a, b_next, c, prefetches_c, scales, ..Tile::default() }
+        let Self { a, b_next, output: Output { c, .. }, complex, adds, .. } = *self;
+        let (scales, prefetches_c) = (self.output.scales(), self.tiles.prefetches_c);
+        Tile { a, b_next, c, prefetches_c, complex, adds, scales, ..Tile::default() }
+    }
+
+    /// How many rows A has for each of C.
+    #[inline]
+    fn unit(&self) -> usize {
+        1 + usize::from(self.complex.is_some())
     }
 
     #[inline]
     fn move_to_rows(&self, tile: &mut Tile<'a, T>, rows: Range<usize>) {
-        (tile.a.rows, tile.c_rows) = (&self.a.rows[rows.clone()], &self.output.rows[rows]);
+        tile.a.rows = &self.a.rows[rows.start * self.unit()..rows.end * self.unit()];
+        tile.c_rows = &self.output.own.rows[rows];
     }
 
     #[inline]
     fn move_to_panel(&self, tile: &mut Tile<'a, T>, panel: usize) {
         let (Panel { offset, step, is_ragged }, most) =
             (self.panels[panel], self.tiles.size.strips);
-        let strips = &self.output.strips.strips[panel * most..];
+        let strips = &self.output.own.strips.strips[panel * most..];
         (tile.b, tile.b_step, tile.b_is_ragged) = (self.b.wrapping_offset(offset), step, is_ragged);
         tile.c_strips = &strips[..strips.len().min(most)];
         tile.b_ahead = if self.tiles.prefetches_b { step.wrapping_mul(ROWS_AHEAD) } else { 0 };
@@ -120,11 +130,10 @@ impl<'a, T: SimdReal> MacroKernel<'a, T> {
 /// one before.
 #[inline]
 pub fn even_tiles(len: usize, most: usize) -> impl Iterator<Item = Range<usize>> + Clone {
-    // `matrixmultiply` rounds differently at its edges, so its large tiles must not move.
-    let (may_share, mut start) = (most <= MAX_ROWS, 0);
+    let mut start = 0;
     std::iter::from_fn(move || {
         let left = len - start;
-        let shares = may_share && left > most && left < 2 * most;
+        let shares = left > most && left < 2 * most;
         let rows = if shares { left.div_ceil(2) } else { left.min(most) };
         start += rows;
         (rows > 0).then(|| start - rows..start)

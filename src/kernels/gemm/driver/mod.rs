@@ -7,15 +7,14 @@ mod regions;
 mod small;
 mod split;
 mod staged;
-#[cfg(test)]
-mod tests;
+mod write_c;
 
 pub use regions::{Region, run as run_in_regions};
 
 use super::operands::Operands;
 use super::plan::{Machine, Method, Route, route};
-use super::product::Product;
-use crate::kernels::runtime::{Dispatcher, Purpose, Scratch};
+use super::product::{Level, Product};
+use crate::kernels::runtime::{Dispatcher, Scratch};
 use crate::kernels::simd::SimdReal;
 use crate::tensor::Error;
 
@@ -45,7 +44,12 @@ unsafe fn follow<T: SimdReal>(
         match &route.method {
             Method::Empty => Ok(()),
             Method::Regions(_) => unreachable!("such a product comes with its list of regions"),
-            Method::Small(plan) => small::run(route, plan, operands, dispatcher),
+            Method::Small(plan) if route.product.level == Level::Call => {
+                small::run(route, plan, operands, dispatcher)
+            }
+            Method::Small(plan) => {
+                small::run(route, plan, &operands.seen_by(route.product), dispatcher)
+            }
             Method::Squares(squares) => {
                 let mut pieces = squares.pieces(route.product);
                 let len = pieces.len();
@@ -65,15 +69,14 @@ unsafe fn follow<T: SimdReal>(
 /// The most that [`run`] takes on any one thread.
 pub fn scratch<T: SimdReal>(product: &mut Product) -> Scratch {
     let route = &route(product, Machine::current(size_of::<T>()));
-    let most =
-        |own, inner: &mut [Product]| inner.iter_mut().map(scratch::<T>).fold(own, Scratch::max);
-    let (product, none) = (route.product, Scratch::default());
+    let none = Scratch::default();
     match &route.method {
-        Method::Empty | Method::Regions(_) | Method::Small(_) | Method::Direct(_) => none,
-        Method::Squares(squares) => most(none, &mut squares.pieces(product)),
-        Method::Split(split) => {
-            most(Scratch::of(Purpose::Stage, split.bytes(product)), &mut split.steps(product))
+        Method::Empty | Method::Regions(_) | Method::Small(_) => none,
+        Method::Squares(squares) => {
+            squares.pieces(route.product).iter_mut().map(scratch::<T>).fold(none, Scratch::max)
         }
+        Method::Split(plan) => split::scratch::<T>(route, plan),
+        Method::Direct(plan) => direct::scratch::<T>(route, plan),
         Method::Staged(plan) => staged::scratch::<T>(route, plan),
         Method::Blocked(plan) => blocked::scratch::<T>(route, plan),
     }

@@ -9,11 +9,12 @@ use super::macro_kernel::MacroKernel;
 use crate::Executor;
 use crate::kernels::axes::{A, Axes, BIAS, C, Offsets, Table, count};
 use crate::kernels::gemm::operands::Operands;
+use crate::kernels::gemm::order::BLOCK;
 use crate::kernels::gemm::pack::StripTable;
 use crate::kernels::gemm::plan::{InRegions, Machine, Method, RegionBlocks, Route, route};
 use crate::kernels::gemm::product::Product;
 use crate::kernels::gemm::ukernel::{
-    BiasBlock, DEPTHWISE_ROWS, Depthwise, MAX_STRIPS, Output, Prefetcher, RowsOfA, Run,
+    DEPTHWISE_ROWS, Depthwise, Grid, MAX_STRIPS, Output, Prefetcher, RowsOfA, Run, Terms,
 };
 use crate::kernels::pieces::{even_piece, fill, pieces};
 use crate::kernels::runtime::Dispatcher;
@@ -153,13 +154,12 @@ impl<T: SimdReal> Driver<'_, T> {
     ) {
         let (product, lanes) = (&self.route.product, self.route.machine.lanes);
         let (Product { batch, m, n, .. }, size) = (*product, plan.tiles.size);
-        let mut room = [[MaybeUninit::uninit(); MAX_PANELS * MAX_STRIPS]; 2];
-        let [mut c_table, mut bias_table] =
-            room.each_mut().map(|room| StripTable::on(room, &mut []));
-        let strips = c_table.adjacent(columns.clone(), lanes);
-        let bias_strips = bias_table.cut(n, BIAS, columns.clone(), lanes);
+        let [mut c_room, mut bias_room] = [[MaybeUninit::uninit(); MAX_PANELS * MAX_STRIPS]; 2];
+        let mut c_table = StripTable::on((&mut c_room, &mut []), None, lanes);
+        let mut bias_table = StripTable::on((&mut bias_room, &mut []), Some((n, BIAS)), lanes);
+        let (strips, bias_strips) = (c_table.cut(columns.clone()), bias_table.cut(columns.clone()));
         let (mut panels, mut steps) =
-            ([MaybeUninit::uninit(); MAX_PANELS], [MaybeUninit::uninit(); MAX_TABULATED]);
+            ([MaybeUninit::uninit(); MAX_PANELS], [MaybeUninit::uninit(); BLOCK]);
         let panels = fill(&mut panels, product.panels(0, columns, [size.width, lanes]));
         let (b_step, first) = (panels[0].step, self.operands.offset(batch.locate(items.start)));
         let next_item = batch.iter().next().map_or([0; 4], |axis| axis.strides);
@@ -176,16 +176,29 @@ impl<T: SimdReal> Driver<'_, T> {
                     return;
                 }
                 let ([a_rows, rows, bias_rows], mut item) = (rows, first.offset(origin));
-                let (a_steps, a_runs) =
-                    tabulate(runs, b_step, &mut steps).map_or((&[][..], runs), |it| (it, &[]));
-                let bias = BiasBlock { rows: bias_rows, strips: bias_strips };
+                let terms =
+                    tabulate(runs, b_step, &mut steps).map_or(Terms::Runs(runs), Terms::Listed);
+                let (own, bias) =
+                    (Grid { rows, strips }, Grid { rows: bias_rows, strips: bias_strips });
                 for _ in items.clone() {
                     let Operands { a, b, c, ref epilogue, .. } = item;
-                    let a = RowsOfA { first: a, rows: a_rows, steps: a_steps, runs: a_runs };
-                    let output = Output { c, rows, strips, bias, epilogue };
+                    let a = RowsOfA { first: a, rows: a_rows, terms };
+                    let output = Output { c, own, bias, home: None, epilogue };
                     let (tiles, b_next) = (&plan.tiles, prefetcher.as_ref());
                     // SAFETY: the caller promises these rows and runs, for each item and column.
-                    unsafe { MacroKernel { tiles, a, b, panels, b_next, output }.run() };
+                    unsafe {
+                        MacroKernel {
+                            tiles,
+                            a,
+                            b,
+                            panels,
+                            b_next,
+                            output,
+                            complex: None,
+                            adds: false,
+                        }
+                        .run()
+                    };
                     item = item.offset(next_item);
                 }
             });
@@ -194,6 +207,7 @@ impl<T: SimdReal> Driver<'_, T> {
 }
 
 /// Where each term is in A, if the runs are short and follow each other from the start of B.
+/// The table must be no longer than a block, so that they still make one chain.
 fn tabulate<'a>(runs: &[Run], b_step: isize, table: Table<'a>) -> Option<&'a [isize]> {
     let mut len = 0;
     for run in runs {

@@ -6,16 +6,15 @@ use std::ops::Range;
 use super::macro_kernel::even_tiles;
 use crate::kernels::axes::{A, B, BIAS, C, count};
 use crate::kernels::gemm::operands::Operands;
+use crate::kernels::gemm::order::BLOCK;
 use crate::kernels::gemm::pack::{Spacing, Strip, StripTable, Strips};
 use crate::kernels::gemm::plan::{Route, Small};
-use crate::kernels::gemm::ukernel::{
-    BiasBlock, MAX_ROWS, MAX_STRIPS, Output, Run, Tile, TileTable,
-};
+use crate::kernels::gemm::ukernel::{Grid, MAX_ROWS, MAX_STRIPS, Output, Terms, Tile, TileTable};
 use crate::kernels::pieces::pieces;
 use crate::kernels::runtime::Dispatcher;
 use crate::kernels::simd::{MAX_LANES, SimdReal};
 use crate::kernels::tuning::MAX_CLAIM;
-use crate::kernels::tuning::small::{MAX_TERMS, TILE_TERMS};
+use crate::kernels::tuning::small::TILE_TERMS;
 use crate::tensor::Error;
 
 /// # Safety
@@ -51,10 +50,10 @@ unsafe fn compute<T: SimdReal>(
     let ([m, n], terms, lanes) = (plan.rows_and_columns(product), product.k.len(), machine.lanes);
     let (size, routines, epilogue) =
         (machine.tile_for(n.len()), TileTable::current(), &operands.epilogue);
-    let mut table = [MaybeUninit::uninit(); MAX_TERMS];
-    let (runs, steps) = match a_term {
-        1 => (&[Run { a: 0, b: 0, len: terms }][..], &[][..]),
-        step => (&[][..], count(&mut table[..terms], 0, step)),
+    let mut table = [MaybeUninit::uninit(); BLOCK];
+    let terms = match a_term {
+        1 => Terms::Adjacent { first: 0, len: terms },
+        step => Terms::Listed(count(&mut table[..terms], 0, step)),
     };
     let [a_rows, c_rows] = [a_step, c_step]
         .map(|step| std::array::from_fn::<_, MAX_ROWS, _>(|i| step.wrapping_mul(i as isize)));
@@ -75,7 +74,7 @@ unsafe fn compute<T: SimdReal>(
             });
             let c_strips = &strips[..machine.strips(columns.len())];
             let mut tile = Tile { b_step, c_strips, scales, ..Tile::default() };
-            (tile.a.steps, tile.a.runs) = (steps, runs);
+            tile.a.terms = terms;
             (tile.b, tile.b_is_ragged) =
                 (b.wrapping_add(columns.start), machine.is_ragged(columns.len()));
             for rows in even_tiles(height, size.rows) {
@@ -111,13 +110,13 @@ unsafe fn finish<T: SimdReal>(
     let [mut c_rows, mut bias_rows] = [[MaybeUninit::uninit(); ROWS]; 2];
     let mut room =
         ([MaybeUninit::uninit(); MAX_STRIPS], [MaybeUninit::uninit(); MAX_STRIPS * MAX_LANES]);
-    let mut table = StripTable::on(&mut room.0, &mut room.1);
-    let bias_strips = table.cut(n, BIAS, columns, machine.lanes);
+    let mut table = StripTable::on((&mut room.0, &mut room.1), Some((n, BIAS)), machine.lanes);
+    let bias_strips = table.cut(columns);
     for own in pieces(rows, ROWS) {
         let rows = m.tabulate(C, own.start, &mut c_rows[..own.len()]);
         let bias_rows = m.tabulate(BIAS, own.start, &mut bias_rows[..own.len()]);
-        let bias = BiasBlock { rows: bias_rows, strips: bias_strips };
+        let (own, bias) = (Grid { rows, strips }, Grid { rows: bias_rows, strips: bias_strips });
         // SAFETY: the caller promises these rows and columns, in C and in the bias.
-        unsafe { Output { c, rows, strips, bias, epilogue }.finish() };
+        unsafe { Output { c, own, bias, home: None, epilogue }.finish() };
     }
 }

@@ -31,7 +31,7 @@ pub unsafe fn run<T: SimdReal>(
             indices.try_for_each(|index| {
                 let StagedBox { product: mut own, place, axes } = plan.get(product, machine, index);
                 let (to, is_streaming) = (operands.c.wrapping_offset(place), plan.is_streaming);
-                let copy = Stage::Box(Permute { from: stage, to, axes: &axes, is_streaming });
+                let copy = Stage(Permute { from: stage, to, axes: &axes, is_streaming });
                 // SAFETY: the caller promises the whole product. This box of it is this thread's, and
                 // fits the stage, which is filled if the β that the box uses reads it.
                 unsafe { copy.around(reads_c, || super::run(&mut own, &into_stage, &alone)) }

@@ -43,11 +43,6 @@ impl PanelFormat {
         Self { width: usize::MAX, term_step: step, panel_step: 0 }
     }
 
-    /// The even terms alone.
-    pub fn every_other_term(self) -> Self {
-        Self { term_step: 2 * self.term_step, ..self }
-    }
-
     #[inline(always)]
     pub fn width(self) -> usize {
         self.width

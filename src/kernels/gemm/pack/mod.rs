@@ -1,12 +1,10 @@
 //! Moving operands between their own layouts and the dense ones that the micro-kernels read fastest.
 
-mod complex;
 mod format;
 mod stage;
 mod strips;
 mod transfer;
 
-pub use complex::{Conjugate, Expand, scale_block};
 pub use format::{Panel, PanelFormat};
 pub use stage::Stage;
 pub use strips::{Spacing, Strip, StripTable, Strips};

@@ -2,6 +2,7 @@
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
+use std::slice::from_raw_parts;
 
 use crate::kernels::axes::Axes;
 use crate::kernels::pieces::{fill, pieces};
@@ -44,56 +45,68 @@ impl Strips<'_> {
     }
 }
 
-/// Room for [`Strips`].
+/// Cuts ranges of some axes of an operand into [`Strips`], and remembers the last.
 pub struct StripTable<'a> {
+    /// With none, the indices are the offsets.
+    of: Option<(&'a Axes, usize)>,
+    vector: usize,
     strips: &'a mut [MaybeUninit<Strip>],
     lanes: &'a mut [MaybeUninit<isize>],
+    /// The last range, and how many strips and lanes it has.
+    held: (Range<usize>, [usize; 2]),
 }
 
 impl<'a> StripTable<'a> {
-    /// For up to `len` indices of `axes` in `operand`.
+    /// For up to `len` indices, and vectors of `lanes`.
     #[inline(always)]
     pub fn new(
         arena: &mut Arena<'a>,
-        axes: &Axes,
-        operand: usize,
+        of: Option<(&'a Axes, usize)>,
         len: usize,
         lanes: usize,
     ) -> Self {
-        let tabulated = if matches!(axes.step(operand), Some(0 | 1)) { 0 } else { len };
-        Self { strips: arena.take(len.div_ceil(lanes)), lanes: arena.take(tabulated) }
+        let is_even = of.is_none_or(|(axes, operand)| matches!(axes.step(operand), Some(0 | 1)));
+        let room = (arena.take(len.div_ceil(lanes)), arena.take(if is_even { 0 } else { len }));
+        Self::on(room, of, lanes)
     }
 
-    /// In room of the caller's. `lanes` may be empty if the indices are adjacent or all the same.
+    /// In room of the caller's. That for lanes may be empty if the indices are adjacent or all the same.
     #[inline]
-    pub fn on(strips: &'a mut [MaybeUninit<Strip>], lanes: &'a mut [MaybeUninit<isize>]) -> Self {
-        Self { strips, lanes }
+    pub fn on(
+        (strips, lanes): (&'a mut [MaybeUninit<Strip>], &'a mut [MaybeUninit<isize>]),
+        of: Option<(&'a Axes, usize)>,
+        vector: usize,
+    ) -> Self {
+        Self { of, vector, strips, lanes, held: (0..0, [0; 2]) }
     }
 
     #[inline]
-    pub fn adjacent(&mut self, range: Range<usize>, lanes: usize) -> Strips<'_> {
-        self.even(range, lanes, Spacing::Adjacent)
+    pub fn cut(&mut self, range: Range<usize>) -> Strips<'_> {
+        if range != self.held.0 {
+            let Strips { strips, lanes } = self.fill(range.clone());
+            self.held = (range, [strips.len(), lanes.len()]);
+        }
+        let [strips, lanes] = self.held.1;
+        // SAFETY: `fill` has written so many of each.
+        unsafe {
+            let strips = from_raw_parts(self.strips.as_ptr().cast(), strips);
+            Strips { strips, lanes: from_raw_parts(self.lanes.as_ptr().cast(), lanes) }
+        }
     }
 
     #[inline]
-    fn even(&mut self, range: Range<usize>, lanes: usize, spacing: Spacing) -> Strips<'_> {
+    fn even(&mut self, range: Range<usize>, spacing: Spacing) -> Strips<'_> {
         let offset = |start| if spacing == Spacing::Adjacent { start as isize } else { 0 };
         let strip =
             |own: Range<usize>| Strip { offset: offset(own.start), len: own.len(), spacing };
-        Strips { strips: fill(self.strips, pieces(range, lanes).map(strip)), lanes: &[] }
+        Strips { strips: fill(self.strips, pieces(range, self.vector).map(strip)), lanes: &[] }
     }
 
-    #[inline]
-    pub fn cut(
-        &mut self,
-        axes: &Axes,
-        operand: usize,
-        range: Range<usize>,
-        lanes: usize,
-    ) -> Strips<'_> {
+    fn fill(&mut self, range: Range<usize>) -> Strips<'_> {
+        let Some((axes, operand)) = self.of else { return self.even(range, Spacing::Adjacent) };
         match axes.step(operand) {
-            Some(0) => return self.even(range, lanes, Spacing::Repeated),
-            Some(1) => return self.adjacent(range, lanes),
+            Some(0) => return self.even(range, Spacing::Repeated),
+            Some(1) => return self.even(range, Spacing::Adjacent),
             _ => {}
         }
         let offsets = axes.tabulate(operand, range.start, &mut self.lanes[..range.len()]);
@@ -111,6 +124,6 @@ impl<'a> StripTable<'a> {
             };
             Strip { offset: lanes[0], len: lanes.len(), spacing }
         };
-        Strips { strips: fill(self.strips, offsets.chunks(lanes).map(strip)), lanes: offsets }
+        Strips { strips: fill(self.strips, offsets.chunks(self.vector).map(strip)), lanes: offsets }
     }
 }

@@ -16,9 +16,11 @@ pub struct Transfer<'a, T> {
     pub strips: Strips<'a>,
     pub dense: *mut T,
     pub format: PanelFormat,
+    /// How many lanes make an element, and so are adjacent.
+    pub unit: usize,
 }
 
-struct Directed<'a, T, const GATHER: bool>(&'a Transfer<'a, T>);
+struct Directed<'a, T, const GATHER: bool, const UNIT: usize>(&'a Transfer<'a, T>);
 
 impl<T: SimdReal> Transfer<'_, T> {
     /// Copies to the dense form.
@@ -27,7 +29,7 @@ impl<T: SimdReal> Transfer<'_, T> {
     /// The transfer must be valid.
     pub unsafe fn gather(&self) {
         // SAFETY: the caller promises a valid transfer.
-        unsafe { simd::enter(&Directed::<T, true>(self)) }
+        unsafe { self.run::<true>() }
     }
 
     /// Copies from the dense form.
@@ -36,11 +38,23 @@ impl<T: SimdReal> Transfer<'_, T> {
     /// The transfer must be valid.
     pub unsafe fn scatter(&self) {
         // SAFETY: the caller promises a valid transfer.
-        unsafe { simd::enter(&Directed::<T, false>(self)) }
+        unsafe { self.run::<false>() }
+    }
+
+    /// # Safety
+    /// The transfer must be valid.
+    unsafe fn run<const GATHER: bool>(&self) {
+        // SAFETY: the caller promises a valid transfer, and each arm has its unit.
+        unsafe {
+            match self.unit {
+                1 => simd::enter(&Directed::<T, GATHER, 1>(self)),
+                _ => simd::enter(&Directed::<T, GATHER, 2>(self)),
+            }
+        }
     }
 }
 
-impl<T: Real, const GATHER: bool> Routine<T> for Directed<'_, T, GATHER> {
+impl<T: Real, const GATHER: bool, const UNIT: usize> Routine<T> for Directed<'_, T, GATHER, UNIT> {
     #[inline(always)]
     unsafe fn run<S: Simd<T>>(&self, simd: S) {
         let Transfer { rows, strips, .. } = *self.0;
@@ -48,7 +62,7 @@ impl<T: Real, const GATHER: bool> Routine<T> for Directed<'_, T, GATHER> {
         // The same call twice, so that the common case is simple.
         // SAFETY: the caller promises a valid transfer.
         unsafe {
-            match if irregular { period(rows) } else { None } {
+            match if irregular { period(rows, UNIT as isize) } else { None } {
                 None => self.by_rows(simd),
                 Some(1) => self.by_squares(simd, 1),
                 Some(period) => self.by_squares(simd, period),
@@ -58,21 +72,21 @@ impl<T: Real, const GATHER: bool> Routine<T> for Directed<'_, T, GATHER> {
 }
 
 /// How many rows apart neighbours in memory are, if any are.
-fn period(rows: &[isize]) -> Option<usize> {
+fn period(rows: &[isize], unit: isize) -> Option<usize> {
     let first = *rows.first().filter(|_| rows.len() > 2)?;
     // The first row may end a run, and then the last is unlikely to start one.
-    let from_last = || rows.iter().rev().position(|&row| row == rows[rows.len() - 1] - 1);
-    rows.iter().position(|&row| row == first + 1).or_else(from_last)
+    let from_last = || rows.iter().rev().position(|&row| row == rows[rows.len() - 1] - unit);
+    rows.iter().position(|&row| row == first + unit).or_else(from_last)
 }
 
-impl<T: Real, const GATHER: bool> Directed<'_, T, GATHER> {
+impl<T: Real, const GATHER: bool, const UNIT: usize> Directed<'_, T, GATHER, UNIT> {
     /// Follows the rows, which is the order of memory when strips are adjacent.
     ///
     /// # Safety
     /// The transfer must be valid.
     #[inline(always)]
     unsafe fn by_rows<S: Simd<T>>(&self, simd: S) {
-        let Transfer { strided, rows, strips, dense, format } = *self.0;
+        let Transfer { strided, rows, strips, dense, format, .. } = *self.0;
         // Short rows end before the hardware's prefetchers have caught on.
         let rows_ahead = PACKING_BYTES_AHEAD.div_ceil(strips.strips.len() * size_of::<S::Vector>());
         for (index, &row) in rows.iter().enumerate() {
@@ -129,16 +143,29 @@ impl<T: Real, const GATHER: bool> Directed<'_, T, GATHER> {
                     simd.store(slot, simd.splat(T::ZERO));
                     simd.store_first(slot, strip.len, simd.splat(start.read()));
                 }
+                // The same call twice, so that the common case is unrolled.
+                _ if strip.len == S::LANES => {
+                    Self::elements(row, &lanes[first_lane..][..S::LANES], slot)
+                }
                 _ => {
-                    if GATHER && strip.len < S::LANES {
+                    if GATHER {
                         simd.store(slot, simd.splat(T::ZERO));
                     }
-                    for (lane, &offset) in lanes[first_lane..][..strip.len].iter().enumerate() {
-                        let (strided, dense) = (row.wrapping_offset(offset), slot.add(lane));
-                        if GATHER { dense.write(*strided) } else { strided.write(*dense) }
-                    }
+                    Self::elements(row, &lanes[first_lane..][..strip.len], slot);
                 }
             }
+        }
+    }
+
+    /// # Safety
+    /// These lanes of `row`, and as many from `slot`, must be part of a valid transfer.
+    #[inline(always)]
+    unsafe fn elements(row: *mut T, lanes: &[isize], slot: *mut T) {
+        for (index, lanes) in lanes.as_chunks::<UNIT>().0.iter().enumerate() {
+            let strided = row.wrapping_offset(lanes[0]).cast::<[T; UNIT]>();
+            let dense = slot.wrapping_add(index * UNIT).cast::<[T; UNIT]>();
+            // SAFETY: the caller promises this element and its slot.
+            unsafe { if GATHER { dense.write(*strided) } else { strided.write(*dense) } }
         }
     }
 
@@ -148,20 +175,27 @@ impl<T: Real, const GATHER: bool> Directed<'_, T, GATHER> {
     /// The transfer must be valid.
     #[inline(always)]
     unsafe fn by_squares<S: Simd<T>>(&self, simd: S, period: usize) {
-        let Transfer { strided, rows, strips, dense, format } = *self.0;
+        let Transfer { strided, rows, strips, dense, format, .. } = *self.0;
         let (step, per_panel) = (format.row(0, period), format.width() / S::LANES);
         for (index, lanes) in strips.lanes.chunks(S::LANES).enumerate() {
             let (panel, within) = (index / per_panel, index % per_panel * S::LANES);
             for mut at in 0..period {
                 while let Some(&first) = rows.get(at) {
-                    let run = adjacent_rows(&rows[at..], period, S::LANES);
+                    let run = adjacent_rows::<UNIT>(&rows[at..], period, S::LANES / UNIT);
                     let row = strided.wrapping_offset(first);
                     let slot = dense.wrapping_add(format.row(panel, at) + within);
                     // SAFETY: the transfer is valid, and these rows are adjacent.
                     unsafe {
                         // The same call twice, so that the common case has constant sizes.
-                        if run == S::LANES && lanes.len() == S::LANES {
-                            Self::square(simd, row, &lanes[..S::LANES], S::LANES, slot, step);
+                        if run == S::LANES / UNIT && lanes.len() == S::LANES {
+                            Self::square(
+                                simd,
+                                row,
+                                &lanes[..S::LANES],
+                                S::LANES / UNIT,
+                                slot,
+                                step,
+                            );
                         } else if run > 1 {
                             Self::square(simd, row, lanes, run, slot, step);
                         } else {
@@ -187,14 +221,20 @@ impl<T: Real, const GATHER: bool> Directed<'_, T, GATHER> {
         slot: *mut T,
         step: usize,
     ) {
-        let strided = |i: usize| Some((row.wrapping_offset(*lanes.get(i)?), run));
+        let strided = |i: usize| Some((row.wrapping_offset(*lanes.get(i * UNIT)?), run * UNIT));
         let dense = |i: usize, len| (i < run).then(|| (slot.wrapping_add(i * step), len));
         let to_read = |(first, len): (*mut T, usize)| (first.cast_const(), len);
         // SAFETY: the caller promises `run` adjacent elements for each lane, and a slot for each row.
         unsafe {
             match GATHER {
-                true => transpose(simd, |i| strided(i).map(to_read), |i| dense(i, S::LANES)),
-                false => transpose(simd, |i| dense(i, lanes.len()).map(to_read), strided),
+                true => transpose::<T, S, UNIT>(
+                    simd,
+                    |i| strided(i).map(to_read),
+                    |i| dense(i, S::LANES),
+                ),
+                false => {
+                    transpose::<T, S, UNIT>(simd, |i| dense(i, lanes.len()).map(to_read), strided)
+                }
             }
         }
     }
@@ -202,19 +242,19 @@ impl<T: Real, const GATHER: bool> Directed<'_, T, GATHER> {
 
 /// How many rows `period` apart, from the first and up to `most`, are adjacent in memory.
 #[inline(always)]
-fn adjacent_rows(rows: &[isize], period: usize, most: usize) -> usize {
+fn adjacent_rows<const UNIT: usize>(rows: &[isize], period: usize, most: usize) -> usize {
     let mut gaps = 0;
     if period == 1 && rows.len() >= most {
         // No early exit, so that the usual case is a few vector instructions.
         for (i, &row) in rows[..most].iter().enumerate() {
-            gaps |= (row - rows[0]) ^ i as isize;
+            gaps |= (row - rows[0]) ^ (i * UNIT) as isize;
         }
         if gaps == 0 {
             return most;
         }
     }
     let mut run = 1;
-    while run < most && rows.get(run * period) == Some(&(rows[0] + run as isize)) {
+    while run < most && rows.get(run * period) == Some(&(rows[0] + (run * UNIT) as isize)) {
         run += 1;
     }
     run

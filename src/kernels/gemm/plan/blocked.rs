@@ -3,11 +3,11 @@
 
 use super::Why;
 use super::machine::{Machine, TileSize};
-use super::orient::suits_dots;
-use super::tiles::{Kernel, Tiles};
-use crate::kernels::axes::{A, Axis, B, C};
-use crate::kernels::gemm::product::Product;
-use crate::kernels::gemm::ukernel::{DOTS_ROWS, MAX_ROWS, MAX_STRIPS};
+use super::tiles::Tiles;
+use crate::kernels::axes::{A, B, C};
+use crate::kernels::gemm::order::BLOCK;
+use crate::kernels::gemm::product::{Product, Scales};
+use crate::kernels::gemm::ukernel::MAX_STRIPS;
 use crate::kernels::pieces::even_piece;
 use crate::kernels::simd::CACHE_LINE;
 use crate::kernels::tuning::blocked::*;
@@ -36,7 +36,7 @@ pub enum AccessB {
 #[derive(Clone, Copy)]
 pub struct Blocked {
     pub tiles: Tiles,
-    /// The most terms in one pass over a block.
+    /// The most terms in one pass, which is whole blocks of them unless it is the last.
     pub depth: usize,
     /// The most columns of B that are packed at once, and the most in a block. Both are whole tiles.
     pub width: usize,
@@ -48,39 +48,20 @@ pub struct Blocked {
     pub why: [Why; 3],
 }
 
-/// Makes a complex product a real one, with the parts of its elements as axes. Only A has both
-/// parts of a term; packing makes B's.
-#[inline]
-pub fn spell_out(product: &mut Product) {
-    if product.is_complex() {
-        product.n.push_fastest(Axis { len: 2, strides: [0, 1, 1, 1] });
-        if product.k.len() > 0 {
-            product.k.push_fastest(Axis { len: 2, strides: [1, 0, 0, 0] });
-        }
-    }
-}
-
 impl Blocked {
+    /// The columns must count real numbers.
     #[inline]
     pub fn new(product: &Product, machine: &Machine) -> Self {
-        let terms = product.k.len().div_ceil(product.parts);
-        let rules = Rules { product, machine, terms, tile: tile(product, machine) };
-        if product.packed_b.is_none()
-            && !product.sums_in_order
-            && product.k.step(A) == Some(1)
-            && suits_dots(machine, product.unit, product.n.len(), terms)
-        {
-            return rules.dots();
-        }
-        let tiles = rules.tiles();
-        if rules.suits_axpy(tiles.b) { rules.axpy(tiles) } else { tiles }
+        let mut tile = tile(product, machine);
+        tile.rows /= product.unit as usize;
+        Rules { product, machine, terms: product.k.len(), tile }.tiles()
     }
 }
 
 /// A narrower tile than the best if that lets B be read in place, because its runs are whole tiles.
 fn tile(Product { n, packed_b, .. }: &Product, machine: &Machine) -> TileSize {
     let (best, run) = (machine.tile_for(n.len()), n.contiguous(B));
-    if packed_b.is_some() || machine.is_portable() || run == n.len() {
+    if packed_b.is_some() || run == n.len() {
         return best;
     }
     let mut widths = (3..=best.strips).rev().map(|strips| strips * machine.lanes);
@@ -91,7 +72,6 @@ fn tile(Product { n, packed_b, .. }: &Product, machine: &Machine) -> TileSize {
 struct Rules<'a> {
     product: &'a Product,
     machine: &'a Machine,
-    /// In one part of the sum.
     terms: usize,
     tile: TileSize,
 }
@@ -115,7 +95,6 @@ impl Rules<'_> {
         let hardware_keeps_up =
             machine.is_skylake_server && product.n.len() >= MAX_STRIPS * machine.lanes;
         let tiles = Tiles {
-            kernel: Kernel::Tile,
             size: tile,
             goes_by_panels: is_streamed,
             prefetches_a: a == Access::InPlace && !is_streamed && a_is_far && !hardware_keeps_up,
@@ -125,53 +104,16 @@ impl Rules<'_> {
         Blocked { tiles, depth, width, block_width, a, b, c, why: [why_a, why_b, why_c] }
     }
 
-    fn dots(&self) -> Blocked {
-        let (lanes, is_adjacent) = (self.machine.lanes, self.product.k.step(B) == Some(1));
-        let (b, why_b) = match is_adjacent {
-            true => (AccessB::InPlace, "its terms are adjacent"),
-            false => (AccessB::Packed, "its terms are not adjacent"),
-        };
-        let ((c, why_c), size) = (self.access_c_by_vectors(), self.machine.tile(DOTS_ROWS, 1));
-        Blocked {
-            tiles: Tiles { kernel: Kernel::Dots, size, ..Tiles::default() },
-            depth: even_piece(self.terms, self.reals(DOTS_DEPTH_BYTES), lanes),
-            width: lanes,
-            block_width: lanes,
-            a: Access::InPlace,
-            b,
-            c,
-            why: ["its terms are adjacent", why_b, why_c],
-        }
-    }
-
-    fn suits_axpy(&self, b: AccessB) -> bool {
-        let Product { m, n, .. } = self.product;
-        b == AccessB::Streamed
-            && m.len() <= MAX_ROWS
-            && self.b_is_wide()
-            && self.b_bytes() > UNCACHED_BYTES
-            && n.is_in_runs_of(B, AXPY_STRIPS * self.machine.lanes)
-    }
-
-    fn axpy(&self, blocked: Blocked) -> Blocked {
-        let is_short = self.b_collides() && self.product.m.len() <= AXPY_FEW_ROWS;
-        let depth = if is_short { AXPY_DEPTH_IF_COLLIDING } else { AXPY_DEPTH };
-        let size = self.machine.tile(MAX_ROWS, AXPY_STRIPS);
-        let tiles = Tiles { kernel: Kernel::Axpy, size, ..blocked.tiles };
-        Blocked { tiles, depth: even_piece(self.terms, depth, depth), ..blocked }
-    }
-
     fn access_a(&self) -> (Access, Why) {
-        let (Product { m, k, .. }, bytes) = (self.product, self.a_bytes());
-        if self.machine.is_portable() {
-            portable_access(m.step(A).is_some() && k.step(A).is_some())
-        } else if k.contiguous(A) >= self.terms.min(self.reals(CACHE_LINE)) {
+        let (&Product { ref m, ref k, unit, .. }, bytes) = (self.product, self.a_bytes());
+        let run = k.adjacent(A, unit);
+        if run >= self.terms.min(CACHE_LINE / self.product.element_bytes()) {
             (Access::InPlace, "its terms are adjacent")
-        } else if k.contiguous(A) > m.even_run(A).0.unsigned_abs().max(1) {
+        } else if run > (m.even_run(A).0 / unit).unsigned_abs().max(1) {
             (Access::InPlace, "its rows overlap, and share their cache lines")
         } else if bytes <= LEVEL1_BYTES {
             (Access::InPlace, "it fits the first-level cache")
-        } else if bytes <= FAR_BYTES && m.step(A) == Some(1) && self.spreads_over_sets(A) {
+        } else if bytes <= FAR_BYTES && m.step(A) == Some(unit) && self.spreads_over_sets(A) {
             (Access::InPlace, "it fits the second-level cache, and its rows are adjacent")
         } else {
             (Access::Packed, "its terms are not adjacent")
@@ -179,12 +121,9 @@ impl Rules<'_> {
     }
 
     fn access_b(&self) -> (AccessB, Why) {
-        let Self { product: product @ Product { m, n, k, .. }, machine, tile, .. } = *self;
+        let Self { product: product @ Product { m, n, k, .. }, tile, .. } = *self;
         if product.packed_b.is_some() {
             return (AccessB::Prepacked, "the caller packed it");
-        }
-        if product.is_complex() {
-            return (AccessB::Packed, "complex elements are expanded on the way");
         }
         let Some(step) = k.step(B).filter(|_| n.is_in_runs_of(B, tile.width)) else {
             return (AccessB::Packed, "its columns are not adjacent, or its terms are uneven");
@@ -194,7 +133,7 @@ impl Rules<'_> {
         if has_few_rows && !is_far {
             return (AccessB::InPlace, "too few rows use it to repay packing");
         }
-        if has_few_rows && !machine.is_portable() {
+        if has_few_rows {
             let pitch = step.unsigned_abs().max(n.len());
             let is_very_far = self.bytes(k.len(), pitch) > VERY_FAR_BYTES;
             if pitch <= (COMPACT_TILES >> u8::from(is_very_far)) * tile.width {
@@ -214,27 +153,25 @@ impl Rules<'_> {
     }
 
     fn access_c(&self) -> (Access, Why) {
-        let Product { m, n, .. } = self.product;
-        match self.machine.is_portable() {
-            true => portable_access(n.step(C) == Some(1) && m.step(C).is_some_and(|step| step > 0)),
-            false => self.access_c_by_vectors(),
-        }
-    }
-
-    fn access_c_by_vectors(&self) -> (Access, Why) {
-        match self.product.n.is_in_runs_of(C, self.machine.lanes) {
-            true => (Access::InPlace, "its columns are adjacent"),
-            false => (Access::Packed, "its columns are not adjacent"),
+        let Product { n, reads_c, scales, .. } = self.product;
+        if !n.is_in_runs_of(C, self.machine.lanes) {
+            (Access::Packed, "its columns are not adjacent")
+        } else if *reads_c && self.terms > BLOCK {
+            (Access::Packed, "β needs it until the sum has ended")
+        } else if *scales == Scales::Complex {
+            (Access::Packed, "α or β is complex")
+        } else {
+            (Access::InPlace, "its columns are adjacent")
         }
     }
 
     fn depth(&self, a: Access, b: AccessB) -> usize {
-        let Self { product: Product { m, n, k, packed_b, .. }, tile, terms, .. } = *self;
-        let streamed =
-            if self.has_narrow_vectors() { STREAMED_DEPTH_IF_NARROW } else { STREAMED_DEPTH };
+        let Self { product: Product { m, n, k, packed_b, unit, .. }, tile, terms, .. } = *self;
         let most = match b {
-            AccessB::Streamed if m.len() <= MEMORY_BOUND_ROWS => streamed / 2,
-            AccessB::Streamed => streamed,
+            AccessB::Streamed if m.len() <= MEMORY_BOUND_ROWS || !self.has_narrow_vectors() => {
+                BLOCK
+            }
+            AccessB::Streamed => STREAMED_DEPTH_IF_NARROW,
             _ if a == Access::Packed => self.reals(PACKED_A_DEPTH_BYTES),
             _ if n.len() <= tile.width => {
                 self.reals(NARROW_DEPTH_BYTES) / tile.strips.min(MAX_STRIPS)
@@ -243,14 +180,18 @@ impl Rules<'_> {
             AccessB::Compact(pitch) => self.reals(DEPTH_BYTES.min(FAR_BYTES / pitch)),
             AccessB::Packed | AccessB::Prepacked | AccessB::InPlace => self.reals(DEPTH_BYTES),
         };
+        let most = (most / BLOCK).max(1) * BLOCK;
         // Where B's adjacent terms are the second axis, a pass takes whole vectors of them.
-        let second = k.iter().nth(1).filter(|it| packed_b.is_none() && it.strides[B] == 1);
+        let second = k.iter().nth(1).filter(|it| packed_b.is_none() && it.strides[B] == *unit);
         let square =
             second.and(k.iter().next()).map(|it| it.len.saturating_mul(self.machine.lanes));
-        match square.filter(|square| (1..terms.min(2 * most)).contains(square)) {
-            Some(square) => (most / square).max(1) * square,
-            None => even_piece(terms, most, 2),
-        }
+        let is_whole = |depth: &usize| square.is_some_and(|square| depth.is_multiple_of(square));
+        let whole = (BLOCK..=most)
+            .rev()
+            .step_by(BLOCK)
+            .chain((most..terms.min(2 * most)).step_by(BLOCK))
+            .find(is_whole);
+        whole.filter(|_| terms > most).unwrap_or_else(|| even_piece(terms, most, BLOCK))
     }
 
     /// How many tiles down count as few.
@@ -282,7 +223,7 @@ impl Rules<'_> {
     }
 
     fn a_bytes(&self) -> usize {
-        self.bytes(self.product.m.len(), self.terms)
+        self.bytes(self.product.m.len() * self.product.unit as usize, self.terms)
     }
 
     fn b_bytes(&self) -> usize {
@@ -295,12 +236,5 @@ impl Rules<'_> {
 
     fn reals(&self, bytes: usize) -> usize {
         bytes >> self.product.real_bytes.trailing_zeros()
-    }
-}
-
-fn portable_access(is_even: bool) -> (Access, Why) {
-    match is_even {
-        true => (Access::InPlace, "its strides suit the portable kernel"),
-        false => (Access::Packed, "its strides do not suit the portable kernel"),
     }
 }

@@ -1,64 +1,306 @@
-//! Products with little to reuse, such as elementwise ones and batches of short dot products.
-//! Vectors run along one axis of the output, or along the sum, straight from the operands.
+//! Products with little to reuse: matrices times vectors, dot products, elementwise products, and batches
+//! of tiny items. Each lane of a vector is one output, and a chunk is some rows of such lanes.
+//!
+//! B is the larger factor here. A row's lanes either share one element of A, or have one each.
 
+use super::blocked::Access;
 use super::machine::Machine;
 use super::orient;
 use crate::kernels::axes::{A, Axes, Axis, B, C};
-use crate::kernels::gemm::product::Product;
-use crate::kernels::tuning::cycles;
-use crate::kernels::tuning::direct::MAX_TERMS;
+use crate::kernels::cut::Cut;
+use crate::kernels::gemm::order::BLOCK;
+use crate::kernels::gemm::product::{Product, Scales};
+use crate::kernels::gemm::ukernel::{ALONG_ROWS, GROUP_LANES};
+use crate::kernels::simd::{CACHE_LINE, PIECE_BYTES};
+use crate::kernels::tuning::direct::*;
+use crate::kernels::tuning::{FAR_BYTES, UNCACHED_BYTES, cycles};
+
+/// How the kernel gets at a factor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reading {
+    /// All the lanes of a row have the same element.
+    Shared,
+    /// The lanes are adjacent.
+    InPlace,
+    /// The terms are adjacent, and are transposed in registers.
+    Transposed,
+    Packed,
+}
 
 pub struct Direct {
-    /// The axis of the output that chunks lie along.
-    pub along: Axis,
-    /// The next axis in an operand that `along` strides over. It is walked first, to use the
-    /// rest of those cache lines.
-    pub near: Axes,
-    pub rest: Axes,
-    /// Whether vectors run along the sum.
-    pub follows_terms: bool,
+    /// Whether A and B have changed places, in all the axes here.
+    pub is_transposed: bool,
+    pub k: Axes,
+    /// Between them, their boxes cover C.
+    pub lanes: Cut,
+    pub rows: Cut,
+    pub a: Reading,
+    pub b: Reading,
+    pub c: Access,
+    /// Whether C's elements are too far apart to be moved as vectors.
+    pub is_scattered: bool,
+    /// The terms of one sweep across a chunk.
+    pub depth: usize,
+    /// How far ahead to prefetch A and B.
+    pub ahead: [isize; 2],
     pub cycles: f32,
 }
 
 impl Direct {
     /// There is none if tiles would be faster.
     #[inline]
-    pub fn new(product: &Product, machine: &Machine) -> Option<Self> {
-        let Product { batch, m, n, k, .. } = product;
-        let has_no_reuse = k.len() <= 1 && m.len().min(n.len()) == 1;
-        let may_suit = product.packed_b.is_none()
-            && (batch.len() > 1 || has_no_reuse)
-            && k.len() / product.parts <= MAX_TERMS;
-        may_suit.then(|| Self::cheapest(product, machine))?
+    pub fn new(product @ Product { batch, m, n, .. }: &Product, machine: &Machine) -> Option<Self> {
+        let rows = m.len().min(n.len()) * product.unit as usize;
+        let may_suit =
+            product.packed_b.is_none() && (rows <= FEW_ROWS_IF_UNCACHED || batch.len() > 1);
+        may_suit.then(|| Rules::new(product, machine).cheapest())?
+    }
+}
+
+struct Rules<'a> {
+    product: &'a Product,
+    machine: &'a Machine,
+    is_transposed: bool,
+    k: Axes,
+    /// The axes of C, in the order of B's memory, or of C's if that is the larger.
+    kept: Axes,
+    /// How many outputs share each element of B.
+    reuse: usize,
+    b_bytes: usize,
+}
+
+impl<'a> Rules<'a> {
+    fn new(product @ Product { batch, m, n, k, .. }: &'a Product, machine: &'a Machine) -> Self {
+        let (mut kept, mut k): (Axes, _) = (product.kept().copied().collect(), k.clone());
+        let is_transposed = m.len() > n.len();
+        if is_transposed {
+            kept.swap(A, B);
+            k.swap(A, B);
+        }
+        let (reuse, columns) = (m.len().min(n.len()), batch.len() * m.len().max(n.len()));
+        kept.arrange(if reuse > k.len() { C } else { B });
+        let b_bytes = columns.saturating_mul(k.len()).saturating_mul(product.element_bytes());
+        Self { product, machine, is_transposed, k, kept, reuse, b_bytes }
     }
 
-    fn cheapest(product: &Product, machine: &Machine) -> Option<Self> {
-        let (unit, lanes, terms) = (product.unit, machine.lanes, product.k.len() as f32);
-        let moving = |axis: &Axis, it: usize| cycles::strided(axis.strides[it], unit, lanes);
-        let runs = product.k.iter().next().filter(|axis| axis.strides[A..=B] == [unit; 2]);
-        let following =
-            runs.map_or(f32::MAX, |run| cycles::along_terms(terms, run.len, unit, lanes));
-        let across = |axis: &Axis| terms * (1.0 + moving(axis, A) + moving(axis, B));
-        let cost = |axis: &Axis| {
-            let per_vector = across(axis).min(following) + moving(axis, C);
-            let per_line = machine.strips(axis.len) as f32 * per_vector
-                + cycles::CHUNK
-                + cycles::CHUNK_TERM * terms;
-            per_line * (product.outputs() / axis.len) as f32
+    fn cheapest(&self) -> Option<Direct> {
+        let Self { product, machine, ref k, ref kept, reuse, .. } = *self;
+        let has_own_lanes = kept.iter().any(|axis| axis.strides[A] != 0 && axis.strides[B] != 0);
+        let has_runs = |operand| {
+            k.adjacent(operand, product.unit) * product.element_bytes() >= PIECE_BYTES
+                && k.iter().next().is_some_and(|axis| axis.strides[operand] == product.unit)
         };
-        let along = *product.kept().min_by(|one, other| cost(one).total_cmp(&cost(other)))?;
-        let per_item = cycles::ITEM + orient::cost(product, machine);
-        if cost(&along) >= product.batch.len() as f32 * per_item {
-            return None;
-        }
+        let choices = [
+            Some(self.across(false)),
+            has_own_lanes.then(|| self.across(true)),
+            has_runs(B).then(|| self.along(false)),
+            (has_own_lanes && has_runs(A) && has_runs(B)).then(|| self.along(true)),
+        ];
+        let best = choices
+            .into_iter()
+            .flatten()
+            .min_by(|one, other| one.cycles.total_cmp(&other.cycles))?;
+        let is_streamed = best.b == Reading::InPlace && best.a == Reading::Shared;
+        let rows = reuse * product.unit as usize;
+        let tiles = || product.batch.len() as f32 * (cycles::ITEM + orient::cost(product, machine));
+        let suits = match () {
+            () if reuse == 1 => true,
+            () if is_streamed && self.is_uncached() => rows <= FEW_ROWS_IF_UNCACHED,
+            () if is_streamed && rows > FEW_ROWS => false,
+            () => best.cycles < tiles(),
+        };
+        suits.then_some(best)
+    }
 
-        let mut rest: Axes =
-            product.kept().filter(|axis| axis.strides[C] != along.strides[C]).copied().collect();
-        rest.arrange(C);
-        let strided =
-            [C, A, B].into_iter().filter(|&it| along.strides[it].unsigned_abs() > unit as usize);
-        let near = strided.filter_map(|it| rest.remove(|axis| axis.strides[it] == unit)).collect();
-        let follows_terms = following < across(&along);
-        Some(Self { along, near, rest, follows_terms, cycles: cost(&along) })
+    /// The axes that lanes can run along, and the others, with those that reuse B first.
+    fn sort(&self, has_own_lanes: bool) -> [Axes; 2] {
+        let is_lane = |axis: &Axis| axis.strides[A] == 0 || has_own_lanes && axis.strides[B] != 0;
+        let others = |reuses_b| {
+            self.kept
+                .iter()
+                .filter(move |axis| !is_lane(axis) && (axis.strides[B] == 0) == reuses_b)
+        };
+        [
+            self.kept.iter().copied().filter(is_lane).collect(),
+            others(true).chain(others(false)).copied().collect(),
+        ]
+    }
+
+    fn across(&self, has_own_lanes: bool) -> Direct {
+        let Self { product, machine, ref k, .. } = *self;
+        let (unit, elements) = (product.unit, |bytes: usize| bytes / product.element_bytes());
+        let [lanes, others] = self.sort(has_own_lanes);
+        let shared = self.reuse.min(MAX_ROWS);
+        let (run, widest) =
+            (lanes.adjacent(B, unit), elements(CHAINS_BYTES) / (shared * unit as usize));
+        // Lanes that are read in place end with their run, and so do those of A if it is long enough.
+        let is_long = |run: usize| run == lanes.len() || run >= elements(LONG_RUN_BYTES);
+        let own_run = Some(lanes.adjacent(A, unit)).filter(|&run| has_own_lanes && is_long(run));
+        let width =
+            match (is_long(run), has_own_lanes, own_run) {
+                (true, false, _) => run,
+                (true, true, Some(own)) => run.min(own),
+                _ => (elements(PACKED_BYTES) / k.len().clamp(1, PACKED_DEPTH))
+                    .min(if is_long(run) { run } else { usize::MAX }),
+            };
+        let mut lanes = Cut::new(&lanes, width.min(widest).max(1)).evened(elements(2 * CACHE_LINE));
+        let (size, own) = (lanes.size(), lanes.axes(lanes.size()));
+        let reading = |operand| {
+            if own.adjacent(operand, unit) == size { Reading::InPlace } else { Reading::Packed }
+        };
+        let (a, b) = (if has_own_lanes { reading(A) } else { Reading::Shared }, reading(B));
+        let is_packed = a == Reading::Packed || b == Reading::Packed;
+
+        // Short lanes leave room for more rows than share B.
+        let room =
+            elements(if is_packed { PACKED_BYTES } else { CHAINS_BYTES }) / size / k.len().max(1);
+        let rows = self.rows(&mut lanes, others, room.clamp(shared, MAX_ROWS), [a, b]);
+        let depth = match is_packed {
+            true => {
+                (elements(PACKED_BYTES) / size / rows.size().div_ceil(shared)).clamp(DEPTH, BLOCK)
+            }
+            false => DEPTH,
+        };
+        let (depth, step) = (depth.min(k.len()).max(1), k.even_run(B).0);
+        let ahead = match b {
+            Reading::InPlace if self.is_far() && k.len() > depth => {
+                step.wrapping_mul(depth.max(elements(AHEAD_BYTES) / size) as isize)
+            }
+            _ => 0,
+        };
+
+        let is_transposable = |operand| {
+            [k, &rows.axes(rows.size())]
+                .iter()
+                .any(|it| it.unit_extent(operand, unit) >= cycles::TRANSPOSABLE_RUN)
+        };
+        let packing = |operand, reading| match reading {
+            Reading::Packed => self.moving(&own, operand, is_transposable(operand)),
+            _ => 0.0,
+        };
+        let per_term =
+            cycles::across(unit, has_own_lanes) + packing(A, a) + packing(B, b) / shared as f32;
+        let vectors = machine.strips(size * unit as usize);
+        self.plan(lanes, rows, [a, b], (depth, [0, ahead]), (vectors, per_term))
+    }
+
+    fn along(&self, has_own_lanes: bool) -> Direct {
+        let Self { product, machine, ref k, .. } = *self;
+        let (unit, elements) =
+            (product.unit as usize, |bytes: usize| bytes / product.element_bytes());
+        let [lanes, others] = self.sort(has_own_lanes);
+        let width = (elements(ALONG_BYTES) / k.len()).clamp(GROUP_LANES, MAX_ALONG_LANES);
+        let mut lanes = Cut::new(&lanes, width).evened(GROUP_LANES);
+        if lanes.size() < GROUP_LANES * 3 / 4 || !lanes.size().is_multiple_of(GROUP_LANES) {
+            lanes = Cut::new(&self.sort(has_own_lanes)[0], MAX_ALONG_LANES).evened(GROUP_LANES);
+        }
+        let a = if has_own_lanes { Reading::Transposed } else { Reading::Shared };
+        let shared = if has_own_lanes { 1 } else { self.reuse.min(ALONG_ROWS / unit) };
+        let reusing: Axes = others.iter().copied().filter(|axis| axis.strides[B] == 0).collect();
+        let mut rows = Cut::new(&reusing, shared).evened(1);
+        others.iter().filter(|axis| axis.strides[B] != 0).for_each(|&axis| lanes.outer.push(axis));
+        rows.outer.fuse();
+
+        let (run, own) = (k.iter().next().map_or(1, |axis| axis.len), lanes.axes(lanes.size()));
+        let ahead = [A, B].map(|operand| match () {
+            () if !self.is_far() => 0,
+            () if k.adjacent(operand, unit as isize) > elements(LONG_LANE_BYTES) => {
+                (ALONG_AHEAD_BYTES / product.real_bytes) as isize
+            }
+            () => own.even_run(operand).0.wrapping_mul(GROUP_LANES as isize),
+        });
+        let per_term = cycles::along(unit, has_own_lanes, rows.size(), run.min(BLOCK));
+        let vectors = machine.strips(lanes.size().next_multiple_of(GROUP_LANES) * unit);
+        self.plan(lanes, rows, [a, Reading::Transposed], (BLOCK, ahead), (vectors, per_term))
+    }
+
+    /// Up to `most` rows for these lanes. The axes that neither has go to the outer ones of the lanes.
+    fn rows(&self, lanes: &mut Cut, others: Axes, most: usize, readings: [Reading; 2]) -> Cut {
+        let mut rest: Axes = others.iter().chain(lanes.outer.iter()).copied().collect();
+        let mut near = Axes::new();
+        // Axes that reuse a factor come first, and those that use the rest of a packed one's cache lines.
+        let is_near = |axis: &Axis| {
+            let is_next = |it: usize| {
+                readings[it] == Reading::Packed && axis.strides[it] == self.product.unit
+            };
+            axis.strides[B] == 0
+                || readings[A] != Reading::Shared && axis.strides[A] == 0
+                || is_next(A)
+                || is_next(B)
+        };
+        while let Some(axis) = rest.remove(is_near) {
+            near.push(axis);
+        }
+        if lanes.extent == 1 && lanes.axis.len > 1 && !is_near(&lanes.axis) || lanes.axis.len == 1 {
+            rest.push(std::mem::replace(&mut lanes.axis, Axis { len: 1, strides: [0; 4] }));
+            rest.arrange(B);
+            near = near.iter().chain(rest.iter()).copied().collect();
+            rest = Axes::new();
+        }
+        lanes.outer = rest;
+        Cut::new(&near, most).evened(1)
+    }
+
+    fn plan(
+        &self,
+        lanes: Cut,
+        rows: Cut,
+        [a, b]: [Reading; 2],
+        (depth, ahead): (usize, [isize; 2]),
+        (vectors, per_term): (usize, f32),
+    ) -> Direct {
+        let Self { product, is_transposed, ref k, .. } = *self;
+        let own = lanes.axes(lanes.size());
+        let is_adjacent = own.adjacent(C, product.unit) == own.len();
+        let c = if is_adjacent && product.scales == Scales::None {
+            Access::InPlace
+        } else {
+            Access::Packed
+        };
+        let writing = if is_adjacent { 0.0 } else { self.moving(&own, C, false) };
+        // Lanes that skip the fastest axis of B leave most of each cache line to later chunks.
+        let has_next = |axes: &Axes| axes.unit_extent(B, product.unit) > 1;
+        let skips = self.is_far() && (has_next(&lanes.outer) || has_next(&rows.outer));
+        let per_term = (per_term * (vectors * rows.size()) as f32).max(cycles::LATENCY)
+            * if skips { 2.0 } else { 1.0 };
+        let per_chunk = cycles::CHUNK
+            + k.len() as f32 * per_term
+            + (vectors * rows.size()) as f32 * (cycles::COPY + writing);
+        let cycles = (lanes.len() * rows.len()) as f32 * per_chunk;
+        let is_scattered = writing > cycles::TRANSPOSE / 2.0;
+        Direct {
+            is_transposed,
+            k: k.clone(),
+            lanes,
+            rows,
+            a,
+            b,
+            c,
+            is_scattered,
+            depth,
+            ahead,
+            cycles,
+        }
+    }
+
+    /// Cycles to move a vector of these lanes between an operand and scratch.
+    fn moving(&self, lanes: &Axes, operand: usize, is_transposable: bool) -> f32 {
+        let (unit, vector) = (self.product.unit, self.machine.lanes);
+        let (step, run) = lanes.even_run(operand);
+        match () {
+            () if run * unit as usize >= vector && (step == unit || step == 0 && unit == 1) => {
+                2.0 * cycles::COPY
+            }
+            () if is_transposable => cycles::TRANSPOSE,
+            () => cycles::COPY * (vector / unit as usize) as f32,
+        }
+    }
+
+    fn is_far(&self) -> bool {
+        self.b_bytes > FAR_BYTES || self.product.is_far[if self.is_transposed { A } else { B }]
+    }
+
+    fn is_uncached(&self) -> bool {
+        self.b_bytes > UNCACHED_BYTES
     }
 }

@@ -3,7 +3,8 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::{
-    Access, AccessB, Blocked, Direct, InRegions, Kernel, Method, Route, Split, Staged, Tiles, route,
+    Access, AccessB, Blocked, Direct, InRegions, Method, Reading, Route, Split, Staged, Tiles,
+    route,
 };
 use crate::kernels::gemm::product::{Level, Product};
 
@@ -33,19 +34,18 @@ impl Display for Route<'_> {
             }
             Method::Squares(squares) => then(
                 format_args!("squares (A and B have different terms adjacent); the squares are"),
-                squares.pieces(product).last().expect("the squares come last"),
+                squares.pieces(product).first().expect("the squares come first"),
             ),
-            Method::Split(split @ Split { parts }) => then(
-                format_args!("split in {parts} (very many terms, and few outputs); a part is"),
-                &split.steps(product)[0],
+            Method::Split(split @ Split { terms, why, .. }) => then(
+                format_args!("split in {} ({why}); the first parts are", terms.len()),
+                &split.outlines(&split.get(product, 0)).next().expect("it has parts"),
             ),
             Method::Staged(staged @ Staged { boxes, why, .. }) => then(
                 format_args!("staged in {} boxes ({why}); the first is", boxes.len()),
                 &staged.get(product, machine, 0).product,
             ),
-            Method::Direct(Direct { follows_terms, .. }) => {
-                let along = if *follows_terms { "the terms" } else { "an axis of C" };
-                write!(f, "direct (too little is reused for tiles), with vectors along {along}")
+            Method::Direct(direct) => {
+                write!(f, "direct (too little is reused for tiles), {direct}")
             }
             Method::Blocked(blocked) => write!(f, "blocked, {blocked}"),
         }
@@ -55,7 +55,7 @@ impl Display for Route<'_> {
 impl Route<'_> {
     /// In elements, and as the method has it.
     fn write_shape(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Product { batch, m, n, k, is_transposed, unit, parts, .. } = self.product;
+        let Product { batch, m, n, k, is_transposed, unit, .. } = self.product;
         let ([m, n], is_transposed, unit) = match &self.method {
             Method::Small(small) => (small.rows_and_columns(self.product), small.is_transposed, 1),
             Method::Blocked(_) => ([m, n], *is_transposed, *unit as usize),
@@ -65,25 +65,27 @@ impl Route<'_> {
             write!(f, "batch={} ", batch.len())?;
         }
         let turned = if is_transposed { " as the transpose" } else { "" };
-        write!(
-            f,
-            "m={} n={} k={}{turned}: ",
-            m.len(),
-            n.len() / unit,
-            k.len().div_ceil(*parts) / unit
-        )
+        write!(f, "m={} n={} k={}{turned}: ", m.len(), n.len() / unit, k.len())
     }
 }
 
 impl Display for Tiles {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match self.kernel {
-            Kernel::Tile => write!(f, "{}x{} tiles", self.size.rows, self.size.width),
-            Kernel::Dots => {
-                write!(f, "dots kernel (few columns, and a sum that repays adding up lanes)")
-            }
-            Kernel::Axpy => write!(f, "axpy kernel (so few rows that memory sets the pace)"),
-        }
+        write!(f, "{}x{} tiles", self.size.rows, self.size.width)
+    }
+}
+
+impl Display for Direct {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let [a, b] = [self.a, self.b].map(|reading| match reading {
+            Reading::Shared => "shared by the lanes",
+            Reading::InPlace => "in place",
+            Reading::Transposed => "transposed in registers",
+            Reading::Packed => "packed",
+        });
+        let [a, b] = if self.is_transposed { [b, a] } else { [a, b] };
+        let c = if self.c == Access::InPlace { "in place" } else { "in a stage" };
+        write!(f, "chunks of {}x{}; A {a}; B {b}; C {c}", self.rows.size(), self.lanes.size())
     }
 }
 

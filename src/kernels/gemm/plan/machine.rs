@@ -2,7 +2,7 @@
 
 use crate::kernels::gemm::ukernel::{MAX_STRIPS, rows_that_fit};
 use crate::kernels::simd::{self, Isa};
-use crate::kernels::tuning::{WIDTHS_IN_THREES, blocked::*};
+use crate::kernels::tuning::WIDTHS_IN_THREES;
 
 /// For one size of real number. It is plain data, so a test can plan for any CPU.
 #[derive(Clone, Copy)]
@@ -30,12 +30,6 @@ impl Machine {
         Self { isa, lanes: isa.lanes(real_bytes), level2_bytes, is_skylake_server }
     }
 
-    /// Whether tiles go to `matrixmultiply`, which needs even strides.
-    #[inline]
-    pub fn is_portable(&self) -> bool {
-        self.isa == Isa::Portable
-    }
-
     /// How many vectors hold `len` elements. A division would show in the time of a small product.
     #[inline]
     pub fn strips(&self, len: usize) -> usize {
@@ -56,9 +50,6 @@ impl Machine {
     /// The tile that wastes least on so many columns.
     #[inline]
     pub fn tile_for(&self, columns: usize) -> TileSize {
-        if self.is_portable() {
-            return self.tile(PORTABLE_ROWS, self.strips(PORTABLE_COLUMNS));
-        }
         let (registers, all) = (self.isa.registers(), self.strips(columns));
         let widest = if rows_that_fit(registers, MAX_STRIPS) > 0 { MAX_STRIPS } else { 2 };
         let strips = if WIDTHS_IN_THREES.contains(&all) { 3 } else { all.min(widest) };

@@ -1,6 +1,7 @@
 //! Turns a product into a route. Nothing here sees a pointer, a global or a number of threads.
 //!
-//! Only choices that leave the order of summation alone depend on caches or addresses.
+//! No choice changes the order of summation, but those in `squares` and `split` for sums over several axes.
+//! Those do not see the machine.
 
 mod blocked;
 mod direct;
@@ -17,14 +18,14 @@ mod tests;
 mod tiles;
 
 pub use blocked::{Access, AccessB, Blocked};
-pub use direct::Direct;
+pub use direct::{Direct, Reading};
 pub use machine::Machine;
 pub use regions::{InRegions, RegionBlocks};
 pub use small::Small;
-pub use split::Split;
+pub use split::{Split, SplitBox};
 pub use squares::Squares;
 pub use staged::{Staged, StagedBox};
-pub use tiles::{Kernel, Tiles};
+pub use tiles::Tiles;
 
 use super::product::{Level, Product};
 use orient::Placement;
@@ -44,11 +45,11 @@ pub struct Route<'a> {
 pub enum Method {
     Empty,
     Regions(InRegions),
-    Small(Small),
     Squares(Squares),
+    Small(Small),
     Split(Split),
-    Direct(Direct),
     Staged(Staged),
+    Direct(Direct),
     Blocked(Blocked),
 }
 
@@ -57,43 +58,50 @@ pub enum Method {
 #[inline(always)]
 pub fn route(product: &mut Product, machine: Machine) -> Route<'_> {
     let to = |method, why_not_small, product| Route { product, machine, method, why_not_small };
-    match product.regions {
-        _ if product.level != Level::Call => to(beyond_small(product, &machine), None, product),
-        _ if product.outputs() == 0 => to(Method::Empty, None, product),
-        Some(it) => to(Method::Regions(InRegions::new(product, it, &machine)), None, product),
-        None => match Small::new(product, &machine) {
-            Ok(small) => to(Method::Small(small), None, product),
-            Err(why) => to(beyond_small(product, &machine), Some(why), product),
-        },
+    if product.level == Level::Call {
+        if product.outputs() == 0 {
+            return to(Method::Empty, None, product);
+        }
+        if let Some(regions) = product.regions {
+            return to(Method::Regions(InRegions::new(product, regions, &machine)), None, product);
+        }
+        squares::order_terms(product);
+    }
+    if product.level <= Level::Edge
+        && let Some(squares) = Squares::new(product)
+    {
+        return to(Method::Squares(squares), None, product);
+    }
+    match Small::new(product, &machine) {
+        Ok(small) => to(Method::Small(small), None, product),
+        Err(why) => to(beyond_small(product, &machine), Some(why), product),
     }
 }
 
 fn beyond_small(product: &mut Product, machine: &Machine) -> Method {
     let level = product.level;
-    if level == Level::Call {
+    if level != Level::Box {
         if orient::is_column_major(product) {
             product.transpose();
         }
         orient::orient(product, machine, Placement::Fixed);
     }
-    if level <= Level::Edge
-        && let Some(squares) = Squares::new(product)
-    {
-        Method::Squares(squares)
-    } else if level <= Level::Squares
+    if level <= Level::Squares
         && let Some(split) = Split::new(product)
     {
-        Method::Split(split)
-    } else if level <= Level::Split
-        && let Some(direct) = Direct::new(product, machine)
-    {
-        Method::Direct(direct)
-    } else if level <= Level::Squares
-        && let Some(staged) = Staged::new(product, machine)
-    {
-        Method::Staged(staged)
-    } else {
-        blocked::spell_out(product);
-        Method::Blocked(Blocked::new(product, machine))
+        return Method::Split(split);
     }
+    let direct = Direct::new(product, machine);
+    if level <= Level::Squares
+        && let Some(staged) = Staged::new(product, direct.as_ref(), machine)
+    {
+        return Method::Staged(staged);
+    }
+    direct.map_or_else(
+        || {
+            product.n.spell_out(product.unit, [0, 1, 1, 1]);
+            Method::Blocked(Blocked::new(product, machine))
+        },
+        Method::Direct,
+    )
 }

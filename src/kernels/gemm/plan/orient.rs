@@ -28,7 +28,7 @@ impl Way<'_> {
     fn cost(&self, machine: &Machine) -> f32 {
         let Self { m, n, k, a, b, unit, placement } = *self;
         let lanes = machine.lanes;
-        let [rows, columns, terms] = [m.len(), n.len() * unit as usize, k.len() * unit as usize];
+        let [rows, columns, terms] = [m.len() * unit as usize, n.len() * unit as usize, k.len()];
         let strips = machine.strips(columns);
         let vectors = |count: usize| count as f32 / lanes as f32;
         // Cycles to move one vector between scratch and an operand that is contiguous along the
@@ -38,13 +38,13 @@ impl Way<'_> {
             if along.len() == 1 || run > 1 && run * cycles::COPYABLE_SHARE >= lanes.min(along.len())
             {
                 COPY
-            } else if unit == 1 && across.unit_extent(operand, 1) >= cycles::TRANSPOSABLE_RUN {
+            } else if across.unit_extent(operand, unit) >= cycles::TRANSPOSABLE_RUN {
                 TRANSPOSE
             } else {
-                COPY * lanes as f32
+                COPY * lanes as f32 / unit as f32
             }
         };
-        let a_is_in_place = k.unit_extent(a, unit) >= k.len().min(lanes);
+        let a_is_in_place = k.adjacent(a, unit) >= k.len().min(lanes);
         let c_follows_vectors = n.len() == 1 || n.unit_extent(C, unit) > 1;
         let writing = match placement {
             Placement::Free if c_follows_vectors && n.crosses(b, C, unit) => {
@@ -55,21 +55,11 @@ impl Way<'_> {
             Placement::Fixed if c_follows_vectors => 0.0,
             Placement::Fixed => moving(n, m, C),
         };
-        let per_row = match suits_dots(machine, unit, columns, terms) && a_is_in_place {
-            true => cycles::dots(columns, terms, lanes),
-            false => cycles::tiles(strips, terms),
-        };
-        rows as f32 * per_row
+        rows as f32 * cycles::tiles(strips, terms)
             + terms as f32 * strips as f32 * moving(n, k, b)
             + if a_is_in_place { 0.0 } else { terms as f32 * vectors(rows) * moving(m, k, a) }
-            + rows as f32 * strips as f32 * writing
+            + m.len() as f32 * strips as f32 * writing
     }
-}
-
-#[inline]
-pub fn suits_dots(machine: &Machine, unit: isize, columns: usize, terms: usize) -> bool {
-    let lanes = machine.lanes;
-    unit == 1 && columns < lanes && cycles::dots(columns, terms, lanes) < cycles::tiles(1, terms)
 }
 
 /// Whether vectors would fit the rows of A and C, and not the columns.
@@ -83,7 +73,7 @@ pub fn cost(&Product { ref m, ref n, ref k, unit, .. }: &Product, machine: &Mach
     Way { m, n, k, a: A, b: B, unit, placement: Placement::Fixed }.cost(machine)
 }
 
-/// Transposes the product if that is cheaper, and orders the axes of each dimension.
+/// Transposes the product if that is cheaper, and orders the axes of C.
 pub fn orient(product: &mut Product, machine: &Machine, placement: Placement) {
     let Product { m, n, k, .. } = &*product;
     let unit = product.unit;
@@ -102,5 +92,4 @@ pub fn orient(product: &mut Product, machine: &Machine, placement: Placement) {
     batch.arrange(C);
     n.arrange(if columns_follow_c { C } else { B });
     m.arrange(if rows_follow_c { C } else { A });
-    k.arrange(if is_contiguous(k, A) && is_strided { A } else { B });
 }

@@ -3,8 +3,9 @@
 
 use super::Why;
 use super::machine::Machine;
-use super::orient::{is_column_major, suits_dots};
+use super::orient::is_column_major;
 use crate::kernels::axes::{A, Axes, B, C};
+use crate::kernels::gemm::order::BLOCK;
 use crate::kernels::gemm::product::Product;
 use crate::kernels::tuning::small::*;
 
@@ -25,19 +26,22 @@ impl Small {
             (sides(product, is_transposed), if is_transposed { [B, A] } else { [A, B] });
         let require = |holds: bool, why| if holds { Ok(()) } else { Err(why) };
         let longest = m.len().max(n.len()).saturating_mul(k.len().max(MIN_COUNTED_TERMS));
-        require(k.len() <= MAX_TERMS, "too many terms")?;
+        require(k.len() <= BLOCK, "too many terms")?;
         require(
             longest.saturating_mul(product.real_bytes) <= MAX_FACTOR_BYTES,
             "too many rows or columns",
         )?;
         require(!product.is_complex(), "it is complex")?;
         require(product.packed_b.is_none(), "B is prepacked")?;
-        require(!machine.is_portable(), "the portable path has no small tiles")?;
         let tiny = if product.finishes { TINY_ITEM_IF_FINISHED } else { TINY_ITEM };
         let is_tiny = product.batch.len() >= machine.lanes && m.len() * n.len() * k.len() <= tiny;
         require(!is_tiny, "it is a batch of tiny items")?;
         require([n.step(b), n.step(C)] == [Some(1); 2], "columns are not adjacent in B and C")?;
-        require(!suits_dots(machine, 1, n.len(), k.len()), "too few columns to fill a vector")?;
+        let rows = product.batch.len() * m.len();
+        let is_thin =
+            2 * n.len() <= machine.lanes && (n.len() == 1 || k.len() >= THIN_TERMS * n.len());
+        let has_many = rows >= machine.lanes && rows.saturating_mul(k.len()) >= MANY_THIN;
+        require(!is_thin || !has_many, "too few columns to fill a vector")?;
         let step = |axes: &Axes, operand| axes.step(operand).ok_or("rows or terms are uneven");
         let (row_steps, term_steps) = ([step(m, a)?, step(m, C)?], [step(k, a)?, step(k, b)?]);
         Ok(Self { is_transposed, row_steps, term_steps })

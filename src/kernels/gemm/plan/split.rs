@@ -1,63 +1,168 @@
-//! A long sum into a small output, cut into parts that threads can share.
+//! A long sum, cut into parts whose results are added up afterwards.
 //!
-//! The cuts depend on the product alone, and the parts are added in order, so the bits do not
-//! depend on the threads. One thread follows the same steps.
+//! Sums of more than a group must come here, since kernels do not add up groups. Shorter ones come so that
+//! threads, or the lanes of a vector, can share them. Along one axis the parts are blocks or groups, so the
+//! route changes no bit. With several axes it does, and so it depends on their extents alone.
 
-use crate::kernels::axes::{Axes, Axis, B, BIAS, C};
-use crate::kernels::gemm::product::{Level, Product};
-use crate::kernels::tuning::split::{
-    MAX_BYTES, MAX_PARTS, MIN_MULTIPLICATIONS, MIN_ROOM, MIN_TERMS,
-};
+use super::Why;
+use crate::kernels::axes::{Axes, Axis, B, C, Offsets, add};
+use crate::kernels::cut::Cut;
+use crate::kernels::gemm::order::{BLOCK, FAN, GROUP};
+use crate::kernels::gemm::product::{Level, Product, Scales};
+use crate::kernels::tuning::split::*;
 
 pub struct Split {
-    pub parts: usize,
+    /// Each box is one part.
+    pub terms: Cut,
+    /// C is summed a box at a time: its columns, rows and items.
+    boxes: [Cut; 3],
+    /// How many parts are summed at once, and how many levels of totals there are.
+    pub room: usize,
+    pub levels: usize,
+    /// The real numbers in the largest box.
+    pub size: usize,
+    pub why: Why,
+}
+
+/// One box of C as a product into dense scratch, and the axes of its place in C.
+pub struct SplitBox {
+    product: Product,
+    pub place: Offsets,
+    pub axes: Axes,
 }
 
 impl Split {
     #[inline]
     pub fn new(product: &Product) -> Option<Self> {
-        let (outputs, terms) = (product.outputs(), product.k.len());
-        if terms < 2 * MIN_TERMS {
+        (product.k.len() >= MIN_TERMS_FOR_LANES).then(|| Self::cut(product))?
+    }
+
+    fn cut(product @ Product { batch, m, n, k, .. }: &Product) -> Option<Self> {
+        let (outputs, terms) = (product.outputs(), k.len());
+        let (why, is_fine) = match () {
+            () if product.has_fixed_order && k.iter().count() > 1 => ("very many terms", false),
+            () if outputs < FEW_OUTPUTS => ("too few outputs to fill vectors", true),
+            () if outputs <= SMALL_OUTPUT
+                && (MIN_TERMS..FEW_GROUPS * GROUP).contains(&terms)
+                && terms * outputs >= MIN_MULTIPLICATIONS =>
+            {
+                ("many terms, and few outputs", true)
+            }
+            () => ("very many terms", false),
+        };
+        if !is_fine && terms <= GROUP {
             return None;
         }
-        let room = MAX_BYTES / product.element_bytes() / outputs;
-        let worthwhile =
-            (terms / MIN_TERMS).min(terms.saturating_mul(outputs) / MIN_MULTIPLICATIONS);
-        // A power of two, which the usual numbers of threads share evenly.
-        let parts = 1 << worthwhile.min(room).clamp(1, MAX_PARTS).ilog2();
-        (room >= MIN_ROOM && parts > 1).then_some(Self { parts })
-    }
-
-    /// Of the parts' results.
-    pub fn bytes(&self, product: &Product) -> usize {
-        self.parts * product.output_bytes()
-    }
-
-    /// The product that sums each part into scratch, and the one that adds them up: a row of ones,
-    /// times a matrix with a part in each row.
-    pub fn steps(&self, product: &Product) -> [Product; 2] {
-        let (level, parts) = (Level::Split, self.parts);
-        let mut first =
-            Product { reads_c: false, finishes: false, level, parts, ..product.clone() };
-        let len = product.outputs() as isize * product.unit;
-        let mut second = Product {
-            batch: Axes::new(),
-            m: Axes::new(),
-            n: first.make_c_dense(B),
-            k: [Axis { len: parts, strides: [0, len, 0, 0] }].into_iter().collect(),
-            packed_b: None,
-            line_offsets: product.line_offsets.map(|_| [0; 2]),
-            level,
-            is_transposed: false,
-            origin: [0, 0, product.origin[C], product.origin[BIAS]],
-            ..*product
-        };
-        if product.is_complex() && product.is_real == [true; 2] {
-            // Multiplying by a complex 1 would turn an infinity in one part into NaN in the other.
-            second.unit = 1;
-            second.n.push_fastest(Axis { len: 2, strides: [0, 1, 1, 1] });
+        let (mut k, mut n) = (k.clone(), n.clone());
+        if let Some(format) = product.packed_b {
+            k.make_dense(B, format.row(0, 1) as isize);
+            n.make_dense(B, (format.row(1, 0) / format.width()) as isize);
         }
-        second.n.fuse();
-        [first, second]
+        let terms = match (k.iter().count(), is_fine) {
+            (1, true) => Cut::new(&k, BLOCK),
+            (1, false) => Cut::new(&k, GROUP),
+            (_, true) => Cut::new(&k, (terms / FINE_PARTS).clamp(BLOCK, GROUP / 4)).evened(BLOCK),
+            (_, false) => Cut::new(&k, GROUP).evened(BLOCK),
+        };
+
+        let most = BOX_BYTES / product.element_bytes();
+        let columns = Cut::new(&n, (most / m.len() / BOX_COLUMNS).max(1) * BOX_COLUMNS);
+        let rows = Cut::new(m, most / columns.size()).evened(1);
+        let items = Cut::new(batch, most / columns.size() / rows.size()).evened(1);
+        let size = columns.size() * rows.size() * items.size() * product.unit as usize;
+        let levels = (terms.len() - 1).max(1).ilog(FAN) as usize + 1;
+        let room =
+            (MAX_BYTES / product.real_bytes / size).saturating_sub(levels).clamp(1, terms.len());
+        Some(Self { terms, boxes: [columns, rows, items], room, levels, size, why })
+    }
+
+    /// Of the totals and the parts.
+    pub fn bytes(&self, product: &Product) -> usize {
+        (self.levels + self.room) * self.size * product.real_bytes
+    }
+
+    pub fn boxes(&self) -> usize {
+        self.boxes.iter().map(Cut::len).product()
+    }
+
+    /// A box of each shape.
+    pub fn corners(&self) -> impl Iterator<Item = usize> {
+        let steps = [1, self.boxes[0].len(), self.boxes[0].len() * self.boxes[1].len()];
+        let last = move |side: usize| (self.boxes[side].len() - 1) * steps[side];
+        let is_distinct =
+            move |bits: &usize| (0..3).all(|side| bits >> side & 1 == 0 || last(side) > 0);
+        (0..8)
+            .filter(is_distinct)
+            .map(move |bits| (0..3).map(|side| (bits >> side & 1) * last(side)).sum())
+    }
+
+    pub fn get(&self, whole: &Product, mut index: usize) -> SplitBox {
+        let mut product = Product {
+            reads_c: false,
+            finishes: false,
+            scales: Scales::None,
+            level: Level::Split,
+            is_far: whole.far_factors(),
+            ..whole.clone()
+        };
+        for (cut, axes) in
+            self.boxes.iter().zip([&mut product.n, &mut product.m, &mut product.batch])
+        {
+            let (origin, size) = cut.get(index % cut.len());
+            (*axes, index) = (cut.axes(size), index / cut.len());
+            product.origin = add(product.origin, origin);
+        }
+        let place = product.origin;
+        let mut axes = product.make_c_dense(B, None);
+        axes.spell_out(product.unit, [0, 1, 1, 1]);
+        axes.fuse();
+        SplitBox { product, place, axes }
+    }
+
+    /// Products that each write the results of some parts one after another, and how many parts that is.
+    /// Those that end an axis short come last.
+    pub fn rounds<'a>(&'a self, own: &'a SplitBox) -> impl Iterator<Item = (Product, usize)> {
+        self.kinds().flat_map(move |(kind, rounds)| {
+            (0..rounds.len()).map(move |index| self.round(own, &kind, rounds.get(index), &rounds))
+        })
+    }
+
+    /// One of each shape.
+    pub fn outlines<'a>(&'a self, own: &'a SplitBox) -> impl Iterator<Item = Product> {
+        self.kinds().flat_map(move |(kind, rounds)| {
+            [0, rounds.len() - 1].map(|index| self.round(own, &kind, rounds.get(index), &rounds).0)
+        })
+    }
+
+    /// The full parts, and the short ones: where they start, their terms, and their rounds.
+    fn kinds(&self) -> impl Iterator<Item = ((Offsets, Axes), Cut)> {
+        let Cut { axis, extent, ref outer, .. } = self.terms;
+        let (whole, each) = (axis.len / extent, self.terms.size() / extent);
+        let kinds = [(0, extent, whole), (whole * extent, axis.len % extent, 1)];
+        kinds.into_iter().filter(|kind| kind.1 > 0).map(move |(start, len, count)| {
+            let along = Axis { len: count, ..axis.scaled(extent as isize) };
+            let parts = [along].iter().chain(outer.iter()).copied().collect();
+            let mut k = self.terms.axes(each * len);
+            k.fuse();
+            ((axis.scaled(start as isize).strides, k), Cut::new(&parts, self.room))
+        })
+    }
+
+    fn round(
+        &self,
+        SplitBox { product, axes, .. }: &SplitBox,
+        (start, k): &(Offsets, Axes),
+        (origin, parts): (Offsets, usize),
+        rounds: &Cut,
+    ) -> (Product, usize) {
+        let origin = add(product.origin, add(*start, origin));
+        let (mut product, mut own) =
+            (Product { k: k.clone(), origin, ..product.clone() }, rounds.axes(parts));
+        own.make_dense(C, axes.len() as isize);
+        for &axis in own.iter() {
+            // Panels stay apart even if A is the same for all the parts.
+            if product.packed_b.is_some() { product.batch.push(axis) } else { product.place(axis) }
+        }
+        (product, parts)
     }
 }

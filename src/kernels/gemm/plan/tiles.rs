@@ -2,18 +2,9 @@
 
 use super::machine::TileSize;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Kernel {
-    #[default]
-    Tile,
-    Axpy,
-    Dots,
-}
-
 /// By default it goes row by row, and prefetches nothing.
 #[derive(Clone, Copy, Default)]
 pub struct Tiles {
-    pub kernel: Kernel,
     pub size: TileSize,
     /// Whether to finish with a panel of B before the next, and not with rows of A.
     pub goes_by_panels: bool,

@@ -144,7 +144,12 @@ impl<T: Real, const HEIGHT: usize, const TAPS: usize, const STRIDE: usize>
         let Depthwise { epilogue, rows: [_, _, bias_rows], bias_repeats, .. } = *self.0.whole;
         let place = |row: usize, at: usize| (c[row].wrapping_add(first + at * S::LANES), len);
         // SAFETY: the caller promises these groups of C, which is initialised unless β is 0.
-        let mut sums = unsafe { epilogue::accumulate(simd, sums, epilogue.real_scales(), place) };
+        let mut sums = unsafe {
+            let mut sums =
+                epilogue::add_to_totals::<T, S, HEIGHT, WIDTH, 1>(simd, sums, None, false, place);
+            epilogue::scale(simd, &mut sums, epilogue.real_scales(), place);
+            sums
+        };
         epilogue::finish(
             simd,
             &mut sums,
@@ -162,7 +167,7 @@ impl<T: Real, const HEIGHT: usize, const TAPS: usize, const STRIDE: usize>
             },
         );
         // SAFETY: the caller promises that these groups of C are writable.
-        unsafe { epilogue::store(simd, sums, place) };
+        unsafe { epilogue::store(simd, &sums, place) };
     }
 
     /// # Safety

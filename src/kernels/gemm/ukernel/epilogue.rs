@@ -1,8 +1,9 @@
 //! What happens to a sum on its way to C: `activation((α · sum + β · c) · factor + bias)`.
 //!
-//! Every kernel ends each pass with [`accumulate`]. [`finish`] follows the last pass, either at once
-//! or as a routine of its own, which keeps it out of the many sizes of tile.
+//! Every kernel ends each block with [`add_to_totals`]. α and β follow the last block, and then [`finish`]:
+//! either at once, or as routines of their own, which keeps them out of the many sizes of tile.
 
+use super::complex::Conjugate;
 use crate::kernels::activation::Activation;
 use crate::kernels::simd::Simd;
 use crate::tensor::Real;
@@ -43,11 +44,16 @@ impl<T: Real> Epilogue<T> {
         self.beta != [T::ZERO; 2]
     }
 
-    /// α and β for a kernel that takes only real ones. A complex α is applied while B is packed,
-    /// and a complex β before the first pass.
+    /// Whether α and β do anything.
+    #[inline(always)]
+    pub fn scales(&self) -> bool {
+        self.reads_c() || self.alpha != [T::ONE, T::ZERO]
+    }
+
+    /// α and β, if they are real.
     #[inline(always)]
     pub fn real_scales(&self) -> [T; 2] {
-        [self.alpha, self.beta].map(|[re, im]| if im == T::ZERO { re } else { T::ONE })
+        [self.alpha[0], self.beta[0]]
     }
 
     /// Whether [`finish`] does anything.
@@ -56,7 +62,7 @@ impl<T: Real> Epilogue<T> {
         self.bias.is_some() || self.activation != Activation::Identity
     }
 
-    /// For one of so many passes over a sum: later ones add to C, and only the last finishes.
+    /// For one of so many pieces of a sum over several axes: later ones add to C, and only the last finishes.
     #[inline]
     pub fn for_pass(mut self, pass: usize, passes: usize) -> Self {
         if pass > 0 {
@@ -71,33 +77,79 @@ impl<T: Real> Epilogue<T> {
 pub trait Place<T>: Fn(usize, usize) -> (*mut T, usize) + Copy {}
 impl<T, F: Fn(usize, usize) -> (*mut T, usize) + Copy> Place<T> for F {}
 
-/// `sum = α · sum + β · c`. All these loads come before any [`store`], since a load waits for a
+/// The totals, from the chains of one block and those at `place`, or from zeros unless it `adds`. They
+/// are the first rows, if each has `UNIT` rows of chains. A total is never -0, so more zeros leave it alone.
+///
+/// # Safety
+/// Each place must be readable and initialised, if it adds.
+#[inline(always)]
+pub unsafe fn add_to_totals<
+    T: Real,
+    S: Simd<T>,
+    const ROWS: usize,
+    const COLUMNS: usize,
+    const UNIT: usize,
+>(
+    simd: S,
+    mut sums: [[S::Vector; COLUMNS]; ROWS],
+    complex: Option<Conjugate>,
+    adds: bool,
+    place: impl Place<T>,
+) -> [[S::Vector; COLUMNS]; ROWS] {
+    for row in 0..ROWS / UNIT {
+        for column in 0..COLUMNS {
+            let parts = [sums[row * UNIT][column], sums[row * UNIT + UNIT - 1][column]];
+            sums[row][column] = complex.map_or(
+                parts[0],
+                #[inline(always)]
+                |it| it.join(simd, parts),
+            );
+        }
+    }
+    // The test is outside the loops, where the compiler does not always move it.
+    if adds {
+        for (row, sums) in sums[..ROWS / UNIT].iter_mut().enumerate() {
+            for (column, sum) in sums.iter_mut().enumerate() {
+                let (from, len) = place(row, column);
+                // SAFETY: the caller promises these lanes, since it adds.
+                *sum = simd.add(unsafe { simd.load_first(from, len) }, *sum);
+            }
+        }
+    } else {
+        for sum in sums[..ROWS / UNIT].as_flattened_mut() {
+            *sum = simd.add(simd.splat(T::ZERO), *sum);
+        }
+    }
+    sums
+}
+
+/// `total = α · total + β · c`. All these loads come before any [`store`], since a load waits for a
 /// masked store near it.
 ///
 /// # Safety
 /// Each place must be readable and initialised, unless β is 0.
 #[inline(always)]
-pub unsafe fn accumulate<T: Real, S: Simd<T>, const ROWS: usize, const COLUMNS: usize>(
+pub unsafe fn scale<T: Real, S: Simd<T>, const COLUMNS: usize>(
     simd: S,
-    mut sums: [[S::Vector; COLUMNS]; ROWS],
+    totals: &mut [[S::Vector; COLUMNS]],
     [alpha, beta]: [T; 2],
     place: impl Place<T>,
-) -> [[S::Vector; COLUMNS]; ROWS] {
+) {
     if alpha != T::ONE {
-        for sum in sums.as_flattened_mut() {
-            *sum = simd.mul(*sum, simd.splat(alpha));
+        for total in totals.as_flattened_mut() {
+            *total = simd.mul(*total, simd.splat(alpha));
         }
     }
     if beta != T::ZERO {
-        for (row, sums) in sums.iter_mut().enumerate() {
-            for (column, sum) in sums.iter_mut().enumerate() {
+        for (row, totals) in totals.iter_mut().enumerate() {
+            for (column, total) in totals.iter_mut().enumerate() {
                 let (from, len) = place(row, column);
                 // SAFETY: the caller promises these lanes, since β is not 0.
-                *sum = simd.mul_add(simd.splat(beta), unsafe { simd.load_first(from, len) }, *sum);
+                let old = unsafe { simd.load_first(from, len) };
+                *total = simd.mul_add(simd.splat(beta), old, *total);
             }
         }
     }
-    sums
 }
 
 /// `value = activation(value · factor + bias)`. `load` gives the vector at a row and a column, from
@@ -132,9 +184,9 @@ pub fn finish<T: Real, S: Simd<T>, const ROWS: usize, const COLUMNS: usize>(
 /// # Safety
 /// Each place must be writable.
 #[inline(always)]
-pub unsafe fn store<T: Real, S: Simd<T>, const ROWS: usize, const COLUMNS: usize>(
+pub unsafe fn store<T: Real, S: Simd<T>, const COLUMNS: usize>(
     simd: S,
-    values: [[S::Vector; COLUMNS]; ROWS],
+    values: &[[S::Vector; COLUMNS]],
     place: impl Place<T>,
 ) {
     for (row, values) in values.iter().enumerate() {

@@ -2,56 +2,77 @@
 
 use std::ops::Range;
 
+use super::complex::add_imaginary;
 use super::epilogue::{self, Epilogue};
 use crate::kernels::gemm::pack::{Spacing, Strips};
 use crate::kernels::simd::{self, MAX_LANES, Routine, Simd, SimdReal};
 use crate::tensor::Real;
 
-/// Some rows and columns of C, in place or in a stage. It is valid if the strips of C are adjacent
-/// and writable, and those of the bias, if the epilogue has one, are readable.
+/// Where some rows and columns are summed: in C, or in a stage. It is valid if its strips are adjacent and
+/// writable. Those of the bias, if the epilogue has one, must be readable, and so must its home, unless β is 0.
 #[derive(Clone, Copy)]
 pub struct Output<'a, T> {
     pub c: *mut T,
-    pub rows: &'a [isize],
-    pub strips: Strips<'a>,
-    pub bias: BiasBlock<'a>,
+    pub own: Grid<'a>,
+    /// Empty if there is none.
+    pub bias: Grid<'a>,
+    /// C itself, if this is a stage. The kernel then leaves α and β to [`finish`](Self::finish).
+    pub home: Option<(*const T, Grid<'a>)>,
     pub epilogue: &'a Epilogue<T>,
 }
 
-/// The same rows and columns in the bias. Empty if there is none.
+/// Some rows and columns of one operand.
 #[derive(Clone, Copy, Default)]
-pub struct BiasBlock<'a> {
+pub struct Grid<'a> {
     pub rows: &'a [isize],
     pub strips: Strips<'a>,
 }
 
-impl<T: SimdReal> Output<'_, T> {
+impl<'a, T: SimdReal> Output<'a, T> {
     #[inline]
-    pub fn with_rows(mut self, rows: Range<usize>) -> Self {
-        self.bias.rows = self.bias.rows.get(rows.clone()).unwrap_or_default();
-        Self { rows: &self.rows[rows], ..self }
+    fn map(self, part: impl Fn(Grid<'a>) -> Grid<'a>) -> Self {
+        let bias = if self.epilogue.bias.is_some() { part(self.bias) } else { self.bias };
+        Self { own: part(self.own), bias, home: self.home.map(|(c, it)| (c, part(it))), ..self }
     }
 
     #[inline]
-    pub fn with_strips(mut self, strips: Range<usize>, lanes: usize) -> Self {
-        if self.epilogue.bias.is_some() {
-            self.bias.strips = self.bias.strips.part(strips.clone(), lanes);
-        }
-        Self { strips: self.strips.part(strips, lanes), ..self }
+    pub fn with_rows(self, rows: Range<usize>) -> Self {
+        self.map(|grid| Grid { rows: &grid.rows[rows.clone()], ..grid })
+    }
+
+    #[inline]
+    pub fn with_strips(self, strips: Range<usize>, lanes: usize) -> Self {
+        self.map(|grid| Grid { strips: grid.strips.part(strips.clone(), lanes), ..grid })
+    }
+
+    /// α and β, for the kernel that ends the sums.
+    #[inline]
+    pub fn scales(&self) -> [T; 2] {
+        if self.home.is_some() { [T::ONE, T::ZERO] } else { self.epilogue.real_scales() }
+    }
+
+    #[inline]
+    pub fn needs_finish(&self) -> bool {
+        self.epilogue.finishes() || self.home.is_some() && self.epilogue.scales()
     }
 
     /// # Safety
-    /// It must be valid, and C hold the sums.
+    /// It must be valid, and hold the sums.
     #[inline]
     pub unsafe fn finish(&self) {
-        if self.epilogue.finishes() {
-            // SAFETY: the caller promises a valid output.
-            unsafe { simd::enter(self) };
+        // SAFETY: the caller promises a valid output.
+        unsafe {
+            if self.home.is_some() && self.epilogue.scales() {
+                simd::enter(&Scale(self));
+            }
+            if self.epilogue.finishes() {
+                simd::enter(self);
+            }
         }
     }
 }
 
-impl BiasBlock<'_> {
+impl Grid<'_> {
     /// # Safety
     /// The strip of this index must be readable from `row`.
     #[inline(always)]
@@ -75,10 +96,49 @@ impl BiasBlock<'_> {
     }
 }
 
+/// Applies α and β in a stage. They may be complex, and C may lie in any way.
+struct Scale<'a, T>(&'a Output<'a, T>);
+
+impl<T: Real> Routine<T> for Scale<'_, T> {
+    #[inline(always)]
+    unsafe fn run<S: Simd<T>>(&self, simd: S) {
+        let Output { c, own, home, epilogue, .. } = *self.0;
+        let (Epilogue { alpha, beta, .. }, (old, home)) = (*epilogue, home.expect("it is a stage"));
+        for (&row, &old_row) in own.rows.iter().zip(home.rows) {
+            for (index, strip) in own.strips.strips.iter().enumerate() {
+                let at = c.wrapping_offset(row + strip.offset);
+                // SAFETY: this strip of this row is in a valid output, and holds its sums.
+                let sum = unsafe { simd.load_first(at, strip.len) };
+                // A real factor scales each part alone, so that an infinity in one leaves the other.
+                let mut value = simd.mul(sum, simd.splat(alpha[0]));
+                if alpha[1] != T::ZERO {
+                    value = add_imaginary(simd, value, alpha[1], sum);
+                }
+                if epilogue.reads_c() {
+                    // SAFETY: a valid output has this strip of this row in C, since β is not 0.
+                    let old = unsafe { home.load(simd, old.wrapping_offset(old_row), index) };
+                    value = simd.mul_add(simd.splat(beta[0]), old, value);
+                    if beta[1] != T::ZERO {
+                        value = add_imaginary(simd, value, beta[1], old);
+                    }
+                }
+                // SAFETY: this strip of this row is in a valid output.
+                unsafe { simd.store_first(at, strip.len, value) };
+            }
+        }
+    }
+}
+
 impl<T: Real> Routine<T> for Output<'_, T> {
     #[inline(always)]
     unsafe fn run<S: Simd<T>>(&self, simd: S) {
-        let Self { c, rows, strips: Strips { strips, lanes }, bias: block, epilogue } = *self;
+        let Self {
+            c,
+            own: Grid { rows, strips: Strips { strips, lanes } },
+            bias: block,
+            epilogue,
+            ..
+        } = *self;
         let Epilogue { bias, activation, .. } = *epilogue;
         // Usually C and the bias are both one run. Its whole vectors need no look at their strips.
         let bias_strip = block.strips.strips.first().filter(|_| bias.is_some());

@@ -1,8 +1,7 @@
 //! The sizes of tile that fit an instruction set's registers, each compiled as a routine of its own.
 
-use super::portable;
 use super::tile::Tile;
-use crate::kernels::simd::{Isa, Simd, SimdReal, with_current};
+use crate::kernels::simd::{Simd, SimdReal, with_current};
 
 /// The most vectors across a tile, and the most rows down it.
 pub const MAX_STRIPS: usize = 4;
@@ -10,8 +9,8 @@ pub const MAX_ROWS: usize = 8;
 
 type TileRoutine<T> = unsafe fn(&Tile<'_, T>);
 
-/// By width in vectors and by rows, each less one. There are none on the portable path.
-pub struct TileTable<T>(Option<[[Option<TileRoutine<T>>; MAX_ROWS]; MAX_STRIPS]>);
+/// By width in vectors and by rows, each less one.
+pub struct TileTable<T>([[Option<TileRoutine<T>>; MAX_ROWS]; MAX_STRIPS]);
 
 /// Each row has a vector of sums for each strip, and B's row and one element of A need the rest.
 /// Each row also takes a general register, which is what limits narrow tiles. 0 is too few to be of use.
@@ -46,17 +45,15 @@ impl<T: SimdReal> TileTable<T> {
         macro_rules! by_strips {
             ($($strips:literal)*) => { [$(by_rows!($strips: 1 2 3 4 5 6 7 8)),*] };
         }
-        Self(if matches!(S::ISA, Isa::Portable) { None } else { Some(by_strips!(1 2 3 4)) })
+        Self(by_strips!(1 2 3 4))
     }
 
     /// # Safety
     /// The tile must be valid.
     #[inline]
     pub unsafe fn run(&self, tile: &Tile<'_, T>) {
-        let routine = self.0.as_ref().map_or(portable::run as TileRoutine<T>, |sizes| {
-            sizes[tile.c_strips.len() - 1][tile.a.rows.len() - 1]
-                .expect("routes keep to these sizes")
-        });
+        let routine = self.0[tile.c_strips.len() - 1][tile.a.rows.len() - 1];
+        let routine = routine.expect("routes keep to these sizes");
         // SAFETY: the caller promises a valid tile, and the routine is for its size and for this CPU.
         unsafe { routine(tile) }
     }

@@ -1,19 +1,19 @@
 //! The micro-kernel: a few rows by a few vectors of C, summed in registers.
 
-use super::epilogue::{accumulate, store};
+use super::complex::Conjugate;
+use super::epilogue::{add_to_totals, scale, store};
 use super::prefetch::Prefetcher;
+use crate::kernels::gemm::order::BLOCK;
 use crate::kernels::gemm::pack::Strip;
 use crate::kernels::simd::{
     CACHE_LINE, Routine, Simd, opaque, opaque_pointer, prefetch_far, prefetch_near,
 };
 use crate::tensor::Real;
 
-/// `C = α · A · B + β · C` for one tile. Every size of tile does the same arithmetic for an
-/// element, in the same order, so how C is cut up never changes its bits.
+/// Adds some blocks of terms to the totals of one tile, which it keeps in C, and then applies α and β.
 ///
-/// It is valid if every address described below is readable, and those of C writable, and
-/// initialised unless β is 0. Only the last strip may be short. The portable path also needs
-/// even steps in A and C, and no runs.
+/// It is valid if every address described below is readable, and those of C writable, and initialised if
+/// it adds or β is not 0. Only the last strip may be short. With a β there must be only one block.
 #[derive(Default)]
 pub struct Tile<'a, T> {
     pub a: RowsOfA<'a, T>,
@@ -33,18 +33,48 @@ pub struct Tile<'a, T> {
     pub c_rows: &'a [isize],
     pub c_strips: &'a [Strip],
     pub prefetches_c: bool,
+    /// Present if the elements are complex. A then has a row for each part of each row of C.
+    pub complex: Option<Conjugate>,
+    /// Whether C holds the totals of earlier blocks.
+    pub adds: bool,
     /// α and β.
     pub scales: [T; 2],
 }
 
-/// `A[i, p]` is at `first + rows[i] + steps[p]`, which covers packed and strided operands alike.
+/// `A[i, p]` is at `first + rows[i]` plus the offset of term `p`, for packed and strided operands alike.
 #[derive(Clone, Copy, Default)]
 pub struct RowsOfA<'a, T> {
     pub first: *const T,
     pub rows: &'a [isize],
-    pub steps: &'a [isize],
-    /// The terms instead, if there are any runs. They need no table, which saves a load for each.
-    pub runs: &'a [Run],
+    pub terms: Terms<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Terms<'a> {
+    /// The offset of each.
+    Listed(&'a [isize]),
+    /// They need no table, which saves a load for each.
+    Adjacent { first: isize, len: usize },
+    /// These make one chain, however long.
+    Runs(&'a [Run]),
+}
+
+impl Terms<'_> {
+    /// How many are counted in blocks.
+    #[inline(always)]
+    pub fn len(self) -> usize {
+        match self {
+            Self::Listed(steps) => steps.len(),
+            Self::Adjacent { len, .. } => len,
+            Self::Runs(_) => 0,
+        }
+    }
+}
+
+impl Default for Terms<'_> {
+    fn default() -> Self {
+        Self::Listed(&[])
+    }
 }
 
 /// Terms that are adjacent in A, and where the first is in A and in B.
@@ -141,11 +171,11 @@ impl<T: Real, S: Simd<T>, const ROWS: usize, const STRIPS: usize> Sums<T, S, ROW
     }
 
     /// # Safety
-    /// The tile must be valid.
+    /// The tile must be valid, and these be its next terms.
     #[inline(always)]
-    unsafe fn add_steps(&mut self, tile: &Tile<'_, T>) {
+    unsafe fn add_steps(&mut self, tile: &Tile<'_, T>, steps: &[isize]) {
         let (mut fours, rest) =
-            if tile.b_is_ragged { (&[][..], tile.a.steps) } else { tile.a.steps.as_chunks::<4>() };
+            if tile.b_is_ragged { (&[][..], steps) } else { steps.as_chunks::<4>() };
         // SAFETY: each term of a valid tile is taken once, in order, and in fours only if B is not ragged.
         unsafe {
             while let [[first, ..], ..] = *fours {
@@ -197,6 +227,30 @@ impl<T: Real, S: Simd<T>, const ROWS: usize, const STRIPS: usize> Sums<T, S, ROW
             }
         }
     }
+
+    /// # Safety
+    /// The tile must be valid, with elements of `UNIT` reals. C must hold totals if it `adds`.
+    #[inline(always)]
+    unsafe fn end_block<const UNIT: usize>(&self, tile: &Tile<'_, T>, adds: bool, is_last: bool) {
+        // Copies, or each store would make the compiler read them again.
+        let (simd, c, mut rows) = (self.simd, tile.c, [0; ROWS]);
+        rows[..ROWS / UNIT].copy_from_slice(&tile.c_rows[..ROWS / UNIT]);
+        let strips: [Strip; STRIPS] = tile.c_strips[..STRIPS].try_into().unwrap();
+        let place = |row: usize, strip: usize| {
+            let len = if strip + 1 < STRIPS { S::LANES } else { strips[strip].len };
+            (c.wrapping_offset(rows[row] + strips[strip].offset), len)
+        };
+        let complex = (UNIT == 2).then(|| tile.complex.unwrap_or_default());
+        // SAFETY: these are the strips of a valid tile's C, of which only the last can be short.
+        unsafe {
+            let mut totals =
+                add_to_totals::<T, S, ROWS, STRIPS, UNIT>(simd, self.sums, complex, adds, place);
+            if is_last {
+                scale(simd, &mut totals[..ROWS / UNIT], tile.scales, place);
+            }
+            store(simd, &totals[..ROWS / UNIT], place);
+        }
+    }
 }
 
 impl<T: Real, const ROWS: usize, const STRIPS: usize> Routine<T> for Sized<'_, T, ROWS, STRIPS> {
@@ -214,31 +268,45 @@ impl<T: Real, const ROWS: usize, const STRIPS: usize> Routine<T> for Sized<'_, T
             Sums::<T, S, ROWS, STRIPS> { simd, sums, a_rows, b, b_step, b_ahead, last_len };
 
         if tile.prefetches_c {
-            for row in &tile.c_rows[..ROWS] {
+            for row in tile.c_rows {
                 for strip in &tile.c_strips[..STRIPS] {
                     prefetch_far(tile.c.wrapping_offset(row + strip.offset));
                 }
             }
         }
 
-        // SAFETY: the caller promises a valid tile, and these are its own runs.
-        unsafe {
-            if tile.a.runs.is_empty() {
-                sums.add_steps(tile);
+        let (mut start, len) = (0, tile.a.terms.len());
+        loop {
+            let (end, one_run) = (len.min(start + BLOCK), &mut [Run { a: 0, b: 0, len: 0 }]);
+            let runs = match tile.a.terms {
+                Terms::Listed(steps) => {
+                    // SAFETY: the caller promises a valid tile, and these are its next terms.
+                    unsafe { sums.add_steps(tile, &steps[start..end]) };
+                    &[][..]
+                }
+                Terms::Adjacent { first, .. } => {
+                    let (a, b) = (first + start as isize, b_step.wrapping_mul(start as isize));
+                    one_run[0] = Run { a, b, len: end - start };
+                    one_run
+                }
+                Terms::Runs(runs) => runs,
+            };
+            for &run in runs {
+                // SAFETY: the caller promises a valid tile, and these are its own runs.
+                unsafe { sums.add_run(tile, run) };
             }
-            for &run in tile.a.runs {
-                sums.add_run(tile, run);
+            let (adds, is_last) = (tile.adds || start > 0, end == len);
+            // SAFETY: the caller promises a valid tile, whose totals any earlier block has written.
+            unsafe {
+                match tile.complex {
+                    Some(_) if ROWS.is_multiple_of(2) => sums.end_block::<2>(tile, adds, is_last),
+                    _ => sums.end_block::<1>(tile, adds, is_last),
+                }
             }
+            if is_last {
+                return;
+            }
+            (start, sums.sums) = (end, [[simd.splat(T::ZERO); STRIPS]; ROWS]);
         }
-
-        // Copies, or each store would make the compiler read them again.
-        let (c, rows): (_, [isize; ROWS]) = (tile.c, tile.c_rows[..ROWS].try_into().unwrap());
-        let strips: [Strip; STRIPS] = tile.c_strips[..STRIPS].try_into().unwrap();
-        let place = |row: usize, strip: usize| {
-            let len = if strip + 1 < STRIPS { S::LANES } else { strips[strip].len };
-            (c.wrapping_offset(rows[row] + strips[strip].offset), len)
-        };
-        // SAFETY: these are the strips of a valid tile's C, of which only the last can be short.
-        unsafe { store(simd, accumulate(simd, sums.sums, tile.scales, place), place) };
     }
 }

@@ -6,23 +6,24 @@ mod pass;
 mod read_a;
 mod read_b;
 mod tiling;
-mod write_c;
 
 use std::ops::Range;
 
-use crate::kernels::axes::C;
+use super::write_c::WriterC;
+use crate::kernels::axes::Axes;
 use crate::kernels::gemm::operands::Operands;
-use crate::kernels::gemm::plan::{Blocked, Kernel, Route};
-use crate::kernels::gemm::ukernel::{Dots, Output};
+use crate::kernels::gemm::plan::{Access, Blocked, Route};
+use crate::kernels::gemm::product::Product;
+use crate::kernels::gemm::ukernel::{Epilogue, Output};
 use crate::kernels::pieces::{even_piece, pieces};
 use crate::kernels::runtime::{Arena, Claims, Dispatcher, Purpose, Scratch};
-use crate::kernels::simd::{self, SimdReal};
+use crate::kernels::simd::SimdReal;
+use crate::kernels::tuning::blocked::{LEVEL2_OVER_STAGE, PACKED_ROWS};
 use crate::tensor::Error;
 use pass::{Pass, Setup};
 use read_a::ReaderA;
 use read_b::ReaderB;
 use tiling::{Block, Tiling};
-use write_c::WriterC;
 
 /// # Safety
 /// As for [`follow`](super::follow).
@@ -32,12 +33,13 @@ pub unsafe fn run<T: SimdReal>(
     operands: &Operands<T>,
     dispatcher: &Dispatcher<'_>,
 ) -> Result<(), Error> {
-    let (setup, operands) = (Setup { product, machine, plan }, &operands.seen_by(product));
+    let setup = Setup { product, machine, plan, a_rows: &rows_of_a(product) };
+    let operands = &operands.seen_by(product);
     let tiling = &Tiling::new(product, plan, || dispatcher.executor.parallelism());
     let claims = Claims::new(tiling.units);
     dispatcher.share(tiling.threads, || claims.is_exhausted(), &|| {
-        Arena::with(Purpose::Blocks, Workspace::<T>::bytes(setup, tiling), |mut arena| {
-            let mut workspace = Workspace::new(setup, tiling, &mut arena);
+        Arena::with(Purpose::Blocks, Workspace::<T>::bytes(setup, tiling), |arena| {
+            let mut workspace = Workspace::new(setup, tiling, &mut { arena });
             // SAFETY: the caller promises valid operands, and each block is claimed by one thread.
             tiling.blocks(&claims).try_for_each(|block| unsafe {
                 workspace.compute(setup, operands, &block, dispatcher)
@@ -47,12 +49,21 @@ pub unsafe fn run<T: SimdReal>(
 }
 
 pub fn scratch<T: SimdReal>(Route { product, machine, .. }: &Route<'_>, plan: &Blocked) -> Scratch {
-    let (setup, largest) = (Setup { product, machine, plan }, Tiling::largest(product, plan));
-    Scratch::of(Purpose::Blocks, Workspace::<T>::bytes(setup, &largest))
+    let setup = Setup { product, machine, plan, a_rows: &rows_of_a(product) };
+    Scratch::of(Purpose::Blocks, Workspace::<T>::bytes(setup, &Tiling::largest(product, plan)))
+}
+
+#[inline]
+fn rows_of_a(product: &Product) -> Axes {
+    let mut rows = product.m.clone();
+    rows.spell_out(product.unit, [1, 0, 0, 0]);
+    rows
 }
 
 /// One thread's scratch for one product.
 struct Workspace<'a, T> {
+    /// The most rows to take at once.
+    height: usize,
     a: ReaderA<'a, T>,
     b: ReaderB<'a, T>,
     c: WriterC<'a, T>,
@@ -60,17 +71,36 @@ struct Workspace<'a, T> {
 
 impl<'a, T: SimdReal> Workspace<'a, T> {
     #[inline]
-    fn bytes(setup: Setup<'_>, tiling: &Tiling) -> usize {
+    fn bytes(setup: Setup<'a>, tiling: &Tiling) -> usize {
         let mut counter = Arena::counting();
         Self::new(setup, tiling, &mut counter);
         counter.used()
     }
 
     #[inline(always)]
-    fn new(setup: Setup<'_>, tiling: &Tiling, arena: &mut Arena<'a>) -> Self {
-        let (c, width) = (WriterC::new(setup, tiling, arena), setup.plan.width);
-        let a = ReaderA::new(setup, c.height, tiling.width > width, arena);
-        Self { a, b: ReaderB::new(setup, tiling.width.min(width), arena), c }
+    fn new(
+        setup: Setup<'a>,
+        &Tiling { height, width, .. }: &Tiling,
+        arena: &mut Arena<'a>,
+    ) -> Self {
+        let Setup { product, machine, plan, .. } = setup;
+        let height = height.min(match plan.c {
+            Access::InPlace => usize::MAX,
+            // After a single pass B is still packed for the next rows, so they can be few.
+            Access::Packed if product.k.len() <= plan.depth => PACKED_ROWS,
+            Access::Packed => {
+                let row = WriterC::<T>::stage_step(width, machine.lanes) * size_of::<T>();
+                (machine.level2_bytes / LEVEL2_OVER_STAGE / (row * PACKED_ROWS)).max(1)
+                    * PACKED_ROWS
+            }
+        });
+        let block = [(&product.m, height), (&product.n, width)];
+        Self {
+            height,
+            a: ReaderA::new(setup, height, width > plan.width, arena),
+            b: ReaderB::new(setup, width.min(plan.width), arena),
+            c: WriterC::new(product, block, (plan.c, machine.lanes), arena),
+        }
     }
 
     /// # Safety
@@ -79,24 +109,18 @@ impl<'a, T: SimdReal> Workspace<'a, T> {
     #[inline]
     unsafe fn compute(
         &mut self,
-        setup @ Setup { product, machine, plan }: Setup<'_>,
+        setup @ Setup { product, machine, plan, .. }: Setup<'_>,
         operands: &Operands<T>,
         block: &Block,
         dispatcher: &Dispatcher<'_>,
     ) -> Result<(), Error> {
-        let (item, part, all_terms) = product.part_of(block.item);
-        let mut origin = product.batch.locate(item);
-        origin[C] += (part * product.outputs()) as isize;
-        let operands = &operands.offset(origin);
+        let (operands, all) = (&operands.offset(product.batch.locate(block.item)), product.k.len());
         let width = even_piece(block.columns.len(), plan.width, plan.tiles.size.width);
-
-        let passes = |rows: Range<usize>, output: Output<'_, T>| {
+        let mut passes = |rows: &Range<usize>, output: Output<'_, T>| {
             // An empty sum still takes one pass, to scale C.
-            let passes = all_terms.len().div_ceil(plan.depth.max(1)).max(1);
-            for index in 0..passes {
-                let start = all_terms.start + index * plan.depth;
-                let terms = start..all_terms.end.min(start + plan.depth);
-                let epilogue = &output.epilogue.for_pass(index, passes);
+            for start in (0..all.max(1)).step_by(plan.depth.max(1)) {
+                let terms = start..all.min(start + plan.depth);
+                let epilogue = if terms.end == all { output.epilogue } else { &Epilogue::PLAIN };
                 for columns in pieces(block.columns.clone(), width) {
                     dispatcher.check_cancel()?;
                     let strip = |column: usize| machine.strips(column - block.columns.start);
@@ -105,35 +129,15 @@ impl<'a, T: SimdReal> Workspace<'a, T> {
                     let (rows, terms) = (rows.clone(), terms.clone());
                     let pass = Pass { setup, operands, rows, columns, terms, output };
                     // SAFETY: the pass is within the block, and the plan bounds its terms and columns.
-                    unsafe {
-                        match plan.tiles.kernel {
-                            Kernel::Tile | Kernel::Axpy => {
-                                self.a.multiply(&pass, self.b.panels(&pass))
-                            }
-                            Kernel::Dots => dots(&pass, &mut self.a, &mut self.b),
-                        }
-                    }
+                    unsafe { self.a.multiply(&pass, self.b.panels(&pass)) };
                 }
             }
             Ok(())
         };
-        // SAFETY: the caller promises the block to this thread, and these are its item's operands.
-        unsafe { self.c.write(setup, operands, block, passes) }
-    }
-}
-
-/// # Safety
-/// The pass must be valid, and for the dots kernel.
-unsafe fn dots<T: SimdReal>(pass: &Pass<'_, T>, a: &mut ReaderA<'_, T>, b: &mut ReaderB<'_, T>) {
-    let Pass { operands, output, terms, .. } = pass;
-    // SAFETY: the caller promises a valid pass for dots.
-    let (b, b_columns) = unsafe { b.columns(pass) };
-    let (a_rows, a, depth) = (a.rows(pass), operands.a.wrapping_add(terms.start), terms.len());
-    let (c, c_rows) = (output.c.wrapping_offset(output.strips.strips[0].offset), output.rows);
-    let scales = output.epilogue.real_scales();
-    // SAFETY: the plan chose dots because A's terms are adjacent, and one strip holds a row.
-    unsafe {
-        simd::enter(&Dots { a, a_rows, b, b_columns, depth, c, c_rows, scales });
-        output.finish();
+        pieces(block.rows.clone(), self.height).try_for_each(|rows| {
+            let own = [rows.clone(), block.columns.clone()];
+            // SAFETY: the caller promises the block to this thread, and these are its item's operands.
+            unsafe { self.c.write(operands, own, |output| passes(&rows, output)) }
+        })
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::kernels::axes::Axes;
 use crate::kernels::gemm::operands::Operands;
 use crate::kernels::gemm::plan::{Blocked, Machine};
 use crate::kernels::gemm::product::Product;
@@ -13,6 +14,8 @@ pub struct Setup<'a> {
     pub product: &'a Product,
     pub machine: &'a Machine,
     pub plan: &'a Blocked,
+    /// The rows of A, with one for each part of a complex element.
+    pub a_rows: &'a Axes,
 }
 
 /// Some terms of the sum, added to a part of a block. It is valid if the operands are, it lies

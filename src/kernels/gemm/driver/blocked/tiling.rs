@@ -21,7 +21,6 @@ fn max_height(plan: &Blocked) -> usize {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Block {
-    /// Counts the parts of a split sum within each item of the batch.
     pub item: usize,
     pub rows: Range<usize>,
     pub columns: Range<usize>,
@@ -49,8 +48,8 @@ impl Tiling {
     #[inline]
     pub fn new(product: &Product, plan: &Blocked, threads: impl FnOnce() -> usize) -> Self {
         let (rows, columns, tile) = (product.m.len(), product.n.len(), plan.tiles.size);
-        let items = product.batch.len() * product.parts;
-        let terms = product.k.len().div_ceil(product.parts) + MIN_REUSE;
+        let items = product.batch.len();
+        let terms = product.k.len() * product.unit as usize + MIN_REUSE;
         let lanes = tile.width / tile.strips;
         let work = [rows.max(MIN_REUSE), columns.div_ceil(lanes), terms]
             .into_iter()
