@@ -45,7 +45,7 @@ impl Axis {
 }
 
 /// The fastest axis comes first. None has length 1, so an empty list is a dimension of 1.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Axes {
     axes: SmallVec<[Axis; 2]>,
     len: usize,
@@ -253,20 +253,42 @@ impl Axes {
         unsafe { &*(std::ptr::from_mut(table) as *const [isize]) }
     }
 
+    /// Short axes would make a loop over each run slow. So it lists the offsets of the fastest few once,
+    /// and adds those to the start of each such line.
     #[inline(never)]
     fn tabulate_unevenly(&self, operand: usize, start: usize, mut table: Table<'_>) {
-        let (mut digits, mut offset) = (SmallVec::<[usize; 64]>::new(), 0);
-        for (digit, axis) in self.digits(start) {
-            digits.push(digit);
-            offset += digit as isize * axis.strides[operand];
+        const MOST: usize = 64;
+        let (mut line, mut len, mut slow) = ([0; MOST], 1, &self.axes[..]);
+        while let [axis, rest @ ..] = slow
+            && len * axis.len <= MOST.min(table.len())
+        {
+            for index in len..len * axis.len {
+                line[index] = line[index - len] + axis.strides[operand];
+            }
+            (len, slow) = (len * axis.len, rest);
         }
-        let fastest = self.axes[0];
+        let (mut digits, mut offset, mut within) = (SmallVec::<[usize; 64]>::new(), 0, start % len);
+        slow.iter().fold(start / len, |index, axis| {
+            digits.push(index % axis.len);
+            offset += (index % axis.len) as isize * axis.strides[operand];
+            index / axis.len
+        });
+        let next = slow.first().map_or((1, 0), |axis| (axis.len, axis.strides[operand]));
+        let mut first = digits.first().copied().unwrap_or(0);
         while !table.is_empty() {
             let run;
-            (run, table) = table.split_at_mut(table.len().min(fastest.len - digits[0]));
-            count(run, offset, fastest.strides[operand]);
-            offset -= std::mem::take(&mut digits[0]) as isize * fastest.strides[operand];
-            for (digit, axis) in digits.iter_mut().zip(&self.axes).skip(1) {
+            (run, table) = table.split_at_mut(table.len().min((next.0 - first) * len - within));
+            if len == 1 {
+                count(run, offset, next.1);
+            } else {
+                let (head, rest) = run.split_at_mut(run.len().min(len - within));
+                fill(head, line[within..].iter().map(|it| it + offset));
+                for (index, piece) in (1..).zip(rest.chunks_mut(len)) {
+                    fill(piece, line.iter().map(|it| it + offset + index * next.1));
+                }
+            }
+            (offset, first, within) = (offset - first as isize * next.1, 0, 0);
+            for (digit, axis) in digits.iter_mut().zip(slow).skip(1) {
                 if *digit + 1 < axis.len {
                     *digit += 1;
                     offset += axis.strides[operand];

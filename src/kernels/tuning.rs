@@ -14,6 +14,9 @@ pub const VERY_FAR_BYTES: usize = 4 * FAR_BYTES;
 /// An operand larger than this is taken to come from main memory.
 pub const UNCACHED_BYTES: usize = 16 << 20;
 
+/// A smaller factor is quick to pack, however it lies.
+pub const MIN_TANGLED: usize = 2048;
+
 /// Below this much work, another thread costs more to bring in than it saves.
 pub const MIN_WORK_PER_THREAD: usize = 1 << 14;
 /// A claim of less work costs more than it shares out.
@@ -78,6 +81,8 @@ pub mod small {
 pub mod squares {
     /// The side of a square of terms. An axis up to half as long again stays whole.
     pub const SIDE_BYTES: usize = 256;
+    /// A factor that is so many times smaller is not worth breaking up the runs of the other for.
+    pub const MOST_UNEQUAL: usize = 16;
 }
 
 pub mod split {
@@ -105,6 +110,9 @@ pub mod direct {
     pub const FEW_ROWS: usize = 2;
     pub const FEW_ROWS_IF_UNCACHED: usize = 8;
     pub const MAX_ROWS: usize = 16;
+    /// With so few terms a tile does little but start and end, so rows this wide do better without.
+    pub const FEW_TERMS: usize = 2;
+    pub const WIDE_LANES: usize = 64;
     /// The chains of a chunk, and the packed terms of a factor, stay in the first-level cache.
     pub const CHAINS_BYTES: usize = 8 << 10;
     pub const PACKED_BYTES: usize = 8 << 10;
@@ -119,9 +127,8 @@ pub mod direct {
     /// A chunk whose terms are transposed reads about this much, and has at most so many lanes.
     pub const ALONG_BYTES: usize = 64 << 10;
     pub const MAX_ALONG_LANES: usize = 512;
-    /// A longer lane prefetches its own terms this far ahead, and a shorter one those of a later lane.
-    pub const LONG_LANE_BYTES: usize = 2048;
-    pub const ALONG_AHEAD_BYTES: usize = 256;
+    /// The hardware prefetches each longer lane by itself.
+    pub const LONG_LANE_BYTES: usize = 4096;
 }
 
 pub mod staged {
@@ -129,7 +136,16 @@ pub mod staged {
     /// boxes, to have enough for several threads.
     pub const MAX_BOX_BYTES: usize = 256 << 10;
     pub const MIN_BOX_BYTES: usize = 32 << 10;
-    pub const FEWEST_BOXES: usize = 16;
+    pub const FEWEST_BOXES: usize = 8;
+    /// A box may be smaller if it is this much work, and an output if it is a fraction of that.
+    pub const MIN_BOX_MULTIPLICATIONS: usize = 1 << 21;
+    pub const MIN_MULTIPLICATIONS: usize = 1 << 16;
+    pub const MAX_FACTOR_BYTES: usize = 384 << 10;
+    /// To stage an element of a factor and to pack it, where fetching it from memory costs 1. Starting
+    /// and ending tiles costs as much as so many more terms would.
+    pub const STAGING_COST: f32 = 1.5;
+    pub const PACKING_COST: f32 = 0.5;
+    pub const TILE_TERMS: f32 = 16.0;
     pub const BOXES_PER_CLAIM: usize = 16;
     /// A longer sum hides even a scattered write, and gains from blocks larger than a box.
     pub const MAX_TERMS: usize = 1024;
@@ -275,6 +291,10 @@ pub mod copy {
     pub const CACHED_WEIGHT: f32 = 0.1;
     /// Axes are joined until the written and the read side of a transposition are so long.
     pub const LONG_RUNS: [usize; 2] = [256, 64];
-    /// A smaller transposition is quicker an element at a time.
-    pub const MIN_TRANSPOSED: usize = 32;
+    /// A transposition with a shorter side than this, and than a vector, is quicker an element at a time.
+    pub const MIN_TRANSPOSED: usize = 8;
+    /// So many rows of a far source are read side by side.
+    pub const FAR_ROWS: usize = 16;
+    /// A line has at least so many runs, which share the cost of finding it.
+    pub const LINE_RUNS: usize = 4;
 }

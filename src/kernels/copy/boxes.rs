@@ -1,6 +1,4 @@
 //! Cuts the output's axes into boxes that lie in long runs in every large operand at once.
-//!
-//! The cuts depend on the shapes and strides alone.
 
 use smallvec::SmallVec;
 
@@ -24,8 +22,21 @@ impl Side {
 }
 
 pub struct Boxes {
-    /// In the order of the output's memory.
+    /// In the order in which boxes follow each other.
     sides: SmallVec<[Side; 8]>,
+}
+
+/// What a box does with its part of A or B, beyond reading it.
+#[derive(Clone, Copy)]
+pub struct Factor {
+    /// For each element, where fetching one from memory costs 1.
+    pub cost: f32,
+    /// The most elements in the part. If there is such a limit, boxes that share a part follow each other.
+    pub limit: Option<usize>,
+}
+
+impl Factor {
+    pub const PLAIN: Self = Self { cost: 0.0, limit: None };
 }
 
 /// An operand's axes from its smallest stride up, as indices into the sides.
@@ -44,6 +55,7 @@ impl Boxes {
         unit: isize,
         element: usize,
         bytes: usize,
+        factors: [Factor; 2],
     ) -> Self {
         let mut sides: SmallVec<[_; 8]> = kept.map(|&axis| Side { axis, extent: 1 }).collect();
         sides.sort_by_key(|side| side.axis.strides[C].unsigned_abs());
@@ -53,7 +65,14 @@ impl Boxes {
         let operands = [A, B, C].map(|index| Traffic::new(&sides, index, element));
         let cost = |sides: &[Side]| {
             let outputs: usize = sides[..kept].iter().map(|side| side.extent).product();
-            operands.iter().map(|it| it.cost(sides, unit, element)).sum::<f32>() / outputs as f32
+            let moving: f32 = operands.iter().map(|it| it.cost(sides, unit, element)).sum();
+            let using = [A, B].map(|it| factors[it].cost * operands[it].len(sides) as f32);
+            (moving + using[A] + using[B]) / outputs as f32
+        };
+        let fits = |sides: &[Side]| {
+            [A, B]
+                .iter()
+                .all(|&it| factors[it].limit.is_none_or(|most| operands[it].len(sides) <= most))
         };
 
         let mut outputs = 1;
@@ -65,19 +84,27 @@ impl Boxes {
                 if grown > extent && outputs / extent * grown <= most {
                     sides[index].extent = grown;
                     let saving = (before - cost(&sides)) * extent as f32 / (grown - extent) as f32;
+                    if fits(&sides) {
+                        best =
+                            best.filter(|best| best.0 >= saving).or(Some((saving, index, grown)));
+                    }
                     sides[index].extent = extent;
-                    best = best.filter(|best| best.0 >= saving).or(Some((saving, index, grown)));
                 }
             }
             let Some((_, index, grown)) = best else { break };
             outputs = outputs / std::mem::replace(&mut sides[index].extent, grown) * grown;
         }
 
+        let is_shared =
+            |it: &usize| sides.iter().any(|side| side.axis.strides[*it] == 0 && side.boxes() > 1);
+        let limited = [A, B].into_iter().filter(|&it| factors[it].limit.is_some());
+        let stays = limited.filter(is_shared).max_by_key(|&it| operands[it].len(&sides));
         sides.truncate(kept);
+        sides.sort_by_key(|side| stays.is_some_and(|it| side.axis.strides[it] != 0));
         for Side { axis, extent } in &mut sides {
             let is_unit = axis.strides[..=C].contains(&(unit as isize));
             let multiple = if is_unit { (CACHE_LINE / element).min(*extent) } else { 1 };
-            *extent = even_piece(axis.len, *extent, multiple);
+            *extent = even_piece(axis.len, *extent, multiple).min(*extent);
         }
         Self { sides }
     }
@@ -121,6 +148,11 @@ impl Traffic {
         let bytes =
             sides.iter().map(|&side| all[side].axis.len).fold(element, usize::saturating_mul);
         Self { sides, index, weight: if bytes > VERY_FAR_BYTES { 1.0 } else { CACHED_WEIGHT } }
+    }
+
+    /// Of its part of one box.
+    fn len(&self, all: &[Side]) -> usize {
+        self.sides.iter().map(|&side| all[side].extent).fold(1, usize::saturating_mul)
     }
 
     /// Of moving its part of one box.

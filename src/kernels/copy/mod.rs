@@ -4,7 +4,7 @@ mod boxes;
 mod permute;
 mod streaming;
 
-pub use boxes::Boxes;
+pub use boxes::{Boxes, Factor};
 pub use permute::Permute;
 
 use super::axes::{A, Axes, Axis, C, Offsets};
@@ -58,7 +58,8 @@ pub unsafe fn run<E: Element>(
     let axes: Axes = axes.map(|axis| axis.scaled(E::REALS)).collect();
     type Entry<T> = unsafe fn(Permute<'_, T>, isize, &dyn Executor) -> Result<(), Error>;
     let in_boxes = compiled_here!(E::RealPart, in_boxes, Entry<T>);
-    let whole = Permute { from: from.cast(), to: to.cast(), axes: &axes, is_streaming: false };
+    let whole =
+        Permute { from: from.cast(), to: to.cast(), axes: &axes, is_streaming: false, far: C };
     // SAFETY: the caller promises the memory at these offsets.
     unsafe { in_boxes(whole, E::REALS, executor) }
 }
@@ -79,13 +80,22 @@ unsafe fn in_boxes<T: SimdReal>(
         let (from, to) =
             (whole.from.wrapping_offset(origin[A]), whole.to.wrapping_offset(origin[C]));
         // SAFETY: it is a box of the valid whole, and each box is given to one thread.
-        unsafe { Permute { from, to, axes: &axes, is_streaming: bytes > UNCACHED_BYTES }.run() };
+        unsafe {
+            Permute { from, to, axes: &axes, is_streaming: bytes > UNCACHED_BYTES, far: C }.run()
+        };
     };
     match bytes {
         0 => Ok(()),
         1..=BOX_BYTES => dispatcher.check_cancel().map(|()| copy([0; 4], whole.axes.clone())),
         _ => {
-            let boxes = Boxes::new(whole.axes.iter(), &Axes::new(), unit, element_bytes, BOX_BYTES);
+            let boxes = Boxes::new(
+                whole.axes.iter(),
+                &Axes::new(),
+                unit,
+                element_bytes,
+                BOX_BYTES,
+                [Factor::PLAIN; 2],
+            );
             let threads = dispatcher.threads_for(bytes / BYTES_PER_WORK);
             dispatcher.in_order(threads, boxes.len(), BOXES_PER_CLAIM, &|indices| {
                 for (origin, axes) in indices.map(|index| boxes.get(index)) {

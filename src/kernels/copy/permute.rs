@@ -4,9 +4,10 @@ use std::mem::MaybeUninit;
 
 use super::streaming::{BUFFER_LEN, StreamBuffer};
 use crate::kernels::axes::{A, Axes, C, count};
+use crate::kernels::cut::Cut;
 use crate::kernels::pieces::pieces;
-use crate::kernels::simd::{self, MAX_LANES, Routine, Simd, SimdReal, transpose};
-use crate::kernels::tuning::copy::{LONG_RUNS, MIN_TRANSPOSED};
+use crate::kernels::simd::{self, CACHE_LINE, MAX_LANES, Routine, Simd, SimdReal, transpose};
+use crate::kernels::tuning::copy::{FAR_ROWS, LINE_RUNS, LONG_RUNS, MIN_TRANSPOSED};
 use crate::tensor::Real;
 
 /// How many offsets are tabulated at a time. The buffer holds a vector's length of such rows.
@@ -20,6 +21,8 @@ pub struct Permute<'a, T> {
     pub axes: &'a Axes,
     /// Whether to write with streaming stores.
     pub is_streaming: bool,
+    /// A or C: the side that is further from the core, and so is walked in the order of its memory.
+    pub far: usize,
 }
 
 // SAFETY: threads only read through it, but for the boxes of `to` that each has claimed.
@@ -29,7 +32,7 @@ impl<'a, T: SimdReal> Permute<'a, T> {
     /// With plain stores.
     #[inline]
     pub fn new(from: *const T, to: *mut T, axes: &'a Axes) -> Self {
-        Self { from, to, axes, is_streaming: false }
+        Self { from, to, axes, is_streaming: false, far: C }
     }
 
     /// # Safety
@@ -44,7 +47,11 @@ impl<'a, T: SimdReal> Permute<'a, T> {
 impl<T: Real> Permute<'_, T> {
     /// Axes that are one run in the destination, others that are one in the source, and the rest. They
     /// count elements of `unit` reals.
-    fn crossing(mut rest: Axes, unit: usize, is_streaming: bool) -> Option<[Axes; 3]> {
+    fn crossing(
+        mut rest: Axes,
+        [unit, lanes]: [usize; 2],
+        is_streaming: bool,
+    ) -> Option<[Axes; 3]> {
         let mut runs = [Axes::new(), Axes::new()];
         // The shorter run grows first, so that neither takes an axis that the other needs more.
         let mut grow = |side: usize, runs: &mut [Axes; 2]| {
@@ -60,43 +67,74 @@ impl<T: Real> Permute<'_, T> {
             let shorter = usize::from(runs[1].len() * head_start < runs[0].len());
             if grow(shorter, &mut runs).or_else(|| grow(1 - shorter, &mut runs)).is_none() {
                 let [written, read] = runs;
-                return (written.len() * read.len() >= MIN_TRANSPOSED)
+                return (written.len().min(read.len()) * unit >= lanes.min(MIN_TRANSPOSED))
                     .then_some([written, read, rest]);
             }
         }
     }
 
+    /// Copies runs that are adjacent on both sides, or else single elements. A line of those lies together on
+    /// the far side, and the next few lines use the rest of what it touches on the near one.
+    ///
     /// # Safety
     /// The permutation must be valid.
     #[inline(always)]
     unsafe fn by_runs<S: Simd<T>>(&self, simd: S, buffer: Option<&mut StreamBuffer<T>>) {
-        let (len, strides) =
-            self.axes.iter().next().map_or((1, [0; 4]), |axis| (axis.len, axis.strides));
-        let is_long = len > TABLE;
-        let mut buffer = buffer.filter(|_| strides[C] == 1 && (strides[A] == 1 || !is_long));
-        let rest = self.axes.without_fastest();
-        let [mut from_table, mut to_table] = [[MaybeUninit::uninit(); TABLE]; 2];
-        for runs in pieces(0..rest.len(), TABLE) {
-            let from = rest.tabulate(A, runs.start, &mut from_table[..runs.len()]);
-            let to = rest.tabulate(C, runs.start, &mut to_table[..runs.len()]);
-            for (&from, &to) in from.iter().zip(to) {
-                let (from, mut to) = (self.from.wrapping_offset(from), self.to.wrapping_offset(to));
-                // SAFETY: this is one run of a valid copy, and what is reserved is filled in at once.
+        let (mut rest, near) = (self.axes.clone(), A + C - self.far);
+        let len = rest
+            .remove(|axis| [axis.strides[A], axis.strides[C]] == [1; 2])
+            .map_or(1, |axis| axis.len);
+        rest.arrange(self.far);
+        let mut lines = Cut::new(&rest, (TABLE / len).max(LINE_RUNS));
+        let mut nearby = Axes::new();
+        while let Some(axis) = lines.outer.remove(|axis| {
+            axis.strides[near].unsigned_abs() < CACHE_LINE / size_of::<T>()
+                && nearby.len() * axis.len <= TABLE
+        }) {
+            nearby.push(axis);
+        }
+        let (line, [mut first, mut second, mut third, mut fourth]) =
+            (lines.axes(lines.size()), [[MaybeUninit::uninit(); TABLE]; 4]);
+        let (from_runs, to_runs) = (
+            line.tabulate(A, 0, &mut first[..line.len()]),
+            line.tabulate(C, 0, &mut second[..line.len()]),
+        );
+        let from_lines = nearby.tabulate(A, 0, &mut third[..nearby.len()]);
+        let to_lines = nearby.tabulate(C, 0, &mut fourth[..nearby.len()]);
+        let is_dense = line.len() == 1 || line.step(C) == Some(len as isize);
+        let mut buffer = buffer.filter(|_| is_dense || len >= TABLE / LINE_RUNS);
+        for (origin, runs) in (0..lines.len()).map(|index| lines.get(index)) {
+            for (from, to) in from_lines.iter().zip(to_lines) {
+                let (from, mut to) = (
+                    self.from.wrapping_offset(origin[A] + from),
+                    self.to.wrapping_offset(origin[C] + to),
+                );
+                let runs = from_runs[..runs].iter().zip(to_runs);
+                // SAFETY: this is one line of a valid copy, and what is reserved is filled in at once.
                 unsafe {
                     match &mut buffer {
-                        Some(buffer) if is_long => {
-                            buffer.write(simd, from, to, len);
+                        Some(buffer) if len >= TABLE / LINE_RUNS => {
+                            for (&at, &place) in runs {
+                                buffer.write(simd, from.offset(at), to.offset(place), len);
+                            }
                             continue;
                         }
-                        Some(buffer) => to = buffer.reserve(simd, to, len),
+                        Some(buffer) => to = buffer.reserve(simd, to, runs.len() * len),
                         None => {}
                     }
-                    copy_run(simd, (from, strides[A]), (to, strides[C]), len);
+                    // The same call several times, so that short runs have constant sizes.
+                    match len {
+                        1 => copy_runs(simd, from, to, runs, 1),
+                        2 => copy_runs(simd, from, to, runs, 2),
+                        3 => copy_runs(simd, from, to, runs, 3),
+                        4 => copy_runs(simd, from, to, runs, 4),
+                        _ => copy_runs(simd, from, to, runs, len),
+                    }
                 }
             }
         }
         if let Some(buffer) = buffer {
-            // SAFETY: each run that was reserved has been copied.
+            // SAFETY: each line that was reserved has been copied.
             unsafe { buffer.flush(simd) };
         }
     }
@@ -112,7 +150,9 @@ impl<T: Real> Permute<'_, T> {
     ) {
         let [mut from_table, mut to_table] = [[MaybeUninit::uninit(); TABLE]; 2];
         let mut buffer_rows = [MaybeUninit::uninit(); MAX_LANES];
-        for along_to in pieces(0..written.len(), TABLE / UNIT) {
+        for along_to in
+            pieces(0..written.len(), if self.far == A { FAR_ROWS } else { TABLE / UNIT })
+        {
             let from_rows = written.tabulate(A, along_to.start, &mut from_table[..along_to.len()]);
             let buffer_rows = count(
                 &mut buffer_rows,
@@ -167,7 +207,7 @@ impl<T: Real> Routine<T> for Permute<'_, T> {
         let axes = if has_pairs { self.axes.without_fastest() } else { self.axes.clone() };
         // SAFETY: the caller promises a valid copy, and `crossing` only sorts its axes.
         unsafe {
-            match &Self::crossing(axes, 1 + usize::from(has_pairs), self.is_streaming) {
+            match &Self::crossing(axes, [1 + usize::from(has_pairs), S::LANES], self.is_streaming) {
                 Some(crossing) if has_pairs => self.by_squares::<S, 2>(simd, crossing, buffer),
                 Some(crossing) => self.by_squares::<S, 1>(simd, crossing, buffer),
                 None => self.by_runs(simd, buffer),
@@ -209,36 +249,32 @@ unsafe fn band<T: Real, S: Simd<T>, const UNIT: usize>(
 }
 
 /// # Safety
-/// `len` elements, each a stride apart, must be readable and writable.
+/// `len` adjacent elements must be readable and writable at each pair of offsets.
 #[inline(always)]
-unsafe fn copy_run<T: Real, S: Simd<T>>(
+unsafe fn copy_runs<'a, T: Real, S: Simd<T>>(
     simd: S,
-    (from, from_stride): (*const T, isize),
-    (to, to_stride): (*mut T, isize),
+    from: *const T,
+    to: *mut T,
+    runs: impl Iterator<Item = (&'a isize, &'a isize)>,
     len: usize,
 ) {
-    // SAFETY: each arm stays within the `len` elements that the caller promises.
-    unsafe {
-        match (from_stride, to_stride, len) {
-            (1, 1, 2) => to.copy_from_nonoverlapping(from, 2),
-            (1, 1, _) if len < S::LANES => simd.store_first(to, len, simd.load_first(from, len)),
-            (1, 1, _) => {
+    // The last piece of a run may overlap the one before, which is cheaper than a mask.
+    for (&at, &place) in runs {
+        let (from, to) = (from.wrapping_offset(at), to.wrapping_offset(place));
+        // SAFETY: each arm stays within the `len` elements that the caller promises.
+        unsafe {
+            if len <= 4 {
+                to.copy_from_nonoverlapping(from, len);
+            } else if len >= S::LANES {
                 for vector in 0..len.div_ceil(S::LANES) {
-                    // The last may overlap the one before, which is cheaper than a mask.
                     let at = (vector * S::LANES).min(len - S::LANES);
                     simd.store(to.add(at), simd.load(from.add(at)));
                 }
-            }
-            (0, 1, _) => {
-                let value = from.read();
-                for i in 0..len {
-                    to.add(i).write(value);
-                }
-            }
-            _ => {
-                for i in 0..len as isize {
-                    to.offset(i * to_stride).write(from.offset(i * from_stride).read());
-                }
+            } else if len <= 8 {
+                to.copy_from_nonoverlapping(from, 4);
+                to.add(len - 4).copy_from_nonoverlapping(from.add(len - 4), 4);
+            } else {
+                simd.store_first(to, len, simd.load_first(from, len));
             }
         }
     }

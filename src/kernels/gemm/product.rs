@@ -8,7 +8,7 @@ use super::pack::{Panel, PanelFormat};
 use crate::kernels::axes::{A, Axes, Axis, B, BIAS, C, Offsets, add};
 use crate::kernels::pieces::pieces;
 use crate::kernels::simd::CACHE_LINE;
-use crate::kernels::tuning::VERY_FAR_BYTES;
+use crate::kernels::tuning::{MIN_TANGLED, VERY_FAR_BYTES};
 use crate::tensor::Element;
 
 pub const MAX_MULTIPLICATIONS: u64 = (1 << 61) - 1;
@@ -188,18 +188,44 @@ impl Product {
 
     /// Whether A and B are too large for the core's own caches, even if each box reads only a part.
     pub(super) fn far_factors(&self) -> [bool; 2] {
-        [&self.m, &self.n].map(|own| {
-            (self.batch.len() * own.len()).saturating_mul(self.k.len())
-                > VERY_FAR_BYTES / self.element_bytes()
+        [(A, &self.m), (B, &self.n)].map(|(factor, own)| {
+            self.is_far[factor]
+                || (self.batch.len() * own.len()).saturating_mul(self.k.len())
+                    > VERY_FAR_BYTES / self.element_bytes()
         })
     }
 
-    /// The same product for a box of C.
+    /// Whether a factor has no whole cache lines along its terms, in their order, nor along its rows or
+    /// columns. Packing would then take it an element at a time, and fetch each line again and again.
+    pub(super) fn is_tangled(&self, factor: usize) -> bool {
+        let mut own = if factor == A { &self.m } else { &self.n }.clone();
+        own.arrange(factor);
+        let [across, along] = [&own, &self.k].map(|axes| axes.adjacent(factor, self.unit));
+        let is_matrix = across * along == own.len() * self.k.len()
+            || own.iter().chain(self.k.iter()).count() <= 2 && across.max(along) > 1;
+        let len = (self.batch.len() * own.len()).saturating_mul(self.k.len());
+        self.packed_b.is_none()
+            && !is_matrix
+            && len >= MIN_TANGLED
+            && across.max(along) * self.element_bytes() < CACHE_LINE
+    }
+
+    /// The same product for a box of C, with the operands as this one sees them.
     pub(super) fn for_box(&self, origin: Offsets, axes: &[Axis]) -> Self {
-        let is_far = self.far_factors();
         let [batch, m, n] = [Axes::new(), Axes::new(), Axes::new()];
-        let mut part = Self { batch, m, n, k: self.k.clone(), level: Level::Box, is_far, ..*self };
-        part.origin = add(self.origin, origin);
+        let (k, is_far, level) = (self.k.clone(), self.far_factors(), Level::Box);
+        let mut part = Self {
+            batch,
+            m,
+            n,
+            k,
+            level,
+            is_far,
+            origin,
+            is_transposed: false,
+            line_offsets: None,
+            ..*self
+        };
         axes.iter().for_each(|&axis| part.place(axis));
         part
     }
@@ -223,6 +249,32 @@ impl Product {
         [&mut self.n, &mut self.m, &mut self.batch].into_iter().for_each(Axes::fuse);
         self.origin[C] = 0;
         former
+    }
+
+    /// Makes a factor dense, with its terms fastest or its rows or columns, and those in the order of C.
+    /// Returns where it was, and the axes of the copy from there.
+    pub(super) fn make_factor_dense(
+        &mut self,
+        factor: usize,
+        has_terms_first: bool,
+    ) -> (isize, Axes) {
+        let own = if factor == A { &mut self.m } else { &mut self.n };
+        own.arrange(C);
+        let [first, second] = if has_terms_first { [&mut self.k, own] } else { [own, &mut self.k] };
+        let (mut copy, mut step) = (Axes::new(), self.unit);
+        for (len, strides) in
+            [first, second, &mut self.batch].into_iter().flat_map(Axes::strides_mut)
+        {
+            if strides[factor] != 0 {
+                copy.push(Axis::copying(len, std::mem::replace(&mut strides[factor], step), step));
+                step *= len as isize;
+            }
+        }
+        self.k.fuse();
+        self.is_far[factor] = false;
+        copy.spell_out(self.unit, [1, 0, 1, 0]);
+        copy.fuse();
+        (std::mem::take(&mut self.origin[factor]), copy)
     }
 
     /// Turns the product into its transpose, which has the same elements.

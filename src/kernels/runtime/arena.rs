@@ -17,15 +17,16 @@ pub enum Purpose {
     Blocks,
     Stage,
     Patch,
+    Parts,
 }
 
 thread_local! {
     /// A buffer is taken out while it is in use, so a kernel that an executor nests gets another.
-    static KEPT: [Cell<Option<Tensor<f64>>>; 3] = const { [const { Cell::new(None) }; 3] };
+    static KEPT: [Cell<Option<Tensor<f64>>>; 4] = const { [const { Cell::new(None) }; 4] };
 }
 
 /// A buffer for each purpose, which a thread can use in place of its own.
-pub struct Buffers(pub(super) [Cell<Option<Tensor<f64>>>; 3]);
+pub struct Buffers(pub(super) [Cell<Option<Tensor<f64>>>; 4]);
 
 impl Buffers {
     pub fn swap_with_threads(&mut self) {

@@ -17,7 +17,7 @@ use crate::tensor::{Error, Tensor};
 /// # Ok::<(), unsnag::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Scratch([usize; 4]);
+pub struct Scratch([usize; 5]);
 
 impl Scratch {
     pub(crate) fn of(purpose: Purpose, bytes: usize) -> Self {
@@ -28,22 +28,22 @@ impl Scratch {
 
     /// What a call holds on the heap, beside an arena for each purpose.
     pub(crate) fn of_lists(bytes: usize) -> Self {
-        Self([0, 0, 0, bytes])
+        Self([0, 0, 0, 0, bytes])
     }
 
     /// Makes sure that this thread has it.
     pub(crate) fn reserve(self) -> Result<(), Error> {
-        let purposes = [Purpose::Blocks, Purpose::Stage, Purpose::Patch];
+        let purposes = [Purpose::Blocks, Purpose::Stage, Purpose::Patch, Purpose::Parts];
         let mut needed = purposes.into_iter().zip(self.0).filter(|it| it.1 > 0);
         needed.try_for_each(|(purpose, bytes)| borrow(purpose, bytes).map(drop))
     }
 
     pub(crate) fn allocate(self) -> Result<Buffers, Error> {
-        let [blocks, stage, patch, _] = self.0;
-        let [blocks, stage, patch] = [blocks, stage, patch].map(|bytes| {
-            (bytes > 0).then(|| Tensor::zeros(&[bytes / size_of::<f64>()])).transpose()
-        });
-        Ok(Buffers([blocks?.into(), stage?.into(), patch?.into()]))
+        let mut buffers = Buffers(Default::default());
+        for (buffer, bytes) in buffers.0.iter_mut().zip(self.0).filter(|it| it.1 > 0) {
+            buffer.set(Some(Tensor::zeros(&[bytes / size_of::<f64>()])?));
+        }
+        Ok(buffers)
     }
 
     /// For the kernels of both.

@@ -13,7 +13,7 @@ pub use regions::{Region, run as run_in_regions};
 
 use super::operands::Operands;
 use super::plan::{Machine, Method, Route, route};
-use super::product::{Level, Product};
+use super::product::Product;
 use crate::kernels::runtime::{Dispatcher, Scratch};
 use crate::kernels::simd::SimdReal;
 use crate::tensor::Error;
@@ -44,12 +44,7 @@ unsafe fn follow<T: SimdReal>(
         match &route.method {
             Method::Empty => Ok(()),
             Method::Regions(_) => unreachable!("such a product comes with its list of regions"),
-            Method::Small(plan) if route.product.level == Level::Call => {
-                small::run(route, plan, operands, dispatcher)
-            }
-            Method::Small(plan) => {
-                small::run(route, plan, &operands.seen_by(route.product), dispatcher)
-            }
+            Method::Small(plan) => small::run(route, plan, operands, dispatcher),
             Method::Squares(squares) => {
                 let mut pieces = squares.pieces(route.product);
                 let len = pieces.len();

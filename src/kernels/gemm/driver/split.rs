@@ -29,7 +29,7 @@ pub unsafe fn run<T: SimdReal>(
     if product.reads_c && plan.boxes() > 1 {
         scratch::<T>(route, plan).reserve()?;
     }
-    Arena::with(Purpose::Stage, plan.bytes(product), |mut arena| {
+    Arena::with(Purpose::Parts, plan.bytes(product), |mut arena| {
         let first = arena.take_elements::<T>((plan.levels + plan.room) * plan.size);
         let parts = first.wrapping_add(plan.levels * plan.size);
         let summing = Operands { c: parts, epilogue: Epilogue::PLAIN, ..*operands };
@@ -112,7 +112,7 @@ unsafe fn deliver<T: SimdReal>(
 }
 
 pub fn scratch<T: SimdReal>(Route { product, .. }: &Route<'_>, plan: &Split) -> Scratch {
-    let mut most = Scratch::of(Purpose::Stage, plan.bytes(product));
+    let mut most = Scratch::of(Purpose::Parts, plan.bytes(product));
     for own in plan.corners().map(|index| plan.get(product, index)) {
         for round in plan.outlines(&own) {
             // Any round of a shape may be one that starts off a cache line.

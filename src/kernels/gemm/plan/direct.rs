@@ -51,8 +51,8 @@ impl Direct {
     #[inline]
     pub fn new(product @ Product { batch, m, n, .. }: &Product, machine: &Machine) -> Option<Self> {
         let rows = m.len().min(n.len()) * product.unit as usize;
-        let may_suit =
-            product.packed_b.is_none() && (rows <= FEW_ROWS_IF_UNCACHED || batch.len() > 1);
+        let may_suit = product.packed_b.is_none()
+            && (rows <= FEW_ROWS_IF_UNCACHED || batch.len() > 1 || product.k.len() <= FEW_TERMS);
         may_suit.then(|| Rules::new(product, machine).cheapest())?
     }
 }
@@ -106,7 +106,9 @@ impl<'a> Rules<'a> {
         let suits = match () {
             () if reuse == 1 => true,
             () if is_streamed && self.is_uncached() => rows <= FEW_ROWS_IF_UNCACHED,
-            () if is_streamed && rows > FEW_ROWS => false,
+            () if is_streamed && rows > FEW_ROWS => {
+                k.len() <= FEW_TERMS && best.lanes.size() >= WIDE_LANES && !best.is_scattered
+            }
             () => best.cycles < tiles(),
         };
         suits.then_some(best)
@@ -166,6 +168,9 @@ impl<'a> Rules<'a> {
             Reading::InPlace if self.is_far() && k.len() > depth => {
                 step.wrapping_mul(depth.max(elements(AHEAD_BYTES) / size) as isize)
             }
+            Reading::InPlace if self.is_far() && size >= elements(AHEAD_BYTES) / 4 => {
+                (AHEAD_BYTES / 2 / product.real_bytes) as isize
+            }
             _ => 0,
         };
 
@@ -202,12 +207,16 @@ impl<'a> Rules<'a> {
         rows.outer.fuse();
 
         let (run, own) = (k.iter().next().map_or(1, |axis| axis.len), lanes.axes(lanes.size()));
-        let ahead = [A, B].map(|operand| match () {
-            () if !self.is_far() => 0,
-            () if k.adjacent(operand, unit as isize) > elements(LONG_LANE_BYTES) => {
-                (ALONG_AHEAD_BYTES / product.real_bytes) as isize
+        // The hardware follows a few long streams, or one. It loses its way among many in the same pages.
+        let ahead = [A, B].map(|operand| {
+            let (pitch, run) = (own.even_run(operand).0, k.adjacent(operand, unit as isize) * unit);
+            let is_dense =
+                self.is_far() && pitch == run as isize && run <= elements(LONG_LANE_BYTES) * unit;
+            if is_dense {
+                (run * GROUP_LANES).max(AHEAD_BYTES / product.real_bytes) as isize
+            } else {
+                0
             }
-            () => own.even_run(operand).0.wrapping_mul(GROUP_LANES as isize),
         });
         let per_term = cycles::along(unit, has_own_lanes, rows.size(), run.min(BLOCK));
         let vectors = machine.strips(lanes.size().next_multiple_of(GROUP_LANES) * unit);

@@ -45,8 +45,8 @@ pub struct Route<'a> {
 pub enum Method {
     Empty,
     Regions(InRegions),
-    Squares(Squares),
     Small(Small),
+    Squares(Squares),
     Split(Split),
     Staged(Staged),
     Direct(Direct),
@@ -66,33 +66,34 @@ pub fn route(product: &mut Product, machine: Machine) -> Route<'_> {
             return to(Method::Regions(InRegions::new(product, regions, &machine)), None, product);
         }
         squares::order_terms(product);
+        return match Small::new(product, &machine) {
+            Ok(small) => to(Method::Small(small), None, product),
+            Err(why) => to(beyond_small(product, &machine), Some(why), product),
+        };
     }
-    if product.level <= Level::Edge
-        && let Some(squares) = Squares::new(product)
-    {
-        return to(Method::Squares(squares), None, product);
-    }
-    match Small::new(product, &machine) {
-        Ok(small) => to(Method::Small(small), None, product),
-        Err(why) => to(beyond_small(product, &machine), Some(why), product),
-    }
+    to(beyond_small(product, &machine), None, product)
 }
 
 fn beyond_small(product: &mut Product, machine: &Machine) -> Method {
     let level = product.level;
-    if level != Level::Box {
-        if orient::is_column_major(product) {
-            product.transpose();
-        }
-        orient::orient(product, machine, Placement::Fixed);
+    if level <= Level::Edge
+        && let Some(squares) = Squares::new(product)
+    {
+        return Method::Squares(squares);
     }
     if level <= Level::Squares
         && let Some(split) = Split::new(product)
     {
         return Method::Split(split);
     }
+    if level != Level::Box {
+        if orient::is_column_major(product) {
+            product.transpose();
+        }
+        orient::orient(product, machine, Placement::Fixed);
+    }
     let direct = Direct::new(product, machine);
-    if level <= Level::Squares
+    if level <= Level::Split
         && let Some(staged) = Staged::new(product, direct.as_ref(), machine)
     {
         return Method::Staged(staged);

@@ -2,14 +2,16 @@
 //!
 //! Sums of more than a group must come here, since kernels do not add up groups. Shorter ones come so that
 //! threads, or the lanes of a vector, can share them. Along one axis the parts are blocks or groups, so the
-//! route changes no bit. With several axes it does, and so it depends on their extents alone.
+//! route changes no bit. With several axes it does, and so it must not depend on the CPU.
 
 use super::Why;
-use crate::kernels::axes::{Axes, Axis, B, C, Offsets, add};
+use crate::kernels::axes::{A, Axes, Axis, B, C, Offsets, add};
 use crate::kernels::cut::Cut;
 use crate::kernels::gemm::order::{BLOCK, FAN, GROUP};
 use crate::kernels::gemm::product::{Level, Product, Scales};
+use crate::kernels::gemm::ukernel::ALONG_ROWS;
 use crate::kernels::tuning::split::*;
+use crate::kernels::tuning::staged::MAX_TERMS as STAGED_TERMS;
 
 pub struct Split {
     /// Each box is one part.
@@ -39,10 +41,20 @@ impl Split {
 
     fn cut(product @ Product { batch, m, n, k, .. }: &Product) -> Option<Self> {
         let (outputs, terms) = (product.outputs(), k.len());
+        let (reuse, larger) = (m.len().min(n.len()), if m.len() > n.len() { A } else { B });
+        let has_lanes = reuse <= ALONG_ROWS && k.adjacent(larger, product.unit) >= BLOCK;
+        let is_tangled = || {
+            reuse > 1
+                && terms > STAGED_TERMS
+                && product.output_bytes() <= BOX_BYTES
+                && [A, B].iter().any(|&it| product.is_tangled(it))
+        };
         let (why, is_fine) = match () {
             () if product.has_fixed_order && k.iter().count() > 1 => ("very many terms", false),
             () if outputs < FEW_OUTPUTS => ("too few outputs to fill vectors", true),
+            () if is_tangled() => ("too many terms to stage at once", true),
             () if outputs <= SMALL_OUTPUT
+                && !has_lanes
                 && (MIN_TERMS..FEW_GROUPS * GROUP).contains(&terms)
                 && terms * outputs >= MIN_MULTIPLICATIONS =>
             {
@@ -53,7 +65,8 @@ impl Split {
         if !is_fine && terms <= GROUP {
             return None;
         }
-        let (mut k, mut n) = (k.clone(), n.clone());
+        let [mut k, mut n, mut m, mut batch] = [k, n, m, batch].map(Axes::clone);
+        [&mut n, &mut m, &mut batch].into_iter().for_each(|axes| axes.arrange(C));
         if let Some(format) = product.packed_b {
             k.make_dense(B, format.row(0, 1) as isize);
             n.make_dense(B, (format.row(1, 0) / format.width()) as isize);
@@ -61,14 +74,22 @@ impl Split {
         let terms = match (k.iter().count(), is_fine) {
             (1, true) => Cut::new(&k, BLOCK),
             (1, false) => Cut::new(&k, GROUP),
-            (_, true) => Cut::new(&k, (terms / FINE_PARTS).clamp(BLOCK, GROUP / 4)).evened(BLOCK),
+            (_, true) => Cut::new(
+                &k,
+                if outputs < FEW_OUTPUTS {
+                    (terms / FINE_PARTS).clamp(BLOCK, STAGED_TERMS)
+                } else {
+                    STAGED_TERMS
+                },
+            )
+            .evened(BLOCK / 16),
             (_, false) => Cut::new(&k, GROUP).evened(BLOCK),
         };
 
         let most = BOX_BYTES / product.element_bytes();
         let columns = Cut::new(&n, (most / m.len() / BOX_COLUMNS).max(1) * BOX_COLUMNS);
-        let rows = Cut::new(m, most / columns.size()).evened(1);
-        let items = Cut::new(batch, most / columns.size() / rows.size()).evened(1);
+        let rows = Cut::new(&m, most / columns.size()).evened(1);
+        let items = Cut::new(&batch, most / columns.size() / rows.size()).evened(1);
         let size = columns.size() * rows.size() * items.size() * product.unit as usize;
         let levels = (terms.len() - 1).max(1).ilog(FAN) as usize + 1;
         let room =
@@ -113,7 +134,11 @@ impl Split {
             product.origin = add(product.origin, origin);
         }
         let place = product.origin;
-        let mut axes = product.make_c_dense(B, None);
+        // Vectors will most likely run along the longer side.
+        let larger = if product.m.len() > product.n.len() { A } else { B };
+        let is_thin =
+            product.packed_b.is_none() && product.m.len().min(product.n.len()) <= ALONG_ROWS;
+        let mut axes = product.make_c_dense(B, is_thin.then_some(larger));
         axes.spell_out(product.unit, [0, 1, 1, 1]);
         axes.fuse();
         SplitBox { product, place, axes }

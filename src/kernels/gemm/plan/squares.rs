@@ -7,11 +7,11 @@
 use smallvec::SmallVec;
 
 use crate::kernels::axes::{A, Axes, Axis, B, add};
-use crate::kernels::gemm::order::GROUP;
+use crate::kernels::gemm::order::{BLOCK, GROUP};
 use crate::kernels::gemm::product::{Level, Product, Scales};
 use crate::kernels::simd::CACHE_LINE;
 use crate::kernels::tuning::LEVEL1_BYTES;
-use crate::kernels::tuning::squares::SIDE_BYTES;
+use crate::kernels::tuning::squares::{MOST_UNEQUAL, SIDE_BYTES};
 
 /// Orders the terms as they lie in the larger factor, unless that has whole lines without them.
 #[inline]
@@ -45,12 +45,14 @@ impl Squares {
         k.iter().nth(1).filter(|_| !product.has_fixed_order)?;
         let first = k.iter().next()?;
         let leader = [A, B].into_iter().find(|&it| first.strides[it] == product.unit)?;
-        let (other, own) = if leader == A { (B, n) } else { (A, m) };
+        let (other, own, leading) = if leader == A { (B, n, m) } else { (A, m, n) };
         let stride =
             |(_, axis): &(usize, &Axis)| axis.strides[other].unsigned_abs().wrapping_sub(1);
         let (axis, _) = k.iter().enumerate().min_by_key(stride)?;
         let bytes = k.len().saturating_mul(own.len()).saturating_mul(product.element_bytes());
-        (axis > 0 && bytes > LEVEL1_BYTES).then_some(Self { leader, axis })
+        let matters = bytes > LEVEL1_BYTES && own.len() * MOST_UNEQUAL > leading.len();
+        // The small route's sums are never cut, and whether a product takes it depends on the CPU.
+        (axis > 0 && matters && k.len() > BLOCK).then_some(Self { leader, axis })
     }
 
     /// Products that add up to this one, in order: the squares, and then the terms that fill none.

@@ -1,47 +1,86 @@
-//! A product whose output lies in another order than its factors, a box at a time. Each box is
-//! summed into a dense stage, in the order that suits the factors, and then copied to its place.
+//! A product whose operands lie in different orders, a box of C at a time. Each box is summed into a dense
+//! stage, in the order that suits the factors, and then copied to its place. Its part of a factor may be
+//! copied to a stage first.
 
 use super::Why;
-use super::direct::Direct;
+use super::direct::{Direct, Reading};
 use super::machine::Machine;
 use super::orient::{Placement, orient};
 use crate::kernels::axes::{A, Axes, B, BIAS, C};
-use crate::kernels::copy::Boxes;
+use crate::kernels::copy::{Boxes, Factor};
 use crate::kernels::gemm::product::Product;
+use crate::kernels::simd::CACHE_LINE;
 use crate::kernels::tuning::UNCACHED_BYTES;
-use crate::kernels::tuning::staged::{
-    FEW_TERMS, FEWEST_BOXES, MAX_BOX_BYTES, MAX_TERMS, MAX_TERMS_IF_DIRECT, MIN_BOX_BYTES,
-};
+use crate::kernels::tuning::staged::*;
 
 pub struct Staged {
     pub boxes: Boxes,
-    /// Of the stage.
-    pub bytes: usize,
+    /// Of the stages of A, B and C, or 0 for none.
+    pub bytes: [usize; 3],
     /// Whether the copy from the stage uses streaming stores.
     pub is_streaming: bool,
-    /// The factor whose order the stage has, if its boxes take the direct route.
+    /// The factor whose order C's stage has, if the boxes take the direct route.
     like: Option<usize>,
     pub why: Why,
 }
 
-/// One box as a product into the stage, and the offset and axes of the copy from there to C.
+/// One box as a product of its stages, and the offset and axes of the copy for each operand that has one.
 pub struct StagedBox {
     pub product: Product,
-    pub place: isize,
-    pub axes: Axes,
+    pub factors: [Option<(isize, Axes)>; 2],
+    pub output: (isize, Axes),
 }
 
 impl Staged {
     #[inline]
     pub fn new(product: &Product, direct: Option<&Direct>, machine: &Machine) -> Option<Self> {
-        let may_suit = product.packed_b.is_none()
-            && product.k.len() <= MAX_TERMS
-            && product.output_bytes() >= MIN_BOX_BYTES;
-        let (why, element) =
-            (may_suit.then(|| why(product, direct, machine))??, product.element_bytes());
-        let share = (product.outputs() / FEWEST_BOXES).saturating_mul(element);
-        let bytes = share.clamp(MIN_BOX_BYTES, MAX_BOX_BYTES);
-        let boxes = Boxes::new(product.kept(), &product.k, product.unit, element, bytes);
+        let (outputs, terms) = (product.outputs(), product.k.len());
+        let is_large = product.output_bytes() >= MIN_BOX_BYTES
+            || outputs.saturating_mul(terms) >= MIN_MULTIPLICATIONS;
+        (product.packed_b.is_none() && terms <= MAX_TERMS && is_large)
+            .then(|| Self::cut(product, direct, machine))?
+    }
+
+    fn cut(product: &Product, direct: Option<&Direct>, machine: &Machine) -> Option<Self> {
+        let (Product { k, unit, .. }, element) = (product, product.element_bytes());
+        let is_staged = [A, B].map(|factor| match direct {
+            Some(direct) => {
+                [direct.a, direct.b] == [Reading::Packed; 2]
+                    && k.len() > MAX_TERMS_IF_DIRECT
+                    && k.adjacent(factor, *unit) * element < CACHE_LINE
+            }
+            None => product.is_tangled(factor),
+        });
+        let why = match is_staged {
+            [false, false] if product.output_bytes() < MIN_BOX_BYTES => return None,
+            [false, false] => why(product, direct, machine)?,
+            _ => "a factor has no whole cache lines along one dimension",
+        };
+        let least = MIN_BOX_BYTES.min(MIN_BOX_MULTIPLICATIONS / k.len().max(1) * element);
+        let bytes =
+            (product.outputs() / FEWEST_BOXES).saturating_mul(element).clamp(least, MAX_BOX_BYTES);
+        let factors = is_staged.map(|is_staged| Factor {
+            cost: if is_staged { STAGING_COST } else { 0.0 }
+                + PACKING_COST * (1.0 + TILE_TERMS / k.len().max(1) as f32),
+            limit: is_staged.then_some(MAX_FACTOR_BYTES / element),
+        });
+        let boxes = Boxes::new(product.kept(), k, *unit, element, bytes, factors);
+        let first = boxes.get(0).1;
+        let part = |it: usize| {
+            first
+                .iter()
+                .chain(k.iter())
+                .filter(|axis| axis.strides[it] != 0)
+                .map(|axis| axis.len)
+                .product::<usize>()
+        };
+        let bytes = [A, B, C].map(|it| {
+            if it == C || is_staged[it] {
+                (part(it) * element).next_multiple_of(CACHE_LINE)
+            } else {
+                0
+            }
+        });
         let is_streaming = overwrites_memory(product) && !machine.is_skylake_server;
         let like = direct.map(|direct| if direct.is_transposed { A } else { B });
         Some(Self { boxes, bytes, is_streaming, like, why })
@@ -50,19 +89,21 @@ impl Staged {
     pub fn get(&self, whole: &Product, machine: &Machine, index: usize) -> StagedBox {
         let (origin, axes) = self.boxes.get(index);
         let mut product = whole.for_box(origin, &axes);
+        let factors = [A, B].map(|it| {
+            (self.bytes[it] > 0).then(|| product.make_factor_dense(it, self.like.is_some()))
+        });
         if self.like.is_none() {
             orient(&mut product, machine, Placement::Free);
         }
-        let place = product.origin[C];
         let mut axes = product.make_c_dense(A, self.like);
         axes.strides_mut().for_each(|(_, strides)| strides[BIAS] = 0);
         axes.spell_out(product.unit, [1, 0, 1, 0]);
         axes.arrange(C);
-        StagedBox { product, place, axes }
+        StagedBox { product, factors, output: (origin[C], axes) }
     }
 }
 
-/// A reason to go through a stage, if there is one.
+/// A reason to go through a stage of C, if there is one.
 fn why(product: &Product, direct: Option<&Direct>, machine: &Machine) -> Option<Why> {
     let &Product { ref batch, ref m, ref n, ref k, unit, .. } = product;
     let run = n.iter().next().filter(|axis| axis.strides[C] == unit).map_or(0, |axis| axis.len);
@@ -77,7 +118,11 @@ fn why(product: &Product, direct: Option<&Direct>, machine: &Machine) -> Option<
         Some("B and C have their columns in different orders")
     } else if !is_direct && !fits_vectors && !is_matrix {
         Some("C's columns are not adjacent in whole vectors")
-    } else if k.len() <= FEW_TERMS && overwrites_memory(product) && !machine.is_skylake_server {
+    } else if k.len() <= FEW_TERMS
+        && m.len().min(n.len()) > k.len()
+        && overwrites_memory(product)
+        && !machine.is_skylake_server
+    {
         Some("a short sum cannot hide fetching C from memory")
     } else {
         None

@@ -10,7 +10,7 @@ use crate::kernels::axes::{A, Axes, B};
 use crate::kernels::gemm::order::BLOCK;
 use crate::kernels::pieces::pieces;
 use crate::kernels::simd::{
-    self, CACHE_LINE, PIECE_BYTES, Routine, Simd, SimdReal, load_transposed, prefetch_near,
+    self, CACHE_LINE, PIECE_BYTES, Routine, Simd, SimdReal, load_transposed, prefetch_far,
 };
 use crate::tensor::Real;
 
@@ -35,7 +35,7 @@ pub struct Along<'a, T> {
     pub k: &'a Axes,
     /// Present if the elements are complex.
     pub complex: Option<Conjugate>,
-    /// How far ahead to prefetch A's lanes and B's, or 0 not to.
+    /// How far ahead to prefetch A and B, if their lanes follow each other in memory, or else 0.
     pub ahead: [isize; 2],
     pub totals: *mut T,
     pub total_rows: &'a [isize],
@@ -127,23 +127,31 @@ impl<T: Real, const UNIT: usize, const CHAINS: usize, const HAS_LANES: bool>
         [a, b]: [Term<'_, T>; 2],
         wanted: Range<usize>,
     ) {
-        for vector in 0..Self::vectors::<S>() {
-            let first = vector * S::LANES / UNIT;
-            // SAFETY: the caller promises a piece from each lane.
-            let in_b = unsafe { load_transposed::<T, S, UNIT>(simd, |lane| b.at(first + lane)) };
-            let in_a = match HAS_LANES {
+        // Vectors take turns, since each multiply-add waits for the last of its chain.
+        let together = if HAS_LANES || CHAINS > 2 { 1 } else { Self::vectors::<S>().min(2) };
+        for first in (0..Self::vectors::<S>() / together).map(|index| index * together) {
+            let mut squares = [[simd.splat(T::ZERO); 4]; 2];
+            for (index, square) in squares[..together].iter_mut().enumerate() {
+                let first = (first + index) * S::LANES / UNIT;
                 // SAFETY: the caller promises a piece from each lane.
-                true => unsafe { load_transposed::<T, S, UNIT>(simd, |lane| a.at(first + lane)) },
-                false => in_b,
-            };
+                *square = unsafe { load_transposed::<T, S, UNIT>(simd, |lane| b.at(first + lane)) };
+            }
+            if HAS_LANES {
+                let first = first * S::LANES / UNIT;
+                // SAFETY: the caller promises a piece from each lane.
+                squares[1] =
+                    unsafe { load_transposed::<T, S, UNIT>(simd, |lane| a.at(first + lane)) };
+            }
             for term in (0..Self::TERMS).filter(|term| wanted.contains(term)) {
                 for (chain, sums) in sums.iter_mut().enumerate() {
                     let a = match HAS_LANES {
-                        true => spread_parts::<T, S, UNIT>(simd, in_a[term])[chain],
+                        true => spread_parts::<T, S, UNIT>(simd, squares[1][term])[chain],
                         // SAFETY: the caller promises this term of this row.
                         false => simd.splat(unsafe { a.later(term).at(chain).read() }),
                     };
-                    sums[vector] = simd.pin(simd.mul_add(a, in_b[term], sums[vector]));
+                    for (sum, square) in sums[first..].iter_mut().zip(&squares[..together]) {
+                        *sum = simd.pin(simd.mul_add(a, square[term], *sum));
+                    }
                 }
             }
         }
@@ -162,11 +170,16 @@ impl<T: Real, const UNIT: usize, const CHAINS: usize, const HAS_LANES: bool>
         let ([a_ahead, b_ahead], rest) = (self.0.ahead, len % Self::TERMS);
         for piece in 0..len / Self::TERMS {
             let [a, b] = [a.later(piece * Self::TERMS), b.later(piece * Self::TERMS)];
-            if b_ahead != 0 && piece.is_multiple_of(CACHE_LINE / PIECE_BYTES) {
-                for lane in 0..Self::vectors::<S>() * S::LANES / UNIT {
-                    prefetch_near(b.at(lane).wrapping_offset(b_ahead));
-                    if HAS_LANES {
-                        prefetch_near(a.at(lane).wrapping_offset(a_ahead));
+            let lanes = Self::vectors::<S>() * S::LANES / UNIT;
+            for (factor, ahead) in [(b, b_ahead), (a, if HAS_LANES { a_ahead } else { 0 })] {
+                if ahead != 0 {
+                    // One lane after another, at the pace at which they are all read.
+                    let from = factor
+                        .later(piece * Self::TERMS * (lanes - 1))
+                        .at(0)
+                        .wrapping_offset(ahead);
+                    for line in 0..(lanes * PIECE_BYTES).div_ceil(CACHE_LINE) {
+                        prefetch_far(from.wrapping_byte_add(line * CACHE_LINE));
                     }
                 }
             }
