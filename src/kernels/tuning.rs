@@ -113,8 +113,9 @@ pub mod direct {
     /// With so few terms a tile does little but start and end, so rows this wide do better without.
     pub const FEW_TERMS: usize = 2;
     pub const WIDE_LANES: usize = 64;
-    /// The chains of a chunk, and the packed terms of a factor, stay in the first-level cache.
-    pub const CHAINS_BYTES: usize = 8 << 10;
+    /// Wide chunks read B in long runs, which matters more than keeping their chains in the nearest cache.
+    pub const CHAINS_BYTES: usize = 32 << 10;
+    /// The packed terms of a factor do stay there.
     pub const PACKED_BYTES: usize = 8 << 10;
     /// The terms of one sweep. Their lines may all compete for one set of the cache, which has eight ways.
     pub const DEPTH: usize = 8;
@@ -126,9 +127,13 @@ pub mod direct {
     pub const AHEAD_BYTES: usize = 4 << 10;
     /// A chunk whose terms are transposed reads about this much, and has at most so many lanes.
     pub const ALONG_BYTES: usize = 64 << 10;
-    pub const MAX_ALONG_LANES: usize = 512;
+    pub const MAX_ALONG_LANES: usize = 496;
+    /// Addresses that are a multiple of this apart share a set of the first-level cache.
+    pub const PAGE_BYTES: usize = 4096;
     /// The hardware prefetches each longer lane by itself.
     pub const LONG_LANE_BYTES: usize = 4096;
+    /// Shorter lanes are read in the order of memory, and prefetched by the kernel.
+    pub const SHORT_LANE_BYTES: usize = 512;
 }
 
 pub mod staged {

@@ -112,7 +112,8 @@ impl<'a, T: SimdReal> Workspace<'a, T> {
         [rows, lanes]: [usize; 2],
     ) -> Result<(), Error> {
         let Self { a: reader_a, b: reader_b, chains, .. } = self;
-        let (Operands { a, b, .. }, Direct { k, depth, ahead, .. }) = (*operands, plan);
+        let (Operands { a, b, .. }, Direct { k, depth, ahead, collides, is_spread, .. }) =
+            (*operands, plan);
         let (complex, len) = (operands.complex(product), lanes * product.unit as usize);
         let sum = |output: Output<'_, T>| {
             let (totals, total_rows) = (output.c, output.own.rows);
@@ -121,8 +122,21 @@ impl<'a, T: SimdReal> Workspace<'a, T> {
                 let (a_lanes, ahead) = (reader_a.lanes.get(..lanes).unwrap_or(&[]), *ahead);
                 // SAFETY: the caller promises the chunk, and the plan found its terms to be adjacent.
                 unsafe {
-                    Along { a, a_lanes, a_rows, b, b_lanes, k, complex, ahead, totals, total_rows }
-                        .run()
+                    Along {
+                        a,
+                        a_lanes,
+                        a_rows,
+                        b,
+                        b_lanes,
+                        k,
+                        complex,
+                        ahead,
+                        collides: *collides,
+                        is_spread: *is_spread,
+                        totals,
+                        total_rows,
+                    }
+                    .run()
                 };
             } else {
                 let is_packed = plan.a == Reading::Packed || plan.b == Reading::Packed;

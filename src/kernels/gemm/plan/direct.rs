@@ -43,6 +43,10 @@ pub struct Direct {
     pub depth: usize,
     /// How far ahead to prefetch A and B.
     pub ahead: [isize; 2],
+    /// Whether transposed lanes compete for one set of the cache.
+    pub collides: bool,
+    /// Whether those that are summed together lie far apart.
+    pub is_spread: bool,
     pub cycles: f32,
 }
 
@@ -164,14 +168,13 @@ impl<'a> Rules<'a> {
             false => DEPTH,
         };
         let (depth, step) = (depth.min(k.len()).max(1), k.even_run(B).0);
-        let ahead = match b {
-            Reading::InPlace if self.is_far() && k.len() > depth => {
-                step.wrapping_mul(depth.max(elements(AHEAD_BYTES) / size) as isize)
-            }
-            Reading::InPlace if self.is_far() && size >= elements(AHEAD_BYTES) / 4 => {
-                (AHEAD_BYTES / 2 / product.real_bytes) as isize
-            }
-            _ => 0,
+        // The hardware follows a few long streams, or one. It loses its way among many in the same pages.
+        let is_dense = b == Reading::InPlace && step == size as isize * unit && k.len() > depth;
+        let is_lost = is_dense && self.is_far() && size < elements(LONG_LANE_BYTES);
+        let ahead = if is_lost {
+            (step * depth as isize).max((AHEAD_BYTES / product.real_bytes) as isize)
+        } else {
+            0
         };
 
         let is_transposable = |operand| {
@@ -186,6 +189,11 @@ impl<'a> Rules<'a> {
         let per_term =
             cycles::across(unit, has_own_lanes) + packing(A, a) + packing(B, b) / shared as f32;
         let vectors = machine.strips(size * unit as usize);
+        // A narrow row has too few chains to hide their latency.
+        let per_term = per_term.max(
+            cycles::LATENCY / 2.0 / vectors as f32
+                + f32::from(machine.is_ragged(size * unit as usize)) / vectors as f32,
+        );
         self.plan(lanes, rows, [a, b], (depth, [0, ahead]), (vectors, per_term))
     }
 
@@ -193,34 +201,41 @@ impl<'a> Rules<'a> {
         let Self { product, machine, ref k, .. } = *self;
         let (unit, elements) =
             (product.unit as usize, |bytes: usize| bytes / product.element_bytes());
-        let [lanes, others] = self.sort(has_own_lanes);
-        let width = (elements(ALONG_BYTES) / k.len()).clamp(GROUP_LANES, MAX_ALONG_LANES);
-        let mut lanes = Cut::new(&lanes, width).evened(GROUP_LANES);
-        if lanes.size() < GROUP_LANES * 3 / 4 || !lanes.size().is_multiple_of(GROUP_LANES) {
-            lanes = Cut::new(&self.sort(has_own_lanes)[0], MAX_ALONG_LANES).evened(GROUP_LANES);
-        }
+        let ([lanes, others], run) = (self.sort(has_own_lanes), k.adjacent(B, product.unit));
+        // Whether the lanes follow each other in memory, and are too short for the hardware to prefetch.
+        let is_dense = self.is_far()
+            && lanes.even_run(B).0 == (run * unit) as isize
+            && run <= elements(LONG_LANE_BYTES);
+        let is_spread = is_dense && run >= elements(SHORT_LANE_BYTES);
+        let width = match lanes.iter().next() {
+            Some(first) if first.len >= GROUP_LANES && !is_spread => {
+                (elements(ALONG_BYTES) / k.len()).max(GROUP_LANES)
+            }
+            _ => MAX_ALONG_LANES,
+        };
+        let mut lanes = Cut::new(&lanes, width.min(MAX_ALONG_LANES)).evened(GROUP_LANES);
         let a = if has_own_lanes { Reading::Transposed } else { Reading::Shared };
         let shared = if has_own_lanes { 1 } else { self.reuse.min(ALONG_ROWS / unit) };
-        let reusing: Axes = others.iter().copied().filter(|axis| axis.strides[B] == 0).collect();
-        let mut rows = Cut::new(&reusing, shared).evened(1);
+        let mut reusing: Axes =
+            others.iter().copied().filter(|axis| axis.strides[B] == 0).collect();
+        while let Some(axis) = lanes.outer.remove(|axis| has_own_lanes && axis.strides[A] == 0) {
+            reusing.push(axis);
+        }
+        let rows = Cut::new(&reusing, shared).evened(1);
         others.iter().filter(|axis| axis.strides[B] != 0).for_each(|&axis| lanes.outer.push(axis));
-        rows.outer.fuse();
 
-        let (run, own) = (k.iter().next().map_or(1, |axis| axis.len), lanes.axes(lanes.size()));
-        // The hardware follows a few long streams, or one. It loses its way among many in the same pages.
-        let ahead = [A, B].map(|operand| {
-            let (pitch, run) = (own.even_run(operand).0, k.adjacent(operand, unit as isize) * unit);
-            let is_dense =
-                self.is_far() && pitch == run as isize && run <= elements(LONG_LANE_BYTES) * unit;
-            if is_dense {
-                (run * GROUP_LANES).max(AHEAD_BYTES / product.real_bytes) as isize
-            } else {
-                0
-            }
+        let pitches = [A, B].map(|operand| lanes.axes(lanes.size()).even_run(operand).0);
+        let ahead = pitches.map(|pitch| match is_dense && !is_spread && pitch == pitches[B] {
+            true => (run * unit * GROUP_LANES).max(AHEAD_BYTES / product.real_bytes) as isize,
+            false => 0,
         });
         let per_term = cycles::along(unit, has_own_lanes, rows.size(), run.min(BLOCK));
-        let vectors = machine.strips(lanes.size().next_multiple_of(GROUP_LANES) * unit);
-        self.plan(lanes, rows, [a, Reading::Transposed], (BLOCK, ahead), (vectors, per_term))
+        let vectors = machine.strips(lanes.size().next_multiple_of(GROUP_LANES / 2) * unit);
+        let pitch = pitches[B].unsigned_abs().wrapping_mul(product.real_bytes);
+        let collides = product.element_bytes() == 4 && pitch.wrapping_add(4) % PAGE_BYTES <= 8;
+        let plan =
+            self.plan(lanes, rows, [a, Reading::Transposed], (BLOCK, ahead), (vectors, per_term));
+        Direct { collides, is_spread, ..plan }
     }
 
     /// Up to `most` rows for these lanes. The axes that neither has go to the outer ones of the lanes.
@@ -288,6 +303,8 @@ impl<'a> Rules<'a> {
             is_scattered,
             depth,
             ahead,
+            collides: false,
+            is_spread: false,
             cycles,
         }
     }

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::complex::{Conjugate, spread_parts};
 use super::epilogue::{add_to_totals, store};
-use crate::kernels::simd::{self, CACHE_LINE, Routine, Simd, SimdReal, prefetch_near};
+use crate::kernels::simd::{self, CACHE_LINE, Routine, Simd, SimdReal, prefetch_far};
 use crate::tensor::Real;
 
 /// Enough independent chains to hide the latency of a multiply-add.
@@ -35,7 +35,7 @@ pub struct Across<'a, T> {
     pub complex: Option<Conjugate>,
     /// The terms of one sweep.
     pub depth: usize,
-    /// How far ahead to prefetch B, or 0 not to.
+    /// How far ahead to prefetch B, if its terms follow each other in memory, or else 0.
     pub ahead: isize,
     pub chains: *mut T,
     /// Whether these are the block's first terms, and whether its last.
@@ -109,6 +109,16 @@ impl<T: Real, const UNIT: usize, const HAS_LANES: bool> Kind<'_, T, UNIT, HAS_LA
         let Across { a, b, total_rows, .. } = *own;
         let (starts, ends) =
             (own.starts && terms.start == 0, own.ends && terms.end == b.steps.len());
+        if own.ahead != 0 {
+            // One term after another, at the pace at which they are all read.
+            let first = b
+                .first
+                .wrapping_offset(b.rows[0] + b.steps[terms.start] + own.ahead)
+                .wrapping_add(at * terms.len());
+            for line in 0..(terms.len() * WIDTH * size_of::<S::Vector>()).div_ceil(CACHE_LINE) {
+                prefetch_far(first.wrapping_byte_add(line * CACHE_LINE));
+            }
+        }
         let steps = a.steps[terms.clone()].iter().zip(&b.steps[terms]);
         let mut chains = own.chains.wrapping_add(at * total_rows.len() * UNIT).cast::<S::Vector>();
         for ((&a_row, &b_row), &total_row) in a.rows.iter().zip(b.rows).zip(total_rows) {
@@ -123,9 +133,6 @@ impl<T: Real, const UNIT: usize, const HAS_LANES: bool> Kind<'_, T, UNIT, HAS_LA
                 let (a, b) = (a.wrapping_offset(a_step), b.wrapping_offset(b_step));
                 for vector in 0..WIDTH {
                     let lane = vector * S::LANES;
-                    if (vector * size_of::<S::Vector>()).is_multiple_of(CACHE_LINE) {
-                        prefetch_near(b.wrapping_add(lane).wrapping_offset(own.ahead));
-                    }
                     // SAFETY: the caller promises these lanes of this term, or one element of A.
                     let (a, b) = unsafe {
                         let a = match HAS_LANES {

@@ -5,12 +5,12 @@
 use std::ops::Range;
 
 use super::complex::{Conjugate, spread_parts};
-use super::epilogue::{add_to_totals, store};
 use crate::kernels::axes::{A, Axes, B};
 use crate::kernels::gemm::order::BLOCK;
 use crate::kernels::pieces::pieces;
 use crate::kernels::simd::{
-    self, CACHE_LINE, PIECE_BYTES, Routine, Simd, SimdReal, load_transposed, prefetch_far,
+    self, CACHE_LINE, PIECE_BYTES, Routine, Simd, SimdReal, load_transposed, opaque_pointer,
+    prefetch_far,
 };
 use crate::tensor::Real;
 
@@ -18,7 +18,7 @@ use crate::tensor::Real;
 pub const GROUP_LANES: usize = 16;
 /// The most rows, of which a complex one counts twice.
 pub const MAX_ROWS: usize = 4;
-const MAX_VECTORS: usize = 8;
+const MAX_VECTORS: usize = 4;
 
 /// Whole sums for some rows of outputs, each of which has as many elements as B has lanes.
 ///
@@ -37,12 +37,25 @@ pub struct Along<'a, T> {
     pub complex: Option<Conjugate>,
     /// How far ahead to prefetch A and B, if their lanes follow each other in memory, or else 0.
     pub ahead: [isize; 2],
+    /// Whether the lanes compete for one set of the cache, so that fewer must be read at a time.
+    pub collides: bool,
+    /// Whether a group's lanes are far apart, and the next group has their neighbours. The hardware
+    /// prefetches a few long streams well, but not many short ones in the same pages.
+    pub is_spread: bool,
     pub totals: *mut T,
     pub total_rows: &'a [isize],
 }
 
-/// `CHAINS` counts each part of each row.
-struct Kind<'a, T, const UNIT: usize, const CHAINS: usize, const HAS_LANES: bool>(&'a Along<'a, T>);
+/// `CHAINS` counts each part of each row. A group has at least `BYTES` of each term, which with the chains
+/// should hide the latency of a multiply-add.
+struct Kind<
+    'a,
+    T,
+    const UNIT: usize,
+    const CHAINS: usize,
+    const HAS_LANES: bool,
+    const BYTES: usize,
+>(&'a Along<'a, T>);
 
 impl<T: SimdReal> Along<'_, T> {
     /// # Safety
@@ -51,13 +64,14 @@ impl<T: SimdReal> Along<'_, T> {
         // SAFETY: the caller promises that it is valid, and each arm is of its kind.
         unsafe {
             match (self.complex, self.a_lanes, self.a_rows.len()) {
-                (None, [], 1) => simd::enter(&Kind::<T, 1, 1, false>(self)),
-                (None, [], 2) => simd::enter(&Kind::<T, 1, 2, false>(self)),
-                (None, [], _) => simd::enter(&Kind::<T, 1, MAX_ROWS, false>(self)),
-                (None, _, _) => simd::enter(&Kind::<T, 1, 1, true>(self)),
-                (Some(_), [], 1) => simd::enter(&Kind::<T, 2, 2, false>(self)),
-                (Some(_), [], _) => simd::enter(&Kind::<T, 2, MAX_ROWS, false>(self)),
-                (Some(_), _, _) => simd::enter(&Kind::<T, 2, 2, true>(self)),
+                (None, [], 1) if self.collides => simd::enter(&Kind::<T, 1, 1, false, 32>(self)),
+                (None, [], 1) => simd::enter(&Kind::<T, 1, 1, false, 64>(self)),
+                (None, [], 2) => simd::enter(&Kind::<T, 1, 2, false, 32>(self)),
+                (None, [], _) => simd::enter(&Kind::<T, 1, MAX_ROWS, false, 32>(self)),
+                (None, _, _) => simd::enter(&Kind::<T, 1, 1, true, 32>(self)),
+                (Some(_), [], 1) => simd::enter(&Kind::<T, 2, 2, false, 64>(self)),
+                (Some(_), [], _) => simd::enter(&Kind::<T, 2, MAX_ROWS, false, 32>(self)),
+                (Some(_), _, _) => simd::enter(&Kind::<T, 2, 2, true, 32>(self)),
             }
         }
     }
@@ -79,24 +93,29 @@ impl<T: Real> Term<'_, T> {
     }
 
     #[inline(always)]
+    fn opaque(self) -> Self {
+        Self { first: opaque_pointer(self.first), ..self }
+    }
+
+    #[inline(always)]
     fn at(self, lane: usize) -> *const T {
         self.first.wrapping_offset(self.offsets[lane])
     }
 
-    /// Copies fewer terms than a load takes, for each lane.
+    /// Copies fewer terms than a piece has, for each lane.
     ///
     /// # Safety
-    /// So many must be readable.
+    /// They must be adjacent and readable.
     #[cold]
     unsafe fn padded(self, terms: usize, room: &mut [[T; 4]; GROUP_LANES]) -> Self {
         const OFFSETS: [isize; GROUP_LANES] =
             [0, 4, 8, 12, 16, 20, 24, 28, 32, 36, 40, 44, 48, 52, 56, 60];
         for (lane, room) in room.iter_mut().enumerate() {
-            for (index, slot) in room.iter_mut().enumerate() {
-                // SAFETY: the caller promises these terms, which are adjacent.
-                *slot =
-                    unsafe { self.at(lane).add(index.min(terms * self.step as usize - 1)).read() };
-            }
+            // SAFETY: the caller promises these terms, which are less than a piece.
+            unsafe {
+                room.as_mut_ptr()
+                    .copy_from_nonoverlapping(self.at(lane), terms * self.step as usize)
+            };
         }
         Self { first: room.as_ptr().cast(), offsets: &OFFSETS, step: self.step }
     }
@@ -104,8 +123,8 @@ impl<T: Real> Term<'_, T> {
 
 type Sums<T, S, const CHAINS: usize> = [[<S as Simd<T>>::Vector; MAX_VECTORS]; CHAINS];
 
-impl<T: Real, const UNIT: usize, const CHAINS: usize, const HAS_LANES: bool>
-    Kind<'_, T, UNIT, CHAINS, HAS_LANES>
+impl<T: Real, const UNIT: usize, const CHAINS: usize, const HAS_LANES: bool, const BYTES: usize>
+    Kind<'_, T, UNIT, CHAINS, HAS_LANES, BYTES>
 {
     /// How many terms one load takes from a lane.
     const TERMS: usize = PIECE_BYTES / size_of::<T>() / UNIT;
@@ -113,7 +132,7 @@ impl<T: Real, const UNIT: usize, const CHAINS: usize, const HAS_LANES: bool>
     /// How many vectors a group has.
     #[inline(always)]
     fn vectors<S: Simd<T>>() -> usize {
-        (GROUP_LANES * UNIT / S::LANES).min(S::REGISTERS / 2 / CHAINS).min(MAX_VECTORS)
+        BYTES.div_ceil(size_of::<S::Vector>())
     }
 
     /// Adds those of the next `TERMS` terms that are `wanted`.
@@ -128,7 +147,7 @@ impl<T: Real, const UNIT: usize, const CHAINS: usize, const HAS_LANES: bool>
         wanted: Range<usize>,
     ) {
         // Vectors take turns, since each multiply-add waits for the last of its chain.
-        let together = if HAS_LANES || CHAINS > 2 { 1 } else { Self::vectors::<S>().min(2) };
+        let together = if HAS_LANES { 1 } else { Self::vectors::<S>().min(2) };
         for first in (0..Self::vectors::<S>() / together).map(|index| index * together) {
             let mut squares = [[simd.splat(T::ZERO); 4]; 2];
             for (index, square) in squares[..together].iter_mut().enumerate() {
@@ -158,7 +177,7 @@ impl<T: Real, const UNIT: usize, const CHAINS: usize, const HAS_LANES: bool>
     }
 
     /// # Safety
-    /// So many terms must be readable.
+    /// So many terms must be readable, and at least a piece of each lane.
     #[inline(always)]
     unsafe fn add_run<S: Simd<T>>(
         &self,
@@ -169,7 +188,8 @@ impl<T: Real, const UNIT: usize, const CHAINS: usize, const HAS_LANES: bool>
     ) {
         let ([a_ahead, b_ahead], rest) = (self.0.ahead, len % Self::TERMS);
         for piece in 0..len / Self::TERMS {
-            let [a, b] = [a.later(piece * Self::TERMS), b.later(piece * Self::TERMS)];
+            let [a, b] =
+                [a.later(piece * Self::TERMS).opaque(), b.later(piece * Self::TERMS).opaque()];
             let lanes = Self::vectors::<S>() * S::LANES / UNIT;
             for (factor, ahead) in [(b, b_ahead), (a, if HAS_LANES { a_ahead } else { 0 })] {
                 if ahead != 0 {
@@ -187,71 +207,96 @@ impl<T: Real, const UNIT: usize, const CHAINS: usize, const HAS_LANES: bool>
             unsafe { Self::add(simd, sums, [a, b], 0..Self::TERMS) };
         }
         if rest > 0 {
-            let [mut a_room, mut b_room]: [_; 2];
-            let (last, wanted) = match len.checked_sub(Self::TERMS) {
-                Some(last) => ([a.later(last), b.later(last)], Self::TERMS - rest..Self::TERMS),
-                // SAFETY: the caller promises so many terms.
-                None => unsafe {
-                    [a_room, b_room] = [[[T::ZERO; 4]; GROUP_LANES]; 2];
-                    let a = if HAS_LANES { a.padded(len, &mut a_room) } else { a };
-                    ([a, b.padded(len, &mut b_room)], 0..len)
-                },
+            // The last piece overlaps the one before, or has the padding of a copy.
+            let last = len.saturating_sub(Self::TERMS);
+            // SAFETY: the caller promises that piece.
+            unsafe {
+                Self::add(simd, sums, [a.later(last), b.later(last)], len - rest - last..len - last)
             };
-            // SAFETY: the piece is the end of the run, or a padded copy of all of it.
-            unsafe { Self::add(simd, sums, last, wanted) };
         }
     }
 }
 
-impl<T: Real, const UNIT: usize, const CHAINS: usize, const HAS_LANES: bool> Routine<T>
-    for Kind<'_, T, UNIT, CHAINS, HAS_LANES>
+impl<T: Real, const UNIT: usize, const CHAINS: usize, const HAS_LANES: bool, const BYTES: usize>
+    Routine<T> for Kind<'_, T, UNIT, CHAINS, HAS_LANES, BYTES>
 {
     #[inline(always)]
     unsafe fn run<S: Simd<T>>(&self, simd: S) {
         let Along { a, a_lanes, a_rows, b, b_lanes, k, complex, totals, total_rows, .. } = *self.0;
         let (vectors, complex) =
             (Self::vectors::<S>(), (UNIT == 2).then(|| complex.unwrap_or_default()));
-        // Missing rows and lanes repeat the last, and are not written.
+        // Missing rows and lanes repeat others, and are not written.
         let row =
             |chain: usize| a_rows[(chain / UNIT).min(a_rows.len() - 1)] + (chain % UNIT) as isize;
         let mut a_offsets: [isize; GROUP_LANES] = std::array::from_fn(row);
-        for lanes in pieces(0..b_lanes.len(), vectors * S::LANES / UNIT) {
-            let table = |all: &[isize]| match all[lanes.start..].first_chunk() {
-                Some(&table) => table,
-                None => std::array::from_fn(|lane| all[(lanes.start + lane).min(all.len() - 1)]),
-            };
-            let b_offsets = table(b_lanes);
+        let (len, together) = (b_lanes.len(), vectors * S::LANES / UNIT);
+        // An odd distance keeps the lanes in different sets of the cache.
+        let groups = len.div_ceil(together) | usize::from(self.0.is_spread);
+        let [group_step, lane_step] = if self.0.is_spread { [1, groups] } else { [together, 1] };
+        let mut rooms = [[[T::ZERO; 4]; GROUP_LANES]; 2];
+        for first in (0..groups).map(|group| group * group_step).filter(|&first| first < len) {
+            let b_offsets = table(b_lanes, first, lane_step);
             if HAS_LANES {
-                a_offsets = table(a_lanes);
+                a_offsets = table(a_lanes, first, lane_step);
             }
+            let mut own = [[simd.splat(T::ZERO); MAX_VECTORS]; CHAINS];
             for block in pieces(0..k.len(), BLOCK) {
                 let mut sums = [[simd.splat(T::ZERO); MAX_VECTORS]; CHAINS];
-                for (at, run) in k.runs(block.clone()) {
+                for (at, run) in k.runs(block) {
                     let step = if HAS_LANES { UNIT as isize } else { run.strides[A] };
-                    let a = Term { first: a.wrapping_offset(at[A]), offsets: &a_offsets, step };
-                    let (first, step) = (b.wrapping_offset(at[B]), UNIT as isize);
-                    let b = Term { first, offsets: &b_offsets, step };
-                    // SAFETY: the caller promises every term.
-                    unsafe { self.add_run(simd, &mut sums, [a, b], run.len) };
+                    let mut a = Term { first: a.wrapping_offset(at[A]), offsets: &a_offsets, step };
+                    let mut b = Term {
+                        first: b.wrapping_offset(at[B]),
+                        offsets: &b_offsets,
+                        step: UNIT as isize,
+                    };
+                    // SAFETY: the caller promises every term, and a copy has a whole piece.
+                    unsafe {
+                        if run.len < Self::TERMS {
+                            a = if HAS_LANES { a.padded(run.len, &mut rooms[0]) } else { a };
+                            b = b.padded(run.len, &mut rooms[1]);
+                        }
+                        self.add_run(simd, &mut sums, [a, b], run.len);
+                    }
                 }
-                for row in (0..CHAINS / UNIT).filter(|&row| row < total_rows.len()) {
-                    let totals =
-                        totals.wrapping_offset(total_rows[row]).wrapping_add(lanes.start * UNIT);
-                    for vector in (0..vectors).filter(|it| it * S::LANES < lanes.len() * UNIT) {
-                        let len = S::LANES.min(lanes.len() * UNIT - vector * S::LANES);
-                        let place = |_, _| (totals.wrapping_add(vector * S::LANES), len);
-                        let parts =
-                            [[sums[row * UNIT][vector]], [sums[row * UNIT + UNIT - 1][vector]]];
-                        // SAFETY: the caller promises these totals, which the first block has written.
-                        unsafe {
-                            let adds = block.start > 0;
-                            let sums =
-                                add_to_totals::<T, S, 2, 1, 2>(simd, parts, complex, adds, place);
-                            store(simd, &sums[..1], place);
+                for row in 0..CHAINS / UNIT {
+                    for vector in 0..vectors {
+                        let parts = [sums[row * UNIT][vector], sums[row * UNIT + UNIT - 1][vector]];
+                        let sum = if let Some(complex) = complex {
+                            complex.join(simd, parts)
+                        } else {
+                            parts[0]
+                        };
+                        own[row][vector] = simd.add(own[row][vector], sum);
+                    }
+                }
+            }
+            for (own, &row) in own.iter().zip(total_rows) {
+                let (own, totals) = (
+                    own.as_ptr().cast::<[T; UNIT]>(),
+                    totals.wrapping_offset(row).cast::<[T; UNIT]>(),
+                );
+                // SAFETY: the caller promises these totals, and the vectors hold a group's.
+                unsafe {
+                    if lane_step == 1 && first + together <= len {
+                        totals.add(first).copy_from_nonoverlapping(own, together);
+                    } else {
+                        for (index, lane) in
+                            (first..len).step_by(lane_step).take(together).enumerate()
+                        {
+                            totals.add(lane).write(own.add(index).read());
                         }
                     }
                 }
             }
         }
+    }
+}
+
+#[inline(always)]
+fn table(lanes: &[isize], first: usize, step: usize) -> [isize; GROUP_LANES] {
+    match lanes[first..].first_chunk() {
+        Some(&table) if step == 1 => table,
+        _ => std::array::from_fn(|lane| *lanes.get(first + lane * step).unwrap_or(&lanes[first])),
     }
 }
