@@ -1,7 +1,7 @@
 //! A dimension of several axes, cut into boxes that follow each other in its order.
 
 use super::axes::{Axes, Axis, Offsets, add};
-use super::pieces::even_piece;
+use super::pieces::{even_piece, pieces};
 
 /// A box has all of the fastest axes, and some of the next. So all have one shape, but that the last
 /// along that axis is only the beginning of it.
@@ -50,6 +50,23 @@ impl Cut {
         let mut axes = self.inner.clone();
         axes.push(Axis { len: size / self.inner.len(), ..self.axis });
         axes
+    }
+
+    /// As `get` for each box, with no divisions.
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = (Offsets, usize)> {
+        let lines = self.outer.runs(0..self.outer.len());
+        let lines = lines.flat_map(|(first, run)| {
+            (0..run.len).map(move |it| add(first, run.scaled(it as isize).strides))
+        });
+        lines.flat_map(|first| {
+            pieces(0..self.axis.len, self.extent).map(move |own| {
+                (
+                    add(first, self.axis.scaled(own.start as isize).strides),
+                    self.inner.len() * own.len(),
+                )
+            })
+        })
     }
 
     /// Where a box starts, and how many indices it has.

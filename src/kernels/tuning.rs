@@ -17,6 +17,9 @@ pub const UNCACHED_BYTES: usize = 16 << 20;
 /// A smaller factor is quick to pack, however it lies.
 pub const MIN_TANGLED: usize = 2048;
 
+/// Rows and items of a stage that are this long are padded, so that they do not compete for the cache's sets.
+pub const MIN_PADDED_BYTES: usize = 512;
+
 /// Below this much work, another thread costs more to bring in than it saves.
 pub const MIN_WORK_PER_THREAD: usize = 1 << 14;
 /// A claim of less work costs more than it shares out.
@@ -41,6 +44,9 @@ pub mod cycles {
     /// To start a chunk of the direct route, and an item of the blocked one.
     pub const CHUNK: f32 = 150.0;
     pub const ITEM: f32 = 150.0;
+    /// To stage an element, and to wait for the start of a run in a far operand.
+    pub const STAGE: f32 = 2.0;
+    pub const FAR_RUN: f32 = 20.0;
     /// Of a multiply-add, which the next of its chain waits for.
     pub const LATENCY: f32 = 4.0;
 
@@ -57,7 +63,7 @@ pub mod cycles {
     /// The same along runs of terms, for each of so many rows that share the transposition of B.
     pub fn along(unit: usize, has_own_lanes: bool, rows: usize, run: usize) -> f32 {
         let transposing = if has_own_lanes { 3.0 } else { 1.5 / rows as f32 };
-        (transposing + 0.6 * unit as f32) * (run + 4) as f32 / run as f32
+        (transposing + 0.6 * unit as f32) * (run + 12) as f32 / run as f32
     }
 }
 
@@ -100,6 +106,8 @@ pub mod split {
     /// The totals and the parts of a box fit in this, unless the box is large and the sum has millions of terms.
     pub const MAX_BYTES: usize = 1 << 20;
     pub const BOX_BYTES: usize = MAX_BYTES / 2;
+    /// A sum is cut so that its factors can be staged only if it has few such boxes.
+    pub const MAX_TANGLED_BYTES: usize = 4 * BOX_BYTES;
     /// Whole panels, of any width.
     pub const BOX_COLUMNS: usize = 384;
 }
@@ -109,7 +117,7 @@ pub mod direct {
     /// counts twice. It takes more to hide a wait for main memory.
     pub const FEW_ROWS: usize = 2;
     pub const FEW_ROWS_IF_UNCACHED: usize = 8;
-    pub const MAX_ROWS: usize = 16;
+    pub const MAX_ROWS: usize = 32;
     /// With so few terms a tile does little but start and end, so rows this wide do better without.
     pub const FEW_TERMS: usize = 2;
     pub const WIDE_LANES: usize = 64;
@@ -117,12 +125,14 @@ pub mod direct {
     pub const CHAINS_BYTES: usize = 32 << 10;
     /// The packed terms of a factor do stay there.
     pub const PACKED_BYTES: usize = 8 << 10;
+    /// Rows take turns after so much, which is whole groups of vectors.
+    pub const TURN_BYTES: usize = 256;
     /// The terms of one sweep. Their lines may all compete for one set of the cache, which has eight ways.
     pub const DEPTH: usize = 8;
     /// A packed chunk is narrow enough for so many terms, which are a line where they are adjacent.
     pub const PACKED_DEPTH: usize = 16;
     /// A shorter run of adjacent lanes is not worth a row of its own.
-    pub const LONG_RUN_BYTES: usize = 96;
+    pub const LONG_RUN_BYTES: usize = 64;
     /// A sweep prefetches at least this far ahead.
     pub const AHEAD_BYTES: usize = 4 << 10;
     /// A chunk whose terms are transposed reads about this much, and has at most so many lanes.
@@ -137,15 +147,15 @@ pub mod direct {
 }
 
 pub mod staged {
-    /// A box shares the second-level cache with the packed factors. Smaller outputs have smaller
+    /// A box about fills the smallest second-level cache. Smaller outputs have smaller
     /// boxes, to have enough for several threads.
-    pub const MAX_BOX_BYTES: usize = 256 << 10;
+    pub const MAX_BOX_BYTES: usize = 512 << 10;
     pub const MIN_BOX_BYTES: usize = 32 << 10;
-    pub const FEWEST_BOXES: usize = 8;
+    pub const FEWEST_BOXES: [usize; 3] = [1, 4, 16];
     /// A box may be smaller if it is this much work, and an output if it is a fraction of that.
     pub const MIN_BOX_MULTIPLICATIONS: usize = 1 << 21;
     pub const MIN_MULTIPLICATIONS: usize = 1 << 16;
-    pub const MAX_FACTOR_BYTES: usize = 384 << 10;
+    pub const MAX_FACTOR_BYTES: usize = 576 << 10;
     /// To stage an element of a factor and to pack it, where fetching it from memory costs 1. Starting
     /// and ending tiles costs as much as so many more terms would.
     pub const STAGING_COST: f32 = 1.5;
@@ -157,6 +167,8 @@ pub mod staged {
     pub const MAX_TERMS_IF_DIRECT: usize = 64;
     /// A shorter sum cannot hide fetching C from memory, which a copy from the stage avoids.
     pub const FEW_TERMS: usize = 32;
+    /// A smaller output may stay in the last cache, which streaming stores would pass by.
+    pub const STREAMED_BYTES: usize = 40 << 20;
     /// The copy from the stage costs as much as this many terms.
     pub const COPY_TERMS: usize = 16;
 }
@@ -298,8 +310,6 @@ pub mod copy {
     pub const LONG_RUNS: [usize; 2] = [256, 64];
     /// A transposition with a shorter side than this, and than a vector, is quicker an element at a time.
     pub const MIN_TRANSPOSED: usize = 8;
-    /// So many rows of a far source are read side by side.
-    pub const FAR_ROWS: usize = 16;
     /// A line has at least so many runs, which share the cost of finding it.
     pub const LINE_RUNS: usize = 4;
 }

@@ -58,8 +58,7 @@ pub unsafe fn run<E: Element>(
     let axes: Axes = axes.map(|axis| axis.scaled(E::REALS)).collect();
     type Entry<T> = unsafe fn(Permute<'_, T>, isize, &dyn Executor) -> Result<(), Error>;
     let in_boxes = compiled_here!(E::RealPart, in_boxes, Entry<T>);
-    let whole =
-        Permute { from: from.cast(), to: to.cast(), axes: &axes, is_streaming: false, far: C };
+    let whole = Permute { from: from.cast(), to: to.cast(), axes: &axes, is_streaming: false };
     // SAFETY: the caller promises the memory at these offsets.
     unsafe { in_boxes(whole, E::REALS, executor) }
 }
@@ -80,9 +79,7 @@ unsafe fn in_boxes<T: SimdReal>(
         let (from, to) =
             (whole.from.wrapping_offset(origin[A]), whole.to.wrapping_offset(origin[C]));
         // SAFETY: it is a box of the valid whole, and each box is given to one thread.
-        unsafe {
-            Permute { from, to, axes: &axes, is_streaming: bytes > UNCACHED_BYTES, far: C }.run()
-        };
+        unsafe { Permute { from, to, axes: &axes, is_streaming: bytes > UNCACHED_BYTES }.run() };
     };
     match bytes {
         0 => Ok(()),

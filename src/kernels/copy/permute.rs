@@ -7,7 +7,7 @@ use crate::kernels::axes::{A, Axes, C, count};
 use crate::kernels::cut::Cut;
 use crate::kernels::pieces::pieces;
 use crate::kernels::simd::{self, CACHE_LINE, MAX_LANES, Routine, Simd, SimdReal, transpose};
-use crate::kernels::tuning::copy::{FAR_ROWS, LINE_RUNS, LONG_RUNS, MIN_TRANSPOSED};
+use crate::kernels::tuning::copy::{LINE_RUNS, LONG_RUNS, MIN_TRANSPOSED};
 use crate::tensor::Real;
 
 /// How many offsets are tabulated at a time. The buffer holds a vector's length of such rows.
@@ -21,8 +21,6 @@ pub struct Permute<'a, T> {
     pub axes: &'a Axes,
     /// Whether to write with streaming stores.
     pub is_streaming: bool,
-    /// A or C: the side that is further from the core, and so is walked in the order of its memory.
-    pub far: usize,
 }
 
 // SAFETY: threads only read through it, but for the boxes of `to` that each has claimed.
@@ -32,7 +30,7 @@ impl<'a, T: SimdReal> Permute<'a, T> {
     /// With plain stores.
     #[inline]
     pub fn new(from: *const T, to: *mut T, axes: &'a Axes) -> Self {
-        Self { from, to, axes, is_streaming: false, far: C }
+        Self { from, to, axes, is_streaming: false }
     }
 
     /// # Safety
@@ -73,22 +71,21 @@ impl<T: Real> Permute<'_, T> {
         }
     }
 
-    /// Copies runs that are adjacent on both sides, or else single elements. A line of those lies together on
-    /// the far side, and the next few lines use the rest of what it touches on the near one.
+    /// Copies runs that are adjacent on both sides, or else single elements. A line of those lies together in
+    /// the destination, and the next few lines use the rest of what it touches in the source.
     ///
     /// # Safety
     /// The permutation must be valid.
     #[inline(always)]
     unsafe fn by_runs<S: Simd<T>>(&self, simd: S, buffer: Option<&mut StreamBuffer<T>>) {
-        let (mut rest, near) = (self.axes.clone(), A + C - self.far);
+        let mut rest = self.axes.clone();
         let len = rest
             .remove(|axis| [axis.strides[A], axis.strides[C]] == [1; 2])
             .map_or(1, |axis| axis.len);
-        rest.arrange(self.far);
         let mut lines = Cut::new(&rest, (TABLE / len).max(LINE_RUNS));
         let mut nearby = Axes::new();
         while let Some(axis) = lines.outer.remove(|axis| {
-            axis.strides[near].unsigned_abs() < CACHE_LINE / size_of::<T>()
+            axis.strides[A].unsigned_abs() < CACHE_LINE / size_of::<T>()
                 && nearby.len() * axis.len <= TABLE
         }) {
             nearby.push(axis);
@@ -103,7 +100,7 @@ impl<T: Real> Permute<'_, T> {
         let to_lines = nearby.tabulate(C, 0, &mut fourth[..nearby.len()]);
         let is_dense = line.len() == 1 || line.step(C) == Some(len as isize);
         let mut buffer = buffer.filter(|_| is_dense || len >= TABLE / LINE_RUNS);
-        for (origin, runs) in (0..lines.len()).map(|index| lines.get(index)) {
+        for (origin, runs) in lines.iter() {
             for (from, to) in from_lines.iter().zip(to_lines) {
                 let (from, mut to) = (
                     self.from.wrapping_offset(origin[A] + from),
@@ -150,9 +147,7 @@ impl<T: Real> Permute<'_, T> {
     ) {
         let [mut from_table, mut to_table] = [[MaybeUninit::uninit(); TABLE]; 2];
         let mut buffer_rows = [MaybeUninit::uninit(); MAX_LANES];
-        for along_to in
-            pieces(0..written.len(), if self.far == A { FAR_ROWS } else { TABLE / UNIT })
-        {
+        for along_to in pieces(0..written.len(), TABLE / UNIT) {
             let from_rows = written.tabulate(A, along_to.start, &mut from_table[..along_to.len()]);
             let buffer_rows = count(
                 &mut buffer_rows,

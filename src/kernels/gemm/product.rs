@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::pack::{Panel, PanelFormat};
+use super::pack::{Panel, PanelFormat, padded};
 use crate::kernels::axes::{A, Axes, Axis, B, BIAS, C, Offsets, add};
 use crate::kernels::pieces::pieces;
 use crate::kernels::simd::CACHE_LINE;
-use crate::kernels::tuning::{MIN_TANGLED, VERY_FAR_BYTES};
+use crate::kernels::tuning::{MIN_PADDED_BYTES, MIN_TANGLED, VERY_FAR_BYTES};
 use crate::tensor::Element;
 
 pub const MAX_MULTIPLICATIONS: u64 = (1 << 61) - 1;
@@ -195,8 +195,8 @@ impl Product {
         })
     }
 
-    /// Whether a factor has no whole cache lines along its terms, in their order, nor along its rows or
-    /// columns. Packing would then take it an element at a time, and fetch each line again and again.
+    /// Whether a factor has only short runs along its terms, in their order, nor along its rows or
+    /// columns. Packing would then take it an element at a time, or wait for each line.
     pub(super) fn is_tangled(&self, factor: usize) -> bool {
         let mut own = if factor == A { &self.m } else { &self.n }.clone();
         own.arrange(factor);
@@ -230,45 +230,58 @@ impl Product {
         part
     }
 
-    /// Makes C dense: with the columns fastest, or with its axes in the order of a factor's. Returns the
-    /// axes of C as it was, with the dense strides as those of the factor `role`.
-    pub(super) fn make_c_dense(&mut self, role: usize, like: Option<usize>) -> Axes {
-        let dimensions = [&mut self.n, &mut self.m, &mut self.batch];
-        let mut axes: SmallVec<[_; 8]> =
-            dimensions.into_iter().flat_map(Axes::strides_mut).collect();
+    /// Moves C to a stage: with the columns fastest, or with its axes in the order of a factor's. Returns the
+    /// axes of C as it was, with the stage's strides as those of the factor `role`. `spaced` gives the
+    /// step from one row or item to the next, for their length.
+    pub(super) fn stage_c(
+        &mut self,
+        role: usize,
+        like: Option<usize>,
+        spaced: impl Fn(usize) -> usize,
+    ) -> Axes {
+        let dimensions = [&mut self.n, &mut self.m, &mut self.batch].into_iter().enumerate();
+        let mut axes: SmallVec<[_; 8]> = dimensions
+            .flat_map(|(dimension, axes)| axes.strides_mut().map(move |it| (dimension, it)))
+            .collect();
         if let Some(factor) = like {
-            axes.sort_by_key(|(_, strides)| strides[factor].unsigned_abs().wrapping_sub(1));
+            axes.sort_by_key(|(_, (_, strides))| strides[factor].unsigned_abs().wrapping_sub(1));
         }
-        let (mut former, mut step) = (Axes::new(), self.unit);
-        for (len, strides) in axes {
+        let (mut former, mut step, mut last) = (Axes::new(), self.unit as usize, 0);
+        for (dimension, (len, strides)) in axes {
+            if std::mem::replace(&mut last, dimension) != dimension && like.is_none() {
+                step = spaced(step);
+            }
             let mut both = [0, 0, strides[C], strides[BIAS]];
-            (both[role], strides[C]) = (step, step);
+            (both[role], strides[C]) = (step as isize, step as isize);
             former.push(Axis { len, strides: both });
-            step *= len as isize;
+            step *= len;
         }
         [&mut self.n, &mut self.m, &mut self.batch].into_iter().for_each(Axes::fuse);
         self.origin[C] = 0;
         former
     }
 
-    /// Makes a factor dense, with its terms fastest or its rows or columns, and those in the order of C.
+    /// Moves a factor to a stage, with its terms fastest or its rows or columns, and those in the order of C.
     /// Returns where it was, and the axes of the copy from there.
-    pub(super) fn make_factor_dense(
-        &mut self,
-        factor: usize,
-        has_terms_first: bool,
-    ) -> (isize, Axes) {
+    pub(super) fn stage_factor(&mut self, factor: usize, has_terms_first: bool) -> (isize, Axes) {
         let own = if factor == A { &mut self.m } else { &mut self.n };
         own.arrange(C);
         let [first, second] = if has_terms_first { [&mut self.k, own] } else { [own, &mut self.k] };
-        let (mut copy, mut step) = (Axes::new(), self.unit);
-        for (len, strides) in
-            [first, second, &mut self.batch].into_iter().flat_map(Axes::strides_mut)
-        {
-            if strides[factor] != 0 {
-                copy.push(Axis::copying(len, std::mem::replace(&mut strides[factor], step), step));
-                step *= len as isize;
+        let (mut copy, mut step) = (Axes::new(), self.unit as usize);
+        for (index, axes) in [first, second, &mut self.batch].into_iter().enumerate() {
+            for (len, strides) in axes.strides_mut().filter(|it| it.1[factor] != 0) {
+                copy.push(Axis::copying(
+                    len,
+                    std::mem::replace(&mut strides[factor], step as isize),
+                    step as isize,
+                ));
+                step *= len;
             }
+            step = if index == 0 || step * self.real_bytes >= MIN_PADDED_BYTES {
+                padded(step, self.real_bytes)
+            } else {
+                step
+            };
         }
         self.k.fuse();
         self.is_far[factor] = false;

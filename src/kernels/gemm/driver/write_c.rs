@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use crate::kernels::axes::{Axes, BIAS, C, Table, count};
 use crate::kernels::gemm::operands::Operands;
-use crate::kernels::gemm::pack::{PanelFormat, StripTable, Transfer};
+use crate::kernels::gemm::pack::{PanelFormat, StripTable, Transfer, padded};
 use crate::kernels::gemm::plan::Access;
 use crate::kernels::gemm::product::Product;
 use crate::kernels::gemm::ukernel::{Grid, Output};
 use crate::kernels::runtime::Arena;
-use crate::kernels::simd::{CACHE_LINE, SimdReal};
+use crate::kernels::simd::SimdReal;
 use crate::tensor::Error;
 
 pub struct WriterC<'a, T> {
@@ -27,13 +27,10 @@ struct Tables<'a> {
 }
 
 impl<'a, T: SimdReal> WriterC<'a, T> {
-    /// An odd number of lines, so that the rows of a tile fall in different sets of the cache.
+    /// Between the rows of a stage, which have whole vectors.
     #[inline]
     pub fn stage_step(width: usize, lanes: usize) -> usize {
-        match CACHE_LINE / size_of::<T>() {
-            line if width > line => (width.div_ceil(line) | 1) * line,
-            _ => width.next_multiple_of(lanes),
-        }
+        padded(width.next_multiple_of(lanes), size_of::<T>())
     }
 
     /// For up to `height` of the rows `m`, and `width` of the columns `n`, which count real numbers.

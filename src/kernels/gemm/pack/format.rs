@@ -67,3 +67,13 @@ impl PanelFormat {
         Panel { offset, step: self.term_step as isize, is_ragged: false }
     }
 }
+
+/// The step between rows of `len` reals in a stage. An odd number of lines makes them start on one, and
+/// spreads them over the sets of the cache.
+#[inline]
+pub fn padded(len: usize, real_bytes: usize) -> usize {
+    match CACHE_LINE / real_bytes {
+        line if len > line => (len.div_ceil(line) | 1) * line,
+        _ => len,
+    }
+}

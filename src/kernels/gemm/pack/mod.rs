@@ -5,7 +5,7 @@ mod stage;
 mod strips;
 mod transfer;
 
-pub use format::{Panel, PanelFormat};
+pub use format::{Panel, PanelFormat, padded};
 pub use stage::Stage;
 pub use strips::{Spacing, Strip, StripTable, Strips};
 pub use transfer::Transfer;

@@ -196,10 +196,14 @@ impl<T: Real, const GATHER: bool, const UNIT: usize> Directed<'_, T, GATHER, UNI
                                 slot,
                                 step,
                             );
-                        } else if run > 1 {
+                        } else if 2 * run * UNIT >= S::LANES {
                             Self::square(simd, row, lanes, run, slot, step);
                         } else {
-                            Self::strip(simd, row, &strips.strips[index], lanes, 0, slot);
+                            for own in 0..run {
+                                let (row, slot) =
+                                    (row.wrapping_add(own * UNIT), slot.add(own * step));
+                                Self::strip(simd, row, &strips.strips[index], lanes, 0, slot);
+                            }
                         }
                     }
                     at += run * period;

@@ -76,23 +76,33 @@ struct Rules<'a> {
 impl<'a> Rules<'a> {
     fn new(product @ Product { batch, m, n, k, .. }: &'a Product, machine: &'a Machine) -> Self {
         let (mut kept, mut k): (Axes, _) = (product.kept().copied().collect(), k.clone());
-        let is_transposed = m.len() > n.len();
+        let reuse = m.len().min(n.len());
+        // With more rows than terms, C is the largest operand, and lanes follow it.
+        let is_transposed = match [m, n]
+            .map(|axes| reuse > k.len() && axes.unit_extent(C, product.unit) > WIDE_LANES)
+        {
+            [false, false] => m.len() > n.len(),
+            [is_transposed, _] => is_transposed,
+        };
         if is_transposed {
             kept.swap(A, B);
             k.swap(A, B);
         }
-        let (reuse, columns) = (m.len().min(n.len()), batch.len() * m.len().max(n.len()));
+        let [reuse, columns] = if is_transposed { [n.len(), m.len()] } else { [m.len(), n.len()] };
         kept.arrange(if reuse > k.len() { C } else { B });
-        let b_bytes = columns.saturating_mul(k.len()).saturating_mul(product.element_bytes());
+        let b_bytes =
+            (batch.len() * columns).saturating_mul(k.len()).saturating_mul(product.element_bytes());
         Self { product, machine, is_transposed, k, kept, reuse, b_bytes }
     }
 
     fn cheapest(&self) -> Option<Direct> {
         let Self { product, machine, ref k, ref kept, reuse, .. } = *self;
         let has_own_lanes = kept.iter().any(|axis| axis.strides[A] != 0 && axis.strides[B] != 0);
-        let has_runs = |operand| {
-            k.adjacent(operand, product.unit) * product.element_bytes() >= PIECE_BYTES
-                && k.iter().next().is_some_and(|axis| axis.strides[operand] == product.unit)
+        let has_runs = |operand: usize| {
+            k.iter().next().is_some_and(|it| {
+                it.strides[operand] == product.unit
+                    && it.len * product.element_bytes() >= PIECE_BYTES
+            })
         };
         let choices = [
             Some(self.across(false)),
@@ -109,7 +119,13 @@ impl<'a> Rules<'a> {
         let tiles = || product.batch.len() as f32 * (cycles::ITEM + orient::cost(product, machine));
         let suits = match () {
             () if reuse == 1 => true,
-            () if is_streamed && self.is_uncached() => rows <= FEW_ROWS_IF_UNCACHED,
+            () if is_streamed
+                && self.is_uncached()
+                && best.lanes.size() >= WIDE_LANES
+                && k.len() > FEW_TERMS =>
+            {
+                rows <= FEW_ROWS_IF_UNCACHED
+            }
             () if is_streamed && rows > FEW_ROWS => {
                 k.len() <= FEW_TERMS && best.lanes.size() >= WIDE_LANES && !best.is_scattered
             }
@@ -136,7 +152,7 @@ impl<'a> Rules<'a> {
         let Self { product, machine, ref k, .. } = *self;
         let (unit, elements) = (product.unit, |bytes: usize| bytes / product.element_bytes());
         let [lanes, others] = self.sort(has_own_lanes);
-        let shared = self.reuse.min(MAX_ROWS);
+        let shared = self.reuse.min(MAX_ROWS / 2);
         let (run, widest) =
             (lanes.adjacent(B, unit), elements(CHAINS_BYTES) / (shared * unit as usize));
         // Lanes that are read in place end with their run, and so do those of A if it is long enough.
@@ -158,21 +174,30 @@ impl<'a> Rules<'a> {
         let is_packed = a == Reading::Packed || b == Reading::Packed;
 
         // Short lanes leave room for more rows than share B.
-        let room =
-            elements(if is_packed { PACKED_BYTES } else { CHAINS_BYTES }) / size / k.len().max(1);
+        let room = if is_packed {
+            elements(PACKED_BYTES) / k.len().max(1)
+        } else {
+            elements(CHAINS_BYTES) / 4
+        } / size;
         let rows = self.rows(&mut lanes, others, room.clamp(shared, MAX_ROWS), [a, b]);
         let depth = match is_packed {
             true => {
                 (elements(PACKED_BYTES) / size / rows.size().div_ceil(shared)).clamp(DEPTH, BLOCK)
             }
+            // A narrow row is read front to back.
+            false
+                if size <= elements(2 * CACHE_LINE) && k.adjacent(B, size as isize * unit) > 1 =>
+            {
+                BLOCK
+            }
             false => DEPTH,
         };
         let (depth, step) = (depth.min(k.len()).max(1), k.even_run(B).0);
         // The hardware follows a few long streams, or one. It loses its way among many in the same pages.
-        let is_dense = b == Reading::InPlace && step == size as isize * unit && k.len() > depth;
+        let is_dense = b == Reading::InPlace && step == size as isize * unit && k.len() > DEPTH;
         let is_lost = is_dense && self.is_far() && size < elements(LONG_LANE_BYTES);
         let ahead = if is_lost {
-            (step * depth as isize).max((AHEAD_BYTES / product.real_bytes) as isize)
+            (step * DEPTH as isize).max((AHEAD_BYTES / product.real_bytes) as isize)
         } else {
             0
         };
@@ -282,12 +307,22 @@ impl<'a> Rules<'a> {
             Access::Packed
         };
         let writing = if is_adjacent { 0.0 } else { self.moving(&own, C, false) };
-        // Lanes that skip the fastest axis of B leave most of each cache line to later chunks.
-        let has_next = |axes: &Axes| axes.unit_extent(B, product.unit) > 1;
-        let skips = self.is_far() && (has_next(&lanes.outer) || has_next(&rows.outer));
-        let per_term = (per_term * (vectors * rows.size()) as f32).max(cycles::LATENCY)
-            * if skips { 2.0 } else { 1.0 };
-        let per_chunk = cycles::CHUNK
+        let per_term = (per_term * (vectors * rows.size()) as f32).max(cycles::LATENCY);
+        let mut all: Axes = own
+            .iter()
+            .chain(rows.axes(rows.size()).iter())
+            .chain(k.iter())
+            .copied()
+            .filter(|it| it.strides[B] != 0)
+            .collect();
+        all.arrange(B);
+        let waiting = if self.is_far() {
+            cycles::FAR_RUN * (all.len() / all.adjacent(B, product.unit).max(1)) as f32
+        } else {
+            0.0
+        };
+        let per_chunk = waiting
+            + cycles::CHUNK
             + k.len() as f32 * per_term
             + (vectors * rows.size()) as f32 * (cycles::COPY + writing);
         let cycles = (lanes.len() * rows.len()) as f32 * per_chunk;

@@ -40,10 +40,16 @@ impl Display for Route<'_> {
                 format_args!("split in {} ({why}); the first parts are", terms.len()),
                 &split.outlines(&split.get(product, 0)).next().expect("it has parts"),
             ),
-            Method::Staged(staged @ Staged { boxes, why, .. }) => then(
-                format_args!("staged in {} boxes ({why}); the first is", boxes.len()),
-                &staged.get(product, machine, 0).product,
-            ),
+            Method::Staged(staged @ Staged { why, .. }) => {
+                let staging = staged.for_threads(product, 1);
+                then(
+                    format_args!(
+                        "staged ({why}); on one thread, the first of {} boxes is",
+                        staging.boxes.len()
+                    ),
+                    &staging.get(machine, 0).product,
+                )
+            }
             Method::Direct(direct) => {
                 write!(f, "direct (too little is reused for tiles), {direct}")
             }

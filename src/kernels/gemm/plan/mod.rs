@@ -24,7 +24,7 @@ pub use regions::{InRegions, RegionBlocks};
 pub use small::Small;
 pub use split::{Split, SplitBox};
 pub use squares::Squares;
-pub use staged::{Staged, StagedBox};
+pub use staged::{Staged, StagedBox, Staging};
 pub use tiles::Tiles;
 
 use super::product::{Level, Product};

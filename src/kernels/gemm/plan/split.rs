@@ -46,7 +46,7 @@ impl Split {
         let is_tangled = || {
             reuse > 1
                 && terms > STAGED_TERMS
-                && product.output_bytes() <= BOX_BYTES
+                && product.output_bytes() <= MAX_TANGLED_BYTES
                 && [A, B].iter().any(|&it| product.is_tangled(it))
         };
         let (why, is_fine) = match () {
@@ -138,7 +138,7 @@ impl Split {
         let larger = if product.m.len() > product.n.len() { A } else { B };
         let is_thin =
             product.packed_b.is_none() && product.m.len().min(product.n.len()) <= ALONG_ROWS;
-        let mut axes = product.make_c_dense(B, is_thin.then_some(larger));
+        let mut axes = product.stage_c(B, is_thin.then_some(larger), |len| len);
         axes.spell_out(product.unit, [0, 1, 1, 1]);
         axes.fuse();
         SplitBox { product, place, axes }

@@ -8,20 +8,27 @@ use super::machine::Machine;
 use super::orient::{Placement, orient};
 use crate::kernels::axes::{A, Axes, B, BIAS, C};
 use crate::kernels::copy::{Boxes, Factor};
+use crate::kernels::gemm::pack::padded;
 use crate::kernels::gemm::product::Product;
 use crate::kernels::simd::CACHE_LINE;
-use crate::kernels::tuning::UNCACHED_BYTES;
 use crate::kernels::tuning::staged::*;
+use crate::kernels::tuning::{MIN_PADDED_BYTES, cycles};
 
 pub struct Staged {
-    pub boxes: Boxes,
-    /// Of the stages of A, B and C, or 0 for none.
-    pub bytes: [usize; 3],
+    /// Whether A and B have stages too.
+    is_staged: [bool; 2],
     /// Whether the copy from the stage uses streaming stores.
     pub is_streaming: bool,
     /// The factor whose order C's stage has, if the boxes take the direct route.
     like: Option<usize>,
     pub why: Why,
+}
+
+/// The boxes for some number of threads.
+pub struct Staging<'a> {
+    plan: &'a Staged,
+    whole: &'a Product,
+    pub boxes: Boxes,
 }
 
 /// One box as a product of its stages, and the offset and axes of the copy for each operand that has one.
@@ -41,66 +48,100 @@ impl Staged {
             .then(|| Self::cut(product, direct, machine))?
     }
 
-    fn cut(product: &Product, direct: Option<&Direct>, machine: &Machine) -> Option<Self> {
-        let (Product { k, unit, .. }, element) = (product, product.element_bytes());
-        let is_staged = [A, B].map(|factor| match direct {
-            Some(direct) => {
-                [direct.a, direct.b] == [Reading::Packed; 2]
-                    && k.len() > MAX_TERMS_IF_DIRECT
-                    && k.adjacent(factor, *unit) * element < CACHE_LINE
-            }
-            None => product.is_tangled(factor),
-        });
+    fn cut(
+        product @ Product { m, n, k, .. }: &Product,
+        direct: Option<&Direct>,
+        machine: &Machine,
+    ) -> Option<Self> {
+        let is_staged = match direct {
+            Some(direct) => helps_direct(product, direct, machine),
+            None => [A, B].map(|factor| product.is_tangled(factor)),
+        };
         let why = match is_staged {
             [false, false] if product.output_bytes() < MIN_BOX_BYTES => return None,
             [false, false] => why(product, direct, machine)?,
-            _ => "a factor has no whole cache lines along one dimension",
+            _ => "a factor has only short runs along each dimension",
         };
+        let is_streaming = overwrites_memory(product) && !machine.is_skylake_server;
+        let is_thin =
+            |direct: &&Direct| direct.a != Reading::Shared || m.len().min(n.len()) <= k.len();
+        let like = direct.filter(is_thin).map(|direct| if direct.is_transposed { A } else { B });
+        Some(Self { is_staged, is_streaming, like, why })
+    }
+
+    /// Each of these numbers of threads has boxes of its own, and stands for those up to the next.
+    pub const THREADS: [usize; 3] = [1, 2, 5];
+
+    pub fn for_threads<'a>(&'a self, whole: &'a Product, threads: usize) -> Staging<'a> {
+        let (Product { k, unit, .. }, element) = (whole, whole.element_bytes());
+        let fewest =
+            FEWEST_BOXES[Self::THREADS.iter().filter(|&&least| threads >= least).count() - 1];
         let least = MIN_BOX_BYTES.min(MIN_BOX_MULTIPLICATIONS / k.len().max(1) * element);
         let bytes =
-            (product.outputs() / FEWEST_BOXES).saturating_mul(element).clamp(least, MAX_BOX_BYTES);
-        let factors = is_staged.map(|is_staged| Factor {
+            whole.outputs().div_ceil(fewest).saturating_mul(element).clamp(least, MAX_BOX_BYTES);
+        let factors = self.is_staged.map(|is_staged| Factor {
             cost: if is_staged { STAGING_COST } else { 0.0 }
                 + PACKING_COST * (1.0 + TILE_TERMS / k.len().max(1) as f32),
             limit: is_staged.then_some(MAX_FACTOR_BYTES / element),
         });
-        let boxes = Boxes::new(product.kept(), k, *unit, element, bytes, factors);
-        let first = boxes.get(0).1;
-        let part = |it: usize| {
-            first
-                .iter()
-                .chain(k.iter())
-                .filter(|axis| axis.strides[it] != 0)
-                .map(|axis| axis.len)
-                .product::<usize>()
+        let boxes = Boxes::new(whole.kept(), k, *unit, element, bytes, factors);
+        Staging { plan: self, whole, boxes }
+    }
+}
+
+impl Staging<'_> {
+    /// The most that any box has in the stages of A, B and C.
+    pub fn bytes(&self, machine: &Machine) -> [usize; 3] {
+        let StagedBox { product, factors, .. } = self.get(machine, 0);
+        let span = |(_, axes): (isize, Axes)| {
+            1 + axes.iter().map(|axis| (axis.len - 1) * axis.strides[C] as usize).sum::<usize>()
         };
-        let bytes = [A, B, C].map(|it| {
-            if it == C || is_staged[it] {
-                (part(it) * element).next_multiple_of(CACHE_LINE)
-            } else {
-                0
-            }
-        });
-        let is_streaming = overwrites_memory(product) && !machine.is_skylake_server;
-        let like = direct.map(|direct| if direct.is_transposed { A } else { B });
-        Some(Self { boxes, bytes, is_streaming, like, why })
+        let [a, b] = factors.map(|copy| copy.map_or(0, span) * product.real_bytes);
+        // The first box is the largest, but another may lie the other way round, and have more padding.
+        let padded = |bytes: usize| bytes + bytes.div_ceil(MIN_PADDED_BYTES / (2 * CACHE_LINE));
+        [a, b, padded(padded(product.output_bytes()))]
+            .map(|bytes| bytes.next_multiple_of(CACHE_LINE))
     }
 
-    pub fn get(&self, whole: &Product, machine: &Machine, index: usize) -> StagedBox {
+    pub fn get(&self, machine: &Machine, index: usize) -> StagedBox {
+        let Self { whole, plan: &Staged { is_staged, like, .. }, .. } = *self;
         let (origin, axes) = self.boxes.get(index);
         let mut product = whole.for_box(origin, &axes);
-        let factors = [A, B].map(|it| {
-            (self.bytes[it] > 0).then(|| product.make_factor_dense(it, self.like.is_some()))
-        });
-        if self.like.is_none() {
+        let factors =
+            [A, B].map(|it| is_staged[it].then(|| product.stage_factor(it, like.is_some())));
+        if like.is_none() {
             orient(&mut product, machine, Placement::Free);
         }
-        let mut axes = product.make_c_dense(A, self.like);
+        let mut axes = product.stage_c(A, like, |len| {
+            if len * whole.real_bytes >= MIN_PADDED_BYTES {
+                padded(len, whole.real_bytes)
+            } else {
+                len
+            }
+        });
         axes.strides_mut().for_each(|(_, strides)| strides[BIAS] = 0);
         axes.spell_out(product.unit, [1, 0, 1, 0]);
         axes.arrange(C);
         StagedBox { product, factors, output: (origin[C], axes) }
     }
+}
+
+/// Which factors to stage with their terms adjacent, if that makes the direct route faster.
+fn helps_direct(
+    product @ Product { batch, m, n, k, .. }: &Product,
+    direct: &Direct,
+    machine: &Machine,
+) -> [bool; 2] {
+    let is_short =
+        [A, B].map(|it| k.adjacent(it, product.unit) * product.element_bytes() < CACHE_LINE);
+    let copied =
+        [(A, m), (B, n)].map(|(it, own)| usize::from(is_short[it]) * batch.len() * own.len());
+    let along = cycles::along(product.unit as usize, true, 1, k.len()) * product.unit as f32
+        / machine.lanes as f32;
+    let per_term =
+        cycles::STAGE * (copied[A] + copied[B]) as f32 + along * product.outputs() as f32;
+    is_short
+        .map(|it| it && k.len() > MAX_TERMS_IF_DIRECT && k.len() as f32 * per_term < direct.cycles)
 }
 
 /// A reason to go through a stage of C, if there is one.
@@ -130,5 +171,5 @@ fn why(product: &Product, direct: Option<&Direct>, machine: &Machine) -> Option<
 }
 
 fn overwrites_memory(product: &Product) -> bool {
-    product.output_bytes() > UNCACHED_BYTES && !product.reads_c
+    product.output_bytes() > STREAMED_BYTES && !product.reads_c
 }

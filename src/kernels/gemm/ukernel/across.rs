@@ -7,7 +7,9 @@ use std::ops::Range;
 
 use super::complex::{Conjugate, spread_parts};
 use super::epilogue::{add_to_totals, store};
+use crate::kernels::pieces::pieces;
 use crate::kernels::simd::{self, CACHE_LINE, Routine, Simd, SimdReal, prefetch_far};
+use crate::kernels::tuning::direct::TURN_BYTES;
 use crate::tensor::Real;
 
 /// Enough independent chains to hide the latency of a multiply-add.
@@ -64,104 +66,154 @@ impl<T: SimdReal> Across<'_, T> {
     }
 }
 
+/// Some terms of one row.
+#[derive(Clone, Copy)]
+struct Sweep<'a, T> {
+    a: (*const T, &'a [isize]),
+    b: (*const T, &'a [isize]),
+    ahead: isize,
+    chains: *mut T,
+    starts: bool,
+    /// If it ends a block: where they are, and whether it adds to them.
+    totals: Option<(*mut T, bool)>,
+    complex: Conjugate,
+}
+
 impl<T: Real, const UNIT: usize, const HAS_LANES: bool> Routine<T>
     for Kind<'_, T, UNIT, HAS_LANES>
 {
     #[inline(always)]
     unsafe fn run<S: Simd<T>>(&self, simd: S) {
-        // A copy, or each store would make the compiler read it again.
-        let own = &Across { ..*self.0 };
-        let (mut start, all) = (0, own.b.steps.len());
-        loop {
-            let (terms, mut at) = (start..all.min(start + own.depth), 0);
-            // SAFETY: the caller promises these terms, and each loop stays within the `len` numbers.
-            unsafe {
-                while own.len - at >= VECTORS * S::LANES {
-                    Self::group::<S, VECTORS>(own, simd, terms.clone(), at, S::LANES);
-                    at += VECTORS * S::LANES;
+        let Across { a, b, len, depth, total_rows, adds, .. } = *self.0;
+        let (all, complex) = (b.steps.len(), self.0.complex.unwrap_or_default());
+        // Rows that share B take turns often enough that it stays in the cache, and memory stays busy.
+        let width = if total_rows.len() > 1 && all > 1 { TURN_BYTES / size_of::<T>() } else { len };
+        for start in (0..all.max(1)).step_by(depth) {
+            let terms = start..all.min(start + depth);
+            let (starts, ends) = (self.0.starts && start == 0, self.0.ends && terms.end == all);
+            for lanes in pieces(0..len, width) {
+                for (row, ((&a_row, &b_row), &total_row)) in
+                    a.rows.iter().zip(b.rows).zip(total_rows).enumerate()
+                {
+                    let totals = self.0.totals.wrapping_offset(total_row);
+                    let sweep = Sweep {
+                        a: (a.first.wrapping_offset(a_row), &a.steps[terms.clone()]),
+                        b: (b.first.wrapping_offset(b_row), &b.steps[terms.clone()]),
+                        ahead: if row == 0 || b_row != b.rows[0] { self.0.ahead } else { 0 },
+                        chains: self
+                            .0
+                            .chains
+                            .wrapping_add(row * UNIT * len.next_multiple_of(S::LANES)),
+                        starts,
+                        totals: ends.then_some((totals, adds)),
+                        complex,
+                    };
+                    // The same call twice, so that the loop for products with no sum is tight.
+                    // SAFETY: the caller promises these terms and lanes of this row.
+                    unsafe {
+                        match (sweep.a, sweep.b, starts && ends && !adds) {
+                            ((a, &[a_step]), (b, &[b_step]), true) => {
+                                let (a, b) = ((a, &[a_step][..]), (b, &[b_step][..]));
+                                let sweep = Sweep {
+                                    a,
+                                    b,
+                                    ahead: 0,
+                                    starts: true,
+                                    totals: Some((totals, false)),
+                                    ..sweep
+                                };
+                                Self::sweep(simd, sweep, lanes.clone());
+                            }
+                            _ => Self::sweep(simd, sweep, lanes.clone()),
+                        }
+                    }
                 }
-                while at < own.len {
-                    Self::group::<S, 1>(own, simd, terms.clone(), at, S::LANES.min(own.len - at));
-                    at += S::LANES;
-                }
-            }
-            start = terms.end;
-            if start == all {
-                return;
             }
         }
     }
 }
 
 impl<T: Real, const UNIT: usize, const HAS_LANES: bool> Kind<'_, T, UNIT, HAS_LANES> {
-    /// `WIDTH` vectors of every row, from `at` on, with `len` lanes each.
+    /// # Safety
+    /// It must be of a valid whole that has these lanes, from the start of a vector. Its earlier terms
+    /// must have been added.
+    #[inline(always)]
+    unsafe fn sweep<S: Simd<T>>(
+        simd: S,
+        sweep: Sweep<'_, T>,
+        Range { start: mut at, end }: Range<usize>,
+    ) {
+        // SAFETY: each loop stays within the lanes that the caller promises.
+        unsafe {
+            while end - at >= VECTORS * S::LANES {
+                Self::group::<S, VECTORS>(simd, sweep, at, S::LANES);
+                at += VECTORS * S::LANES;
+            }
+            if end - at >= 2 * S::LANES {
+                Self::group::<S, 2>(simd, sweep, at, S::LANES);
+                at += 2 * S::LANES;
+            }
+            while at < end {
+                Self::group::<S, 1>(simd, sweep, at, S::LANES.min(end - at));
+                at += S::LANES;
+            }
+        }
+    }
+
+    /// `WIDTH` vectors from `at` on, with `len` lanes each.
     ///
     /// # Safety
-    /// The whole must be valid, and have those and these terms. Its earlier terms must have been added.
+    /// As for `sweep`.
     #[inline(always)]
     unsafe fn group<S: Simd<T>, const WIDTH: usize>(
-        own: &Across<'_, T>,
         simd: S,
-        terms: Range<usize>,
+        sweep: Sweep<'_, T>,
         at: usize,
         len: usize,
     ) {
-        let Across { a, b, total_rows, .. } = *own;
-        let (starts, ends) =
-            (own.starts && terms.start == 0, own.ends && terms.end == b.steps.len());
-        if own.ahead != 0 {
+        let Sweep { a: (a, a_steps), b: (b, b_steps), ahead, chains, starts, totals, complex } =
+            sweep;
+        if ahead != 0 {
             // One term after another, at the pace at which they are all read.
-            let first = b
-                .first
-                .wrapping_offset(b.rows[0] + b.steps[terms.start] + own.ahead)
-                .wrapping_add(at * terms.len());
-            for line in 0..(terms.len() * WIDTH * size_of::<S::Vector>()).div_ceil(CACHE_LINE) {
+            let first = b.wrapping_offset(b_steps[0] + ahead).wrapping_add(at * b_steps.len());
+            for line in 0..(b_steps.len() * WIDTH * size_of::<S::Vector>()).div_ceil(CACHE_LINE) {
                 prefetch_far(first.wrapping_byte_add(line * CACHE_LINE));
             }
         }
-        let steps = a.steps[terms.clone()].iter().zip(&b.steps[terms]);
-        let mut chains = own.chains.wrapping_add(at * total_rows.len() * UNIT).cast::<S::Vector>();
-        for ((&a_row, &b_row), &total_row) in a.rows.iter().zip(b.rows).zip(total_rows) {
-            let a = a.first.wrapping_offset(a_row).wrapping_add(if HAS_LANES { at } else { 0 });
-            let b = b.first.wrapping_offset(b_row).wrapping_add(at);
-            let kept = chains.cast::<[[S::Vector; WIDTH]; UNIT]>();
-            chains = chains.wrapping_add(WIDTH * UNIT);
-            // SAFETY: the caller promises the chains, which an earlier sweep has stored there.
-            let mut sums =
-                if starts { [[simd.splat(T::ZERO); WIDTH]; UNIT] } else { unsafe { kept.read() } };
-            for (&a_step, &b_step) in steps.clone() {
-                let (a, b) = (a.wrapping_offset(a_step), b.wrapping_offset(b_step));
-                for vector in 0..WIDTH {
-                    let lane = vector * S::LANES;
-                    // SAFETY: the caller promises these lanes of this term, or one element of A.
-                    let (a, b) = unsafe {
-                        let a = match HAS_LANES {
-                            true => {
-                                spread_parts::<T, S, UNIT>(simd, simd.load_first(a.add(lane), len))
-                            }
-                            false => [simd.splat(a.read()), simd.splat(a.add(UNIT - 1).read())],
-                        };
-                        (a, simd.load_first(b.add(lane), len))
+        let (a, b) = (a.wrapping_add(if HAS_LANES { at } else { 0 }), b.wrapping_add(at));
+        let chains = chains.wrapping_add(at * UNIT).cast::<[[S::Vector; WIDTH]; UNIT]>();
+        // SAFETY: the caller promises the chains, which an earlier sweep has stored there.
+        let mut sums =
+            if starts { [[simd.splat(T::ZERO); WIDTH]; UNIT] } else { unsafe { chains.read() } };
+        for (&a_step, &b_step) in a_steps.iter().zip(b_steps) {
+            let (a, b) = (a.wrapping_offset(a_step), b.wrapping_offset(b_step));
+            for vector in 0..WIDTH {
+                let lane = vector * S::LANES;
+                // SAFETY: the caller promises these lanes of this term, or one element of A.
+                let (a, b) = unsafe {
+                    let a = match HAS_LANES {
+                        true => spread_parts::<T, S, UNIT>(simd, simd.load_first(a.add(lane), len)),
+                        false => [simd.splat(a.read()), simd.splat(a.add(UNIT - 1).read())],
                     };
-                    for part in 0..UNIT {
-                        sums[part][vector] = simd.mul_add(a[part], b, sums[part][vector]);
-                    }
+                    (a, simd.load_first(b.add(lane), len))
+                };
+                for part in 0..UNIT {
+                    sums[part][vector] = simd.mul_add(a[part], b, sums[part][vector]);
                 }
             }
-            let totals = own.totals.wrapping_offset(total_row).wrapping_add(at);
-            let place = |_, vector: usize| (totals.wrapping_add(vector * S::LANES), len);
-            // SAFETY: the caller promises these totals, and room for the chains.
-            unsafe {
-                if ends {
-                    let complex = (UNIT == 2).then(|| own.complex.unwrap_or_default());
-                    let sums = add_to_totals::<T, S, UNIT, WIDTH, UNIT>(
-                        simd, sums, complex, own.adds, place,
-                    );
-                    store(simd, &sums[..1], place);
-                } else {
-                    kept.write(sums);
-                }
-            }
+        }
+        // SAFETY: the caller promises these totals, and room for the chains.
+        unsafe {
+            let Some((totals, adds)) = totals else { return chains.write(sums) };
+            let place = |_, vector: usize| (totals.wrapping_add(at + vector * S::LANES), len);
+            let sums = add_to_totals::<T, S, UNIT, WIDTH, UNIT>(
+                simd,
+                sums,
+                (UNIT == 2).then_some(complex),
+                adds,
+                place,
+            );
+            store(simd, &sums[..1], place);
         }
     }
 }
