@@ -3,7 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout as Request, System};
 use std::cell::Cell;
 
-use unsnag::{Conv, Einsum, Isa, Matmul, PackedFilter, Padding, Serial, Tensor};
+use unsnag::{Conv, Einsum, Matmul, PackedFilter, Padding, Serial, Tensor};
 
 #[derive(Clone, Copy, Default)]
 struct Usage {
@@ -61,11 +61,6 @@ fn run_twice(spec: &str, shapes: &[&[usize]]) -> (usize, [Usage; 2]) {
     (plan.peak_bytes(1), std::thread::scope(|scope| scope.spawn(runs).join().unwrap()))
 }
 
-/// `matrixmultiply` allocates for itself.
-fn is_portable() -> bool {
-    Isa::current() == Isa::Portable
-}
-
 #[test]
 fn plan_keeps_to_its_peak_and_allocates_nothing_when_reused() {
     let cases: [(&str, &[&[usize]]); 5] = [
@@ -75,7 +70,7 @@ fn plan_keeps_to_its_peak_and_allocates_nothing_when_reused() {
         ("ak,kb,ab->", &[&[20, 50_000], &[50_000, 30], &[20, 30]]),
         ("abc,cba,b->ca", &[&[60, 70, 80], &[80, 70, 60], &[70]]),
     ];
-    for (spec, shapes) in cases.into_iter().filter(|_| !is_portable()) {
+    for (spec, shapes) in cases {
         let (planned, [first, second]) = run_twice(spec, shapes);
         assert!(
             first.peak as usize <= planned + BOOKKEEPING,
@@ -106,7 +101,7 @@ fn convolution_keeps_to_its_scratch_and_a_packed_filter_to_its_bytes() {
     const CHANNELS: usize = 16;
     let windows: [&[usize]; 7] = [&[3], &[63], &[255], &[3, 3], &[7, 7], &[16, 16], &[3, 3, 3]];
     let settings = [1, CHANNELS].map(|n| [(n, Padding::SameUpper), (n, Padding::Valid)]);
-    for taps in windows.into_iter().filter(|_| !is_portable()) {
+    for taps in windows {
         let channels_last = Vec::from_iter([0, taps.len() + 1].into_iter().chain(1..=taps.len()));
         let zeros = |shape: &[usize]| {
             Tensor::<f32>::zeros(&[&shape[..1], &shape[2..], &shape[1..2]].concat()).unwrap()
@@ -149,12 +144,7 @@ fn convolution_keeps_to_its_scratch_and_a_packed_filter_to_its_bytes() {
 fn small_product_allocates_nothing() {
     let (a, mut out) =
         (Tensor::<f32>::zeros(&[24, 24]).unwrap(), Tensor::zeros(&[24, 24]).unwrap());
-    if !is_portable() {
-        assert_eq!(
-            usage(|| Matmul::new(&a, a.view().t()).run(&Serial, &mut out).unwrap()).largest,
-            0
-        );
-    }
+    assert_eq!(usage(|| Matmul::new(&a, a.view().t()).run(&Serial, &mut out).unwrap()).largest, 0);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 #![no_main]
 
 use allocation_counter::measure;
-use unsnag::{Isa, Serial};
+use unsnag::Serial;
 use unsnag_backend::Device;
 use unsnag_testkit::Dice;
 use unsnag_testkit::trials::graph::{Case, graph};
@@ -30,9 +30,6 @@ fn keeps_to_its_plan(dice: &mut Dice<'_>) {
 
     // Packed filters take the rest of their planned bytes in the first run.
     let ran = measure(|| (0..2).for_each(|_| _ = plan.run(&inputs).unwrap()));
-    // matrixmultiply allocates for itself.
-    if Isa::current() != Isa::Portable {
-        let peak = compiled.bytes_current + ran.bytes_max as i64;
-        assert!(peak <= own - memory.compiling as i64, "{peak} for {memory:?}");
-    }
+    let peak = compiled.bytes_current + ran.bytes_max as i64;
+    assert!(peak <= own - memory.compiling as i64, "{peak} for {memory:?}");
 }

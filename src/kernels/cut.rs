@@ -59,7 +59,7 @@ impl Cut {
         let lines = lines.flat_map(|(first, run)| {
             (0..run.len).map(move |it| add(first, run.scaled(it as isize).strides))
         });
-        lines.flat_map(|first| {
+        lines.flat_map(move |first| {
             pieces(0..self.axis.len, self.extent).map(move |own| {
                 (
                     add(first, self.axis.scaled(own.start as isize).strides),

@@ -70,6 +70,8 @@ pub mod cycles {
 pub mod small {
     /// Within this the factors stay in the nearest caches, and packing would take longer than it saves.
     pub const MAX_FACTOR_BYTES: usize = 64 << 10;
+    /// A longer sum into one output repays cutting it into blocks for the lanes.
+    pub const MAX_TERMS: usize = 2048;
     /// A shorter sum counts as this long, which bounds the output too.
     pub const MIN_COUNTED_TERMS: usize = 16;
     /// Items of up to this many multiply-adds do better with vectors across the batch.
@@ -79,7 +81,7 @@ pub mod small {
     /// Columns that fill no more than half a vector do better with their rows in the lanes, if each
     /// has so many terms, and A so many elements.
     pub const THIN_TERMS: usize = 8;
-    pub const MANY_THIN: usize = 2048;
+    pub const MANY_THIN: usize = 8192;
     /// Starting and ending a tile costs as much as this many terms.
     pub const TILE_TERMS: usize = 4;
 }
@@ -147,15 +149,15 @@ pub mod direct {
 }
 
 pub mod staged {
-    /// A box about fills the smallest second-level cache. Smaller outputs have smaller
+    /// With its padding, a box fits the smallest second-level cache. Smaller outputs have smaller
     /// boxes, to have enough for several threads.
-    pub const MAX_BOX_BYTES: usize = 512 << 10;
+    pub const MAX_BOX_BYTES: usize = 320 << 10;
     pub const MIN_BOX_BYTES: usize = 32 << 10;
     pub const FEWEST_BOXES: [usize; 3] = [1, 4, 16];
     /// A box may be smaller if it is this much work, and an output if it is a fraction of that.
     pub const MIN_BOX_MULTIPLICATIONS: usize = 1 << 21;
     pub const MIN_MULTIPLICATIONS: usize = 1 << 16;
-    pub const MAX_FACTOR_BYTES: usize = 576 << 10;
+    pub const MAX_FACTOR_BYTES: usize = 640 << 10;
     /// To stage an element of a factor and to pack it, where fetching it from memory costs 1. Starting
     /// and ending tiles costs as much as so many more terms would.
     pub const STAGING_COST: f32 = 1.5;
@@ -209,6 +211,10 @@ pub mod blocked {
     /// With few rows, a far B whose own rows are at most this many tiles apart is fastest read as
     /// if it were packed. A very far one must be twice as dense.
     pub const COMPACT_TILES: usize = 8;
+
+    /// With fewer rows or terms, mirroring half of a Gram matrix takes longer than summing it.
+    pub const MIN_MIRRORED: usize = 48;
+    pub const MIRRORED_ROWS: usize = 32;
 
     /// A thread that waits for memory does as little as if each element were used this often.
     pub const MIN_REUSE: usize = 8;

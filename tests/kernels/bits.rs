@@ -1,6 +1,9 @@
 //! One answer everywhere. The trials of the other tests hold each sum over one axis to its definition.
 
-use unsnag::{Complex, Conv, Isa, PackedFilter, Padding, Serial, Tensor, View, einsum, matmul};
+use unsnag::{
+    Complex, Conv, Element, Isa, Matmul, PackedFilter, Padding, Serial, Tensor, View, einsum,
+    matmul,
+};
 use unsnag_testkit::trials::conv::convolution;
 use unsnag_testkit::trials::einsum::einsum as any_einsum;
 use unsnag_testkit::trials::product::{contraction, labelled_contraction, matmul_with};
@@ -45,7 +48,7 @@ fn long_sum_into_a_large_output_has_the_bits_of_its_rows() {
     let b = View::strided(data.as_slice(), 7, &[k, n], &[1, 1]).unwrap();
     let (whole, packed) = (matmul(&a, &b).unwrap(), unsnag::PackedMatrix::new(&b).unwrap());
     let mut out = Tensor::zeros(&[m, n]).unwrap();
-    unsnag::Matmul::with_packed(&a, &packed).run(&unsnag::CurrentPool, &mut out).unwrap();
+    Matmul::with_packed(&a, &packed).run(&unsnag::CurrentPool, &mut out).unwrap();
     assert!(bits(&out) == bits(&whole));
     for row in [0, 200, m - 1] {
         let alone = matmul(a.slice(0, row..row + 1).unwrap(), &b).unwrap();
@@ -73,6 +76,31 @@ fn zeros_after_the_last_term_change_nothing() {
 }
 
 #[test]
+fn gram_matrix_has_the_bits_of_any_other_product() {
+    fn check<T: Element + bytemuck::Pod>(x: View<'_, T>) {
+        let mut copy = Tensor::zeros(x.shape()).unwrap();
+        unsnag::copy_into(&Serial, &x, &mut copy).unwrap();
+        for order in [[0, 1, 2], [0, 2, 1]] {
+            let [x, copy] = [x.clone(), copy.view()].map(|it| it.permute(&order).unwrap());
+            let turned = x.clone().permute(&[0, 2, 1]).unwrap();
+            let (wanted, gram) = (matmul(&turned, copy).unwrap(), Matmul::new(&turned, &x));
+            for threads in [1, 3] {
+                let mut out = Tensor::zeros(wanted.shape()).unwrap();
+                gram.run(&Pretender { threads, calls: 3 }, &mut out).unwrap();
+                assert!(out == wanted, "{:?} on {threads} threads", x.shape());
+            }
+        }
+    }
+    for shape in [[1, 300, 49], [2, 130, 203], [1, 1100, 530]] {
+        let parts = fractions(&[shape.iter().product(), 2], 6);
+        check(View::new(&parts.as_slice()[..parts.as_slice().len() / 2], &shape).unwrap());
+        check(View::<Complex<f32>>::new(bytemuck::cast_slice(parts.as_slice()), &shape).unwrap());
+    }
+    let tall = fractions(&[17_000, 50], 7);
+    assert!(matmul(tall.view().t(), &tall) == matmul(tall.view().t(), &tall.clone()));
+}
+
+#[test]
 fn sum_of_a_column_is_that_of_the_column_alone() {
     let matrix = fractions(&[70_000, 19], 2);
     let sums = einsum("ij->j", &[matrix.view()]).unwrap();
@@ -95,7 +123,7 @@ fn product_with_its_own_conjugate_is_real() {
     let vector =
         View::<Complex<f32>>::new(bytemuck::cast_slice(parts.as_slice()), &[1000]).unwrap();
     let mut out = Tensor::zeros(&[]).unwrap();
-    unsnag::Matmul::new(&vector, &vector).conjugate_a().run(&Serial, &mut out).unwrap();
+    Matmul::new(&vector, &vector).conjugate_a().run(&Serial, &mut out).unwrap();
     assert_eq!(out.as_slice()[0].im.to_bits(), 0);
 }
 

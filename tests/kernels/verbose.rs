@@ -26,7 +26,7 @@ fn each_call_prints_one_line_if_asked() {
     assert_eq!([printed(""), printed("0")], ["", ""]);
     let text = printed("1");
     let expected = [
-        ["matmul f32", "m=300 n=500 k=400: not small (too many terms); blocked"],
+        ["matmul f32", "m=300 n=500 k=400: not small (too many rows or columns); blocked"],
         ["contract f32", "k=5"],
         ["sum f32", "k=9"],
         ["conv in 1 patches (the output's channels are not adjacent)", "k=27"],

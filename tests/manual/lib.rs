@@ -24,6 +24,7 @@ macro_rules! pages {
 pages! {
     readme "README.md"
     contributing "CONTRIBUTING.md"
+    bits "docs/bits.md"
     convolution "docs/convolution.md"
     einsum "docs/einsum.md"
     embedding "docs/embedding.md"

@@ -1,7 +1,7 @@
 //! What a device really holds, against what its plans report. Allocations are counted by thread.
 
 use allocation_counter::measure;
-use unsnag::{Isa, Serial, Tensor};
+use unsnag::{Serial, Tensor};
 use unsnag_backend::{Device, Error, Graph, Optimizer, Value};
 
 type Outcome<T = ()> = Result<T, Error>;
@@ -62,7 +62,7 @@ fn threads_that_take_turns_at_a_plan_keep_no_scratch() -> Outcome {
     let w = graph.parameter(&device.parameter("w", ones(&[500, 500]))?);
     let square = graph.matmul(w, w)?;
     let mut plan = device.compile(&graph, &[square])?;
-    assert!(plan.memory().scratch > 100_000 || Isa::current() == Isa::Portable);
+    assert!(plan.memory().scratch > 100_000);
     plan.run(&[])?;
     for _ in 0..3 {
         let run = || measure(|| _ = plan.run(&[]).unwrap());

@@ -68,7 +68,7 @@ impl<T: Element> Product<T> {
     }
 
     /// BLAS cannot refuse. So where memory for scratch runs out, it halves the product, down to
-    /// pieces whose scratch is on the stack.
+    /// pieces whose scratch is on the stack. It cuts the sum last, since that alone changes bits.
     fn multiply(
         &self,
         a: View<'_, T>,
@@ -88,7 +88,7 @@ impl<T: Element> Product<T> {
             Err(Error::OutOfMemory { .. }) if m.max(n).max(k) > 1 => {}
             outcome => return outcome,
         }
-        if k > m.max(n) {
+        if m.max(n) == 1 {
             self.multiply(a.slice(1, 0..k / 2)?, b.slice(0, 0..k / 2)?, beta, c.view_mut())?;
             self.multiply(a.slice(1, k / 2..k)?, b.slice(0, k / 2..k)?, T::ONE, c)
         } else if m > n {
@@ -109,7 +109,7 @@ mod tests {
     use std::ffi::c_int;
     use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-    use unsnag::{Complex, Isa};
+    use unsnag::Complex;
 
     use super::*;
     use crate::arguments::{Matrix, Op};
@@ -198,6 +198,6 @@ mod tests {
         }
         check::<f32>();
         check::<Complex<f32>>();
-        assert!(REFUSALS.load(Relaxed) > 0 || Isa::current() == Isa::Portable);
+        assert!(REFUSALS.load(Relaxed) > 0);
     }
 }

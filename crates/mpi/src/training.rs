@@ -85,7 +85,7 @@ pub fn train(options: &Options, world: &SimpleCommunicator) -> anyhow::Result<()
 
     let checksum = weights.checksum()?;
     let are_same = all_agree(world, checksum);
-    ensure!(are_same, "the ranks' weights differ; they need the same instruction set");
+    ensure!(are_same, "the ranks' weights differ; either all of their CPUs need FMA, or none");
     if rank == 0 {
         times.sort_by(f64::total_cmp);
         let summary = json!({

@@ -323,6 +323,21 @@ fn training_files_that_cannot_be_used_are_not_passed_over() {
 
 const SMALL_WAVENET: &str = "wavenet --layers 11 --width 8 --length 700 --batch 2";
 
+/// Each machine that runs this checks one more CPU, and `scripts/test-neon` an emulated one.
+#[test]
+fn every_instruction_set_with_fma_gives_the_same_weights() {
+    for line in include_str!("checksums.txt").lines() {
+        let (wanted, arguments) = line.split_once(' ').unwrap();
+        // The best set, and AVX2 too if that is a lesser one.
+        let best = json(&mut command(arguments));
+        let lesser =
+            (best["isa"] == "avx512").then(|| json(command(arguments).env("UNSNAG_ISA", "avx2")));
+        for summary in [best].iter().chain(&lesser).filter(|it| it["isa"] != "portable") {
+            assert_eq!(summary["weights_checksum"], wanted, "{arguments} on {}", summary["isa"]);
+        }
+    }
+}
+
 #[test]
 fn wavenet_learns_with_the_same_checksum_on_any_threads() {
     let run = |threads: usize| {

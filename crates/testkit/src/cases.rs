@@ -36,14 +36,15 @@ pub fn cases_of<Row>(table: &[Row], count: u64, trial: impl Fn(&mut Dice<'_>, &R
 
 /// A hash of the results of `count` cases with fractions, which no variable changes.
 pub fn fingerprint<Row>(table: &[Row], count: u64, trial: impl Fn(&mut Dice<'_>, &Row)) -> u64 {
-    let hash = (0..count).zip(table.iter().cycle()).fold(Xxh3::new(), |hash, (seed, row)| {
-        let bytes = bytes_for(seed);
-        let mut dice = Dice::new(&bytes);
-        dice.use_fractions();
-        dice.fingerprint = Some(hash);
-        trial(&mut dice, row);
-        dice.fingerprint.expect("no trial takes it")
-    });
+    let hash =
+        (1000..1000 + count).zip(table.iter().cycle()).fold(Xxh3::new(), |hash, (seed, row)| {
+            let bytes = bytes_for(seed);
+            let mut dice = Dice::new(&bytes);
+            dice.use_fractions();
+            dice.fingerprint = Some(hash);
+            trial(&mut dice, row);
+            dice.fingerprint.expect("no trial takes it")
+        });
     hash.digest()
 }
 

@@ -12,11 +12,12 @@ const STRICTNESS: [f64; 2] = [1.0, 30.0];
 
 /// Tries a move at each node, `sweeps` times over. Products larger than `cap` are discouraged.
 pub fn improve(tree: &mut Tree, sweeps: usize, cap: f64, random: &mut Rng) -> Result<(), Error> {
-    let weight = |node: &Node| node.cost * (node.size / cap).max(1.0).powi(4);
+    let square = |x: f64| x * x;
+    let weight = |node: &Node| node.cost * square(square((node.size / cap).max(1.0)));
     for sweep in 0..sweeps {
         super::check_cancel()?;
         let [first, last] = STRICTNESS;
-        let strictness = first * (last / first).powf((sweep + 1) as f64 / sweeps as f64);
+        let strictness = first * libm::pow(last / first, (sweep + 1) as f64 / sweeps as f64);
         for upper in tree.operands..tree.nodes.len() {
             let mut shuffled = |node: usize| {
                 let [one, other] = tree.nodes[node].children?;
@@ -31,7 +32,7 @@ pub fn improve(tree: &mut Tree, sweeps: usize, cap: f64, random: &mut Rng) -> Re
             let new_upper = tree.product(&new_lower, &nodes[b]);
             let ratio =
                 (weight(&new_lower) + new_upper.cost) / (weight(&nodes[lower]) + nodes[upper].cost);
-            if ratio <= 1.0 || random.f64() < ratio.powf(-strictness) {
+            if ratio <= 1.0 || random.f64() < libm::pow(ratio, -strictness) {
                 tree.nodes[lower] = Node { children: Some([a, c]), ..new_lower };
                 tree.nodes[upper] = Node { children: Some([lower, b]), ..new_upper };
             }

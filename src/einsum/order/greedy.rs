@@ -39,7 +39,7 @@ pub fn complete(tree: &mut Tree, noise: f64, random: &mut Rng) -> Result<(), Err
                     }
                     let other = &tree.nodes[old];
                     let growth = tree.product(node, other).size - node.size - other.size;
-                    let blur = (noise * (2.0 * random.f64() - 1.0)).exp2();
+                    let blur = libm::exp2(noise * (2.0 * random.f64() - 1.0));
                     pairs.push(Reverse((ordered(growth * blur), [old, new])));
                 }
                 holders.extend(partners.into_iter().chain([new]));

@@ -40,6 +40,8 @@ impl<T: Real> Operands<T> {
             // The empty sum is then -0, the one number that leaves the sign of any zero alone.
             self.epilogue.alpha = [if product.reads_c { -T::ONE } else { T::ONE }, T::ZERO];
         }
+        product.is_gram =
+            self.a == self.b && self.conjugate.a == self.conjugate.b && product.has_twin_factors();
         product.scales = match self.epilogue {
             Epilogue { alpha, beta, .. } if [alpha[1], beta[1]] != [T::ZERO; 2] => Scales::Complex,
             epilogue if epilogue.scales() => Scales::Real,

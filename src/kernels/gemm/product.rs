@@ -5,7 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::pack::{Panel, PanelFormat, padded};
-use crate::kernels::axes::{A, Axes, Axis, B, BIAS, C, Offsets, add};
+use crate::kernels::axes::{A, Axes, Axis, B, BIAS, C, Offsets};
 use crate::kernels::pieces::pieces;
 use crate::kernels::simd::CACHE_LINE;
 use crate::kernels::tuning::{MIN_PADDED_BYTES, MIN_TANGLED, VERY_FAR_BYTES};
@@ -52,6 +52,8 @@ pub struct Product {
     /// Whether there is a bias or an activation.
     pub(super) finishes: bool,
     pub(super) scales: Scales,
+    /// Whether B is the transpose of A, in the same memory, and there is one axis of terms.
+    pub(super) is_gram: bool,
     /// How far into a cache line A and B start, if that is known.
     pub(super) line_offsets: Option<[usize; 2]>,
 
@@ -161,6 +163,15 @@ impl Product {
         self.n.iter().chain(self.m.iter()).chain(self.batch.iter())
     }
 
+    /// Whether B's offsets are those of the transpose of A.
+    pub(super) fn has_twin_factors(&self) -> bool {
+        let Self { batch, m, n, k, .. } = self;
+        let is_alike = |axis: &Axis| axis.strides[A] == axis.strides[B];
+        [m, n, k].iter().all(|axes| axes.iter().count() == 1)
+            && (m.len(), m.step(A)) == (n.len(), n.step(B))
+            && batch.iter().chain(k.iter()).all(is_alike)
+    }
+
     pub(super) fn b_starts_a_line(&self) -> bool {
         let moved = (self.origin[B] as usize).wrapping_mul(self.real_bytes);
         self.line_offsets.is_some_and(|it| it[B].wrapping_add(moved).is_multiple_of(CACHE_LINE))
@@ -223,6 +234,7 @@ impl Product {
             is_far,
             origin,
             is_transposed: false,
+            is_gram: false,
             line_offsets: None,
             ..*self
         };

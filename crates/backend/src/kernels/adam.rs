@@ -19,7 +19,7 @@ pub fn adam(
     let [first, second, epsilon] = optimizer.adam.expect("the graph chose this kernel for it");
     // The count stops at 2²⁴, long after it has ceased to matter.
     *steps += 1.0;
-    let unbias = |beta: f32| 1.0 / (1.0 - f64::from(beta).powf((*steps).into()));
+    let unbias = |beta: f32| 1.0 / (1.0 - libm::pow(beta.into(), (*steps).into()));
     let (rate, scale) = (optimizer.learning_rate * unbias(first) as f32, unbias(second) as f32);
     assert!(written.iter().all(|it| it.len() == gradient.len()));
     let written = &Pointers(written.map(<[f32]>::as_mut_ptr));

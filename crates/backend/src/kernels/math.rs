@@ -1,5 +1,6 @@
 //! Functions in plain arithmetic, which the compiler turns into vectors. None uses a fused
-//! multiply-add, so the bits are the same in every lane and on every instruction set.
+//! multiply-add, so the bits are the same in every lane and on every instruction set. Other
+//! functions come from the `libm` crate, since the systems' libraries differ from each other.
 
 use unsnag::Isa;
 
@@ -77,7 +78,7 @@ pub fn tanh(x: f32) -> f32 {
     (less_one / (2.0 + less_one)).copysign(x)
 }
 
-/// Joins the elements of each lane, and then the lanes.
+/// Joins the elements of each lane, and then the lanes. Neutral ones at the end change nothing.
 #[inline(always)]
 pub fn fold(elements: &[f32], neutral: f32, join: impl Fn(f32, f32) -> f32) -> f32 {
     let (mut lanes, (vectors, rest)) = ([neutral; LANES], elements.as_chunks::<LANES>());
@@ -86,11 +87,10 @@ pub fn fold(elements: &[f32], neutral: f32, join: impl Fn(f32, f32) -> f32) -> f
             *lane = join(*lane, element);
         }
     }
-    let mut total = neutral;
-    for &element in lanes.iter().chain(rest) {
-        total = join(total, element);
+    for (lane, &element) in lanes.iter_mut().zip(rest) {
+        *lane = join(*lane, element);
     }
-    total
+    lanes.into_iter().fold(neutral, join)
 }
 
 #[cfg(test)]
@@ -110,6 +110,15 @@ mod tests {
                 let allowed = 4.0 * f64::from(f32::EPSILON) * wanted.abs() + 2e-38;
                 assert!((f64::from(got) - wanted).abs() <= allowed, "{got} for {wanted} at {x}");
             }
+        }
+    }
+
+    #[test]
+    fn zeros_at_the_end_leave_a_sum_alone() {
+        let mut terms = [0.0; 100];
+        for len in 1..50 {
+            terms[len - 1] = 1.0 / len as f32;
+            assert_eq!(fold(&terms[..len], 0.0, |a, b| a + b), fold(&terms, 0.0, |a, b| a + b));
         }
     }
 

@@ -67,7 +67,7 @@ pub fn cross_entropy(
                     }
                     wanted += sum(buffer);
                 }
-                *loss = sum(targets) * total.ln() - wanted;
+                *loss = sum(targets) * libm::logf(total) - wanted;
             }
         })
     })

@@ -13,7 +13,7 @@ pub fn draw(image: &mut [f32], random: &mut SmallRng) -> usize {
     let (class, period) = (random.random_range(0..CLASSES), random.random_range(8..24));
     let colour: [f32; COLOURS] = std::array::from_fn(|_| random.random_range(0.5..1.5));
     let (down, across) = [(0, 1), (1, 0), (1, 1), (period - 1, 1)][class];
-    let wave = |at: usize| (std::f32::consts::TAU * at as f32 / period as f32).sin();
+    let wave = |at: usize| libm::sinf(std::f32::consts::TAU * at as f32 / period as f32);
     let line: Vec<f32> =
         (0..WIDTH + period).flat_map(|at| colour.map(|it| it * wave(at))).collect();
     for (y, row) in image.chunks_mut(WIDTH * COLOURS).enumerate() {

@@ -176,19 +176,16 @@ fn definition(
     let indices = Vec::from_iter(indices.into_iter().map(|it| roles.map(|operand| it[operand])));
     let [first, second] =
         given.each_ref().map(|it| Vec::from_iter(it.elements().iter().map(|it| it.re)));
-    let mut sums = vec![[0.0; 2]; shapes[sought].iter().product()];
+    let mut sums = vec![0.0; shapes[sought].iter().product()];
     let areas = shapes.each_ref().map(|shape| shape[2..].iter().product::<usize>());
     for (plane, own) in (0..batch * groups * outs).flat_map(|it| (0..ins).map(move |own| (it, own)))
     {
         let planes = [plane / outs * ins + own, plane % (groups * outs) * ins + own, plane];
         let [to, one, other] = roles.map(|operand| planes[operand] * areas[operand]);
         for [at, i, j] in &indices {
-            // Kahan's sum, since a plain one of many equal terms is less accurate than the kernel's.
-            let [sum, excess] = sums[to + at];
-            let term = first[one + i] * second[other + j] - excess;
-            sums[to + at] = [sum + term, (sum + term - sum) - term];
+            sums[to + at] += first[one + i] * second[other + j];
         }
     }
     let terms = [outs * areas[FILTER], batch * areas[OUTPUT], ins * areas[FILTER]][sought];
-    (sums.into_iter().map(|[sum, _]| sum.into()).collect(), terms)
+    (sums.into_iter().map(Wide::from).collect(), terms)
 }

@@ -53,5 +53,6 @@ fn draw(stroke: &[[u8; 2]], random: &mut SmallRng) -> [u8; PIXELS] {
 fn distance_squared(point: [f32; 2], from: [f32; 2], to: [f32; 2]) -> f32 {
     let [[x, y], [dx, dy]] = [point, to].map(|[x, y]| [x - from[0], y - from[1]]);
     let along = ((x * dx + y * dy) / (dx * dx + dy * dy)).clamp(0.0, 1.0);
-    (x - along * dx).powi(2) + (y - along * dy).powi(2)
+    let [x, y] = [x - along * dx, y - along * dy];
+    x * x + y * y
 }

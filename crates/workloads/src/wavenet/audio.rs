@@ -20,7 +20,7 @@ const SAMPLES_PER_NOTE: usize = 1000;
 
 fn class(sample: f32) -> u8 {
     let (mu, sample) = ((CLASSES - 1) as f32, sample.clamp(-1.0, 1.0));
-    let compressed = ((mu * sample.abs()).ln_1p() / mu.ln_1p()).copysign(sample);
+    let compressed = (libm::log1pf(mu * sample.abs()) / libm::log1pf(mu)).copysign(sample);
     ((compressed + 1.0) / 2.0 * mu).round() as u8
 }
 
@@ -29,10 +29,10 @@ pub fn tones(len: usize, random: &mut SmallRng) -> Vec<u8> {
     let (mut phase, mut step) = (0.0f32, 0.0);
     let sample = |time: usize| {
         if time.is_multiple_of(SAMPLES_PER_NOTE) {
-            step = TAU * 220.0 * (random.random_range(0..12) as f32 / 12.0).exp2() / RATE;
+            step = TAU * 220.0 * libm::exp2f(random.random_range(0..12) as f32 / 12.0) / RATE;
         }
         phase = (phase + step) % TAU;
-        class(0.5 * phase.sin() + 0.2 * (2.0 * phase).sin())
+        class(0.5 * libm::sinf(phase) + 0.2 * libm::sinf(2.0 * phase))
     };
     (0..len).map(sample).collect()
 }

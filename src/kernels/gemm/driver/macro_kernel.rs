@@ -19,6 +19,8 @@ pub struct MacroKernel<'a, T> {
     /// These two are as for a tile.
     pub complex: Option<Conjugate>,
     pub adds: bool,
+    /// If tiles below the diagonal of C are left out, the column in which the first row meets it.
+    pub diagonal: Option<isize>,
 }
 
 impl<'a, T: SimdReal> MacroKernel<'a, T> {
@@ -40,10 +42,16 @@ impl<'a, T: SimdReal> MacroKernel<'a, T> {
             (self.blank_tile(), self.panels.len() - 1, TileTable::current());
         self.move_to_panel(&mut tile, last);
         for rows in even_tiles(self.output.own.rows.len(), self.tiles.size.rows) {
+            let column =
+                |first: isize| (first + (rows.start * self.unit()) as isize).max(0) as usize;
+            let first = self.diagonal.map_or(0, |it| column(it) / self.tiles.size.width);
+            if first > last {
+                return;
+            }
             self.move_to_rows(&mut tile, rows.clone());
-            if last > 0 {
+            if last > first {
                 tile.a_next_rows = &[];
-                for panel in 0..last {
+                for panel in first..last {
                     self.move_to_panel(&mut tile, panel);
                     // SAFETY: the caller promises that each tile is valid.
                     unsafe { routines.run(&tile) };

@@ -196,6 +196,7 @@ impl<T: SimdReal> Driver<'_, T> {
                             output,
                             complex: None,
                             adds: false,
+                            diagonal: None,
                         }
                         .run()
                     };

@@ -44,6 +44,8 @@ pub struct Blocked {
     pub a: Access,
     pub b: AccessB,
     pub c: Access,
+    /// Whether it sums only the upper half of C, and mirrors that.
+    pub is_mirrored: bool,
     /// For A, B and C.
     pub why: [Why; 3],
 }
@@ -101,7 +103,23 @@ impl Rules<'_> {
             prefetches_b: self.bytes(depth, width.min(product.n.len())) > prefetch::B_BYTES,
             prefetches_c: c == Access::InPlace && self.bytes(product.outputs(), 1) > FAR_BYTES,
         };
-        Blocked { tiles, depth, width, block_width, a, b, c, why: [why_a, why_b, why_c] }
+        let is_plain =
+            c == Access::InPlace && !product.reads_c && !product.finishes && !is_streamed;
+        let is_mirrored = product.is_gram
+            && is_plain
+            && product.n.step(C) == Some(1)
+            && self.terms.min(product.m.len()) >= MIN_MIRRORED;
+        Blocked {
+            is_mirrored,
+            tiles,
+            depth,
+            width,
+            block_width,
+            a,
+            b,
+            c,
+            why: [why_a, why_b, why_c],
+        }
     }
 
     fn access_a(&self) -> (Access, Why) {

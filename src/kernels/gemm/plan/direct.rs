@@ -104,16 +104,28 @@ impl<'a> Rules<'a> {
                     && it.len * product.element_bytes() >= PIECE_BYTES
             })
         };
-        let choices = [
-            Some(self.across(false)),
-            has_own_lanes.then(|| self.across(true)),
-            has_runs(B).then(|| self.along(false)),
-            (has_own_lanes && has_runs(A) && has_runs(B)).then(|| self.along(true)),
-        ];
-        let best = choices
-            .into_iter()
-            .flatten()
-            .min_by(|one, other| one.cycles.total_cmp(&other.cycles))?;
+        // Weighing a method takes as long as a small product, so it skips those that cannot win.
+        let is_long =
+            |operand| k.adjacent(operand, product.unit) * product.element_bytes() >= 4 * CACHE_LINE;
+        let mut best: Option<Direct> = None;
+        for has_own_lanes in [false, true].into_iter().take(1 + usize::from(has_own_lanes)) {
+            let holds = |test: &dyn Fn(usize) -> bool| test(B) && (!has_own_lanes || test(A));
+            for (is_along, may_win) in
+                [(true, holds(&has_runs)), (false, !holds(&is_long) || !holds(&has_runs))]
+            {
+                if may_win {
+                    let plan = if is_along {
+                        self.along(has_own_lanes)
+                    } else {
+                        self.across(has_own_lanes)
+                    };
+                    if best.as_ref().is_none_or(|best| plan.cycles < best.cycles) {
+                        best = Some(plan);
+                    }
+                }
+            }
+        }
+        let best = best?;
         let is_streamed = best.b == Reading::InPlace && best.a == Reading::Shared;
         let rows = reuse * product.unit as usize;
         let tiles = || product.batch.len() as f32 * (cycles::ITEM + orient::cost(product, machine));

@@ -106,6 +106,9 @@ impl Display for Blocked {
             AccessB::InPlace | AccessB::Compact(_) => "in place",
             AccessB::Streamed => "streamed",
         };
+        if self.is_mirrored {
+            write!(f, "half and mirrored (it is a Gram matrix), ")?;
+        }
         write!(f, "{tiles}, passes of {depth} terms; ")?;
         write!(f, "A {a} ({why_a}); B {b} ({why_b}); C {c} ({why_c})")
     }

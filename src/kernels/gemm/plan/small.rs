@@ -26,7 +26,9 @@ impl Small {
             (sides(product, is_transposed), if is_transposed { [B, A] } else { [A, B] });
         let require = |holds: bool, why| if holds { Ok(()) } else { Err(why) };
         let longest = m.len().max(n.len()).saturating_mul(k.len().max(MIN_COUNTED_TERMS));
-        require(k.len() <= BLOCK, "too many terms")?;
+        // Beyond a block, a β needs a stage and terms that are not adjacent need a longer table.
+        let is_plain = || !product.reads_c && k.step(a) == Some(1) && k.iter().count() == 1;
+        require(k.len() <= BLOCK || k.len() <= MAX_TERMS && is_plain(), "too many terms")?;
         require(
             longest.saturating_mul(product.real_bytes) <= MAX_FACTOR_BYTES,
             "too many rows or columns",

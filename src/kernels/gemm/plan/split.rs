@@ -122,6 +122,7 @@ impl Split {
             reads_c: false,
             finishes: false,
             scales: Scales::None,
+            is_gram: whole.is_gram && self.boxes() == 1,
             level: Level::Split,
             is_far: whole.far_factors(),
             ..whole.clone()

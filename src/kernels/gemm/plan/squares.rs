@@ -51,7 +51,7 @@ impl Squares {
         let (axis, _) = k.iter().enumerate().min_by_key(stride)?;
         let bytes = k.len().saturating_mul(own.len()).saturating_mul(product.element_bytes());
         let matters = bytes > LEVEL1_BYTES && own.len() * MOST_UNEQUAL > leading.len();
-        // The small route's sums are never cut, and whether a product takes it depends on the CPU.
+        // The small route's sums over several axes are never cut, and whether a product takes it depends on the CPU.
         (axis > 0 && matters && k.len() > BLOCK).then_some(Self { leader, axis })
     }
 

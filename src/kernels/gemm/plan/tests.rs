@@ -2,6 +2,7 @@ use super::*;
 use crate::Complex;
 use crate::kernels::axes::Axis;
 use crate::kernels::gemm::PanelFormat;
+use crate::kernels::gemm::order::BLOCK;
 use crate::kernels::simd::Isa;
 use crate::tensor::{Element, Layout};
 
@@ -9,7 +10,6 @@ const ZEN: Machine =
     Machine { isa: Isa::Avx2, lanes: 8, level2_bytes: 512 << 10, is_skylake_server: false };
 const SKYLAKE: Machine =
     Machine { isa: Isa::Avx512, lanes: 16, level2_bytes: 1 << 20, is_skylake_server: true };
-const PORTABLE: Machine = Machine { isa: Isa::Portable, lanes: 4, ..ZEN };
 
 /// A contraction of row-major operands. The extents are in the alphabetical order of the labels.
 fn contraction<E: Element>(spec: &str, extents: &[usize]) -> Product {
@@ -49,9 +49,9 @@ fn assert_route(product: &Product, machine: Machine, phrases: &[&str]) {
 fn route_prints_its_shape_and_its_reasons() {
     assert_eq!(
         route(&mut matmul(1000, 1000, 1000), ZEN).to_string(),
-        "f32 avx2 m=1000 n=1000 k=1000: not small (too many terms); blocked, 6x16 tiles, passes of \
-         1000 terms; A in place (its terms are adjacent); B packed (many rows reuse it); C in place \
-         (its columns are adjacent)"
+        "f32 avx2 m=1000 n=1000 k=1000: not small (too many rows or columns); blocked, 6x16 tiles, \
+         passes of 1000 terms; A in place (its terms are adjacent); B packed (many rows reuse it); \
+         C in place (its columns are adjacent)"
     );
 }
 
@@ -65,10 +65,11 @@ fn typical_matmuls_take_their_routes() {
         expect([256, 500, 784], &["; blocked", "B packed"]);
         expect([8, 256, 300], &["; blocked", "B in place"]);
         expect([16, 4000, 1000], &["; blocked", "B streamed"]);
-        expect([1, 4096, 4096], &["axpy kernel"]);
-        expect([4096, 1, 1000], &["dots kernel"]);
-        expect([2, 3, 90_000], &["split in 2"]);
-        expect([16, 16, 100_000], &["split in 32", "a part is m=16 n=16 k=3125"]);
+        expect([1, 4096, 4096], &["; direct", "A shared by the lanes; B in place"]);
+        expect([4096, 1, 1000], &["; direct", "A transposed in registers"]);
+        expect([500, 500, 40_000], &["split in 3 (very many terms)", "k=16384"]);
+        expect([1, 1, 90_000], &["split in 352 (too few outputs", ": direct"]);
+        expect([16, 16, 100_000], &["split in 391", "are batch=390 m=16 n=16 k=256: blocked"]);
     }
 }
 
@@ -80,12 +81,13 @@ fn typical_contractions_take_their_routes() {
         };
         expect("bmt,btn->bmn", &[100, 16, 16, 16], &["batch=100", ": small"]);
         expect("bmt,btn->bmn", &[5000, 2, 2, 2], &["a batch of tiny items", "; direct"]);
-        expect("mn,mn->mn", &[1000, 1000], &["; direct", "along an axis of C"]);
-        expect("mt,mt->m", &[10_000, 64], &["; direct", "along the terms"]);
+        expect("mn,mn->mn", &[1000, 1000], &["; direct", "A in place; B in place"]);
+        expect("mt,mt->m", &[10_000, 64], &["; direct", "B transposed in registers"]);
         expect("tm,tn->mn", &[1000, 1000, 1000], &["; blocked", "A packed"]);
         expect("mt,tn->nm", &[1000, 1000, 1000], &["; blocked", "C in a stage"]);
         expect("tm,nt->nm", &[1000, 1000, 1000], &["as the transpose", "C in place"]);
-        expect("mtb,tnb->mnb", &[64, 64, 64, 64], &["; staged", "fastest axis is of the batch"]);
+        expect("mtb,tnb->mnb", &[12, 64, 64, 64], &["; staged", "only short runs"]);
+        expect("c,cab->ba", &[200, 150, 4], &["; staged", "C lies in another order", ": direct"]);
         expect("mst,tns->mn", &[100, 100, 200, 200], &["; squares"]);
     }
 }
@@ -105,7 +107,6 @@ fn small_route_says_why_it_refuses() {
     assert_route(&packed, ZEN, &["not small (B is prepacked)", "B prepacked"]);
     let complex = contraction::<Complex<f32>>("mt,tn->mn", &[16; 3]);
     assert_route(&complex, ZEN, &["complex f32", "m=16 n=16 k=16", "not small (it is complex)"]);
-    assert_route(&matmul(16, 16, 16), PORTABLE, &["not small (the portable", "; blocked"]);
 }
 
 #[test]
@@ -114,14 +115,30 @@ fn short_sum_into_main_memory_is_staged_unless_the_cpu_streams_badly() {
     assert_route(&matmul(4096, 4096, 8), SKYLAKE, &["; blocked"]);
 }
 
-/// The length of a pass decides the bits, and the size of a cache must not.
 #[test]
-fn cache_size_changes_no_pass() {
-    let sizes = [1, 3, 17, 100, 700, 5000];
-    for [m, n, k] in (0..216).map(|it| [it / 36, it / 6 % 6, it % 6].map(|index| sizes[index])) {
-        let [least, most] = [256 << 10, 2 << 20].map(|level2_bytes| {
-            route(&mut matmul(m, n, k), Machine { level2_bytes, ..ZEN }).to_string()
-        });
-        assert_eq!(least, most);
+fn gram_matrix_is_mirrored() {
+    let gram = Product { is_gram: true, ..contraction::<f32>("tm,tn->mn", &[500, 500, 1000]) };
+    assert_route(&gram, ZEN, &["half and mirrored"]);
+}
+
+/// How a sum over several axes is cut decides its bits, and the CPU must not.
+#[test]
+fn cpu_changes_no_cut_of_a_sum() {
+    let cuts = |product: &Product, machine| match route(&mut product.clone(), machine) {
+        Route { method: Method::Squares(squares), product, .. } => {
+            Vec::from_iter(squares.pieces(product).iter().map(|piece| piece.k.clone()))
+        }
+        Route { method: Method::Split(split), .. } if split.terms.size() != BLOCK => {
+            vec![split.terms.axes(split.terms.size())]
+        }
+        _ => Vec::new(),
+    };
+    let sizes = [1, 3, 20, 300];
+    for spec in ["mst,tns->mn", "smt,stn->nm", "tsm,nst->mn"] {
+        for index in 0..256 {
+            let extents = [0, 2, 4, 6].map(|bits| sizes[index >> bits & 3]);
+            let product = contraction::<f32>(spec, &extents);
+            assert_eq!(cuts(&product, ZEN), cuts(&product, SKYLAKE), "{spec} {extents:?}");
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! The micro-kernel: a few rows by a few vectors of C, summed in registers.
 
+use std::hint::black_box;
+
 use super::complex::Conjugate;
 use super::epilogue::{add_to_totals, scale, store};
 use super::prefetch::Prefetcher;
@@ -109,6 +111,27 @@ struct Sums<T: Real, S: Simd<T>, const ROWS: usize, const STRIPS: usize> {
 }
 
 impl<T: Real, S: Simd<T>, const ROWS: usize, const STRIPS: usize> Sums<T, S, ROWS, STRIPS> {
+    /// With no terms, and B at the term `start`.
+    #[inline(always)]
+    fn new(simd: S, tile: &Tile<'_, T>, start: usize) -> Self {
+        let mut a_rows = [tile.a.first; ROWS];
+        for (row, &offset) in a_rows.iter_mut().zip(&tile.a.rows[..ROWS]) {
+            *row = opaque_pointer(row.wrapping_offset(offset));
+        }
+        let Tile { b_step, b_ahead, .. } = *tile;
+        let b = tile.b.wrapping_offset(b_step.wrapping_mul(start as isize));
+        let last_len = if tile.b_is_ragged { tile.c_strips[STRIPS - 1].len } else { S::LANES };
+        Self {
+            simd,
+            sums: [[simd.splat(T::ZERO); STRIPS]; ROWS],
+            a_rows,
+            b,
+            b_step,
+            b_ahead,
+            last_len,
+        }
+    }
+
     /// Adds one column of A times the next row of B, whose last vector has `last_len` lanes if given.
     ///
     /// # Safety
@@ -257,45 +280,40 @@ impl<T: Real, const ROWS: usize, const STRIPS: usize> Routine<T> for Sized<'_, T
     #[inline(always)]
     unsafe fn run<S: Simd<T>>(&self, simd: S) {
         let tile = self.0;
-        let mut a_rows = [tile.a.first; ROWS];
-        for (row, &offset) in a_rows.iter_mut().zip(&tile.a.rows[..ROWS]) {
-            *row = row.wrapping_offset(offset);
-        }
-        let Tile { b, b_step, b_ahead, .. } = *tile;
-        let sums = [[simd.splat(T::ZERO); STRIPS]; ROWS];
-        let last_len = if tile.b_is_ragged { tile.c_strips[STRIPS - 1].len } else { S::LANES };
-        let mut sums =
-            Sums::<T, S, ROWS, STRIPS> { simd, sums, a_rows, b, b_step, b_ahead, last_len };
-
         if tile.prefetches_c {
-            for row in tile.c_rows {
+            for row in tile.c_rows.iter().take(ROWS) {
                 for strip in &tile.c_strips[..STRIPS] {
                     prefetch_far(tile.c.wrapping_offset(row + strip.offset));
                 }
             }
         }
-
-        let (mut start, len) = (0, tile.a.terms.len());
+        let mut start = 0;
         loop {
-            let (end, one_run) = (len.min(start + BLOCK), &mut [Run { a: 0, b: 0, len: 0 }]);
-            let runs = match tile.a.terms {
+            // Each block reads the tile anew. What the compiler kept from the last would crowd the registers.
+            let tile = black_box(tile);
+            let mut sums = Sums::<T, S, ROWS, STRIPS>::new(simd, tile, start);
+            let (end, mut later) = (tile.a.terms.len().min(start + BLOCK), &[][..]);
+            let mut run = match tile.a.terms {
                 Terms::Listed(steps) => {
                     // SAFETY: the caller promises a valid tile, and these are its next terms.
                     unsafe { sums.add_steps(tile, &steps[start..end]) };
-                    &[][..]
+                    None
                 }
                 Terms::Adjacent { first, .. } => {
-                    let (a, b) = (first + start as isize, b_step.wrapping_mul(start as isize));
-                    one_run[0] = Run { a, b, len: end - start };
-                    one_run
+                    let b = tile.b_step.wrapping_mul(start as isize);
+                    Some(Run { a: first + start as isize, b, len: end - start })
                 }
-                Terms::Runs(runs) => runs,
+                Terms::Runs(runs) => {
+                    later = runs;
+                    later.split_off_first().copied()
+                }
             };
-            for &run in runs {
+            while let Some(own) = run {
                 // SAFETY: the caller promises a valid tile, and these are its own runs.
-                unsafe { sums.add_run(tile, run) };
+                unsafe { sums.add_run(tile, own) };
+                run = later.split_off_first().copied();
             }
-            let (adds, is_last) = (tile.adds || start > 0, end == len);
+            let (adds, is_last) = (tile.adds || start > 0, end == tile.a.terms.len());
             // SAFETY: the caller promises a valid tile, whose totals any earlier block has written.
             unsafe {
                 match tile.complex {
@@ -306,7 +324,7 @@ impl<T: Real, const ROWS: usize, const STRIPS: usize> Routine<T> for Sized<'_, T
             if is_last {
                 return;
             }
-            (start, sums.sums) = (end, [[simd.splat(T::ZERO); STRIPS]; ROWS]);
+            start = end;
         }
     }
 }

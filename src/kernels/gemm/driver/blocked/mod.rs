@@ -2,6 +2,7 @@
 //!
 //! `docs/engine.md` draws the loop nest.
 
+mod mirror;
 mod pass;
 mod read_a;
 mod read_b;
@@ -45,7 +46,9 @@ pub unsafe fn run<T: SimdReal>(
                 workspace.compute(setup, operands, &block, dispatcher)
             })
         })?
-    })
+    })?;
+    // SAFETY: the caller promises valid operands, and the plan mirrors only where C lies as it must.
+    if plan.is_mirrored { unsafe { mirror::mirror(product, operands, dispatcher) } } else { Ok(()) }
 }
 
 pub fn scratch<T: SimdReal>(Route { product, machine, .. }: &Route<'_>, plan: &Blocked) -> Scratch {
@@ -116,12 +119,17 @@ impl<'a, T: SimdReal> Workspace<'a, T> {
     ) -> Result<(), Error> {
         let (operands, all) = (&operands.offset(product.batch.locate(block.item)), product.k.len());
         let width = even_piece(block.columns.len(), plan.width, plan.tiles.size.width);
+        let (unit, Range { start, end }) = (product.unit as usize, block.rows.clone());
+        let rows = start..if plan.is_mirrored { end.min(block.columns.end / unit) } else { end };
         let mut passes = |rows: &Range<usize>, output: Output<'_, T>| {
             // An empty sum still takes one pass, to scale C.
             for start in (0..all.max(1)).step_by(plan.depth.max(1)) {
                 let terms = start..all.min(start + plan.depth);
                 let epilogue = if terms.end == all { output.epilogue } else { &Epilogue::PLAIN };
                 for columns in pieces(block.columns.clone(), width) {
+                    if plan.is_mirrored && columns.end <= rows.start * unit {
+                        continue;
+                    }
                     dispatcher.check_cancel()?;
                     let strip = |column: usize| machine.strips(column - block.columns.start);
                     let strips = strip(columns.start)..strip(columns.end);
@@ -134,7 +142,7 @@ impl<'a, T: SimdReal> Workspace<'a, T> {
             }
             Ok(())
         };
-        pieces(block.rows.clone(), self.height).try_for_each(|rows| {
+        pieces(rows, self.height).try_for_each(|rows| {
             let own = [rows.clone(), block.columns.clone()];
             // SAFETY: the caller promises the block to this thread, and these are its item's operands.
             unsafe { self.c.write(operands, own, |output| passes(&rows, output)) }

@@ -61,7 +61,10 @@ impl<'a, T: SimdReal> ReaderA<'a, T> {
         let Setup { product, plan, a_rows, .. } = pass.setup;
         let (first, depth, unit) = (pass.operands.a, pass.terms.len(), product.unit as usize);
         let (complex, adds) = (pass.operands.complex(product), pass.terms.start > 0);
-        let kernel = |a, output| MacroKernel {
+        let diagonal =
+            |row: usize| plan.is_mirrored.then(|| row as isize - pass.columns.start as isize);
+        let kernel = |a, output, row| MacroKernel {
+            diagonal: diagonal(row),
             tiles: &plan.tiles,
             a,
             b,
@@ -81,7 +84,7 @@ impl<'a, T: SimdReal> ReaderA<'a, T> {
                 }
             };
             // SAFETY: the caller promises the pass and its panels, and these are its offsets in A.
-            return unsafe { kernel(RowsOfA { first, rows, terms }, pass.output).run() };
+            return unsafe { kernel(RowsOfA { first, rows, terms }, pass.output, start).run() };
         };
 
         let steps = product.k.tabulate(A, pass.terms.start, &mut self.steps[..depth]);
@@ -101,9 +104,10 @@ impl<'a, T: SimdReal> ReaderA<'a, T> {
                 unsafe { transfer.gather() };
             }
             let output = pass.output.with_rows(rows.start / unit..rows.end / unit);
+            let row = start + rows.start;
             let (rows, terms) = (&packed_rows[..rows.len()], Terms::Listed(packed_steps));
             // SAFETY: the caller promises the pass and its panels, and these rows are now packed.
-            unsafe { kernel(RowsOfA { first: dense, rows, terms }, output).run() };
+            unsafe { kernel(RowsOfA { first: dense, rows, terms }, output, row).run() };
         }
     }
 }
