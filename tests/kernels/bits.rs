@@ -40,10 +40,11 @@ fn long_sums_follow_the_order() {
     });
 }
 
-/// The factors repeat along diagonals, so that they take little memory.
+/// The factors repeat along diagonals, so that they take little memory. The last box of columns is
+/// one that would suit another tile than the panels were packed for.
 #[test]
 fn long_sum_into_a_large_output_has_the_bits_of_its_rows() {
-    let ([m, n, k], data) = ([350, 800, 16_500], fractions(&[20_000], 1));
+    let ([m, n, k], data) = ([350, 456, 16_500], fractions(&[20_000], 1));
     let a = View::strided(data.as_slice(), 0, &[m, k], &[3, 1]).unwrap();
     let b = View::strided(data.as_slice(), 7, &[k, n], &[1, 1]).unwrap();
     let (whole, packed) = (matmul(&a, &b).unwrap(), unsnag::PackedMatrix::new(&b).unwrap());
@@ -98,6 +99,11 @@ fn gram_matrix_has_the_bits_of_any_other_product() {
     }
     let tall = fractions(&[17_000, 50], 7);
     assert!(matmul(tall.view().t(), &tall) == matmul(tall.view().t(), &tall.clone()));
+    let repeated = View::strided(tall.as_slice(), 0, &[49_152, 64], &[0, 1]).unwrap();
+    let other = View::strided(tall.as_slice(), 0, &[49_152, 65], &[0, 1]).unwrap();
+    let wider = matmul(repeated.clone().t(), other).unwrap();
+    let wanted = wider.view().slice(1, 0..64).unwrap().to_vec().unwrap();
+    assert!(matmul(repeated.clone().t(), repeated).unwrap().as_slice() == wanted);
 }
 
 #[test]
@@ -195,6 +201,6 @@ fn every_instruction_set_with_fma_gives_these_bits() {
             labelled_contraction(dice, &labels, extents);
         }),
     ];
-    let wanted = [0, 0, 0, 0];
+    let wanted = [0xc38a6a981c0581d7, 0x991cde6ab7a73c67, 0xf56d4504bc3ceec1, 0x0055c5d67b342f6a];
     assert!(found == wanted || Isa::current() == Isa::Portable, "{found:#x?}");
 }

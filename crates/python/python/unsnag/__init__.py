@@ -2,8 +2,8 @@
 
 A function with NumPy's name gives NumPy's result, type, layout and aliasing, up to rounding. Results
 of type float32, float64, complex64 and complex128 come from our kernels, with the same bits at any
-thread count. Long calls release the GIL, and ^C interrupts them. NumPy computes all else, and any
-name that is not defined here is NumPy's.
+thread count and on any CPU with FMA. Long calls release the GIL, and ^C interrupts them. NumPy
+computes all else, and any name that is not defined here is NumPy's.
 """
 
 from typing import Any

@@ -62,8 +62,12 @@ impl Blocked {
 
 /// A narrower tile than the best if that lets B be read in place, because its runs are whole tiles.
 fn tile(Product { n, packed_b, .. }: &Product, machine: &Machine) -> TileSize {
+    if let Some(format) = packed_b {
+        // These may be only some of the columns that it was packed for.
+        return machine.tile_for(format.width());
+    }
     let (best, run) = (machine.tile_for(n.len()), n.contiguous(B));
-    if packed_b.is_some() || run == n.len() {
+    if run == n.len() {
         return best;
     }
     let mut widths = (3..=best.strips).rev().map(|strips| strips * machine.lanes);

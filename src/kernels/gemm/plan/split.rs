@@ -186,8 +186,11 @@ impl Split {
             (Product { k: k.clone(), origin, ..product.clone() }, rounds.axes(parts));
         own.make_dense(C, axes.len() as isize);
         for &axis in own.iter() {
-            // Panels stay apart even if A is the same for all the parts.
-            if product.packed_b.is_some() { product.batch.push(axis) } else { product.place(axis) }
+            // Panels stay apart even if A is the same for all the parts, and a Gram matrix stays square.
+            match product.packed_b.is_some() || product.is_gram {
+                true => product.batch.push(axis),
+                false => product.place(axis),
+            }
         }
         (product, parts)
     }
