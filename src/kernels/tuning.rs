@@ -31,6 +31,12 @@ pub const MAX_CLAIM: usize = 16 * MIN_WORK_PER_THREAD;
 /// wide, which is slow.
 pub const WIDTHS_IN_THREES: [usize; 3] = [3, 5, 9];
 
+/// With one block of terms, starting and ending a tile shows, so many tiles share one call. It does not
+/// prefetch B, which it must where a longer list of terms crowds the first-level cache.
+pub const SHORT_LISTED_TERMS: usize = 160;
+/// If their rows are needed again, that is so many at a time.
+pub const SHORT_TILES: usize = 4;
+
 /// Rough costs in cycles, which decide a product's orientation and whether it is direct.
 pub mod cycles {
     /// To pack one vector whose lanes are adjacent, and one that must be transposed in registers.
@@ -245,7 +251,7 @@ pub mod regions {
     /// How many rows are tabulated at a time: whole tiles of any height.
     pub const BAND_ROWS: usize = 96;
     /// Runs shorter than this are quicker to take from a table of their terms.
-    pub const SHORT_RUN: usize = 32;
+    pub const SHORT_RUN: usize = 48;
     /// This bounds the tables, which are on the stack.
     pub const MAX_PANELS: usize = 8;
     /// A claim fetches its part of B anew, so it should be long, and keeps its part of C for every

@@ -4,8 +4,12 @@ use std::ops::Range;
 
 use crate::kernels::gemm::pack::Panel;
 use crate::kernels::gemm::plan::Tiles;
-use crate::kernels::gemm::ukernel::{Conjugate, Output, Prefetcher, RowsOfA, Tile, TileTable};
+use crate::kernels::gemm::ukernel::{
+    Conjugate, Output, Prefetcher, RowsOfA, ShortTiles, Tile, TileTable,
+};
+use crate::kernels::pieces::pieces;
 use crate::kernels::simd::SimdReal;
+use crate::kernels::tuning::SHORT_TILES;
 use crate::kernels::tuning::prefetch::{ROWS_AHEAD, STREAMED_ROWS_AHEAD, TILES_TO_SPREAD_OVER};
 
 /// It is valid if it has a panel, its output is valid, and so is each [`Tile`] of it.
@@ -38,10 +42,13 @@ impl<'a, T: SimdReal> MacroKernel<'a, T> {
     /// It must be valid.
     #[inline]
     unsafe fn by_rows(&self) {
+        // SAFETY: the caller promises that it is valid.
+        let done = unsafe { self.short_tiles() };
         let (mut tile, last, routines) =
             (self.blank_tile(), self.panels.len() - 1, TileTable::current());
         self.move_to_panel(&mut tile, last);
-        for rows in even_tiles(self.output.own.rows.len(), self.tiles.size.rows) {
+        for rows in even_tiles(self.output.own.rows.len() - done, self.tiles.size.rows) {
+            let rows = done + rows.start..done + rows.end;
             let column =
                 |first: isize| (first + (rows.start * self.unit()) as isize).max(0) as usize;
             let first = self.diagonal.map_or(0, |it| column(it) / self.tiles.size.width);
@@ -70,6 +77,63 @@ impl<'a, T: SimdReal> MacroKernel<'a, T> {
                 }
             }
         }
+    }
+
+    /// Takes the rows of whole tiles, if the sum is short and plain. Returns how many that was.
+    ///
+    /// # Safety
+    /// It must be valid.
+    #[inline]
+    unsafe fn short_tiles(&self) -> usize {
+        let Self {
+            tiles: &Tiles { size, prefetches_a, prefetches_c, .. },
+            a,
+            b,
+            panels,
+            output,
+            ..
+        } = *self;
+        let is_plain = self.complex.is_none() && !self.adds && output.scales() == [T::ONE, T::ZERO];
+        let is_even = self.diagonal.is_none()
+            && self.b_next.is_none()
+            && panels.last().is_some_and(|it| !it.is_ragged);
+        if !is_plain || !is_even || !a.terms.are_short() {
+            return 0;
+        }
+        let (len, strips) =
+            (whole_tiles(output.own.rows.len(), size.rows), output.own.strips.strips);
+        let (full, routines) = (strips.len() / size.strips, TileTable::current());
+        let groups = [
+            (&panels[..full], &strips[..full * size.strips]),
+            (&panels[full..], &strips[full * size.strips..]),
+        ];
+        // A second look at some rows, for the last panel or to finish them, must find them in the cache.
+        let is_one_look = groups.iter().any(|group| group.0.is_empty()) && !output.needs_finish();
+        for rows in pieces(0..len, if is_one_look { len } else { SHORT_TILES * size.rows }) {
+            let (a, c_rows) =
+                (RowsOfA { rows: &a.rows[rows.start..], ..a }, &output.own.rows[rows.start..]);
+            for (panels, c_strips) in groups.into_iter().filter(|group| !group.0.is_empty()) {
+                let (c, rows) = (output.c, rows.len());
+                let tiles = ShortTiles {
+                    a,
+                    rows,
+                    b,
+                    panels,
+                    c,
+                    c_rows,
+                    c_strips,
+                    prefetches_a,
+                    prefetches_c,
+                };
+                // SAFETY: the caller promises that each tile is valid, and these are short and plain.
+                unsafe { routines.run_short(&tiles, size.rows) };
+            }
+            if output.needs_finish() {
+                // SAFETY: the caller promises a valid output, and these rows now hold their sums.
+                unsafe { output.with_rows(rows).finish() };
+            }
+        }
+        len
     }
 
     /// Finishes with each panel before the next, which it prefetches meanwhile.
@@ -132,6 +196,12 @@ impl<'a, T: SimdReal> MacroKernel<'a, T> {
         tile.c_strips = &strips[..strips.len().min(most)];
         tile.b_ahead = if self.tiles.prefetches_b { step.wrapping_mul(ROWS_AHEAD) } else { 0 };
     }
+}
+
+/// How many of `len` rows are in tiles of just `most`, by [`even_tiles`].
+#[inline]
+pub fn whole_tiles(len: usize, most: usize) -> usize {
+    if len.is_multiple_of(most) { len } else { (len / most).saturating_sub(1) * most }
 }
 
 /// `len` rows as tiles of up to `most`. A very short last tile would be slow, so it shares with the

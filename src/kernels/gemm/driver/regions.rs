@@ -176,8 +176,12 @@ impl<T: SimdReal> Driver<'_, T> {
                     return;
                 }
                 let ([a_rows, rows, bias_rows], mut item) = (rows, first.offset(origin));
-                let terms =
-                    tabulate(runs, b_step, &mut steps).map_or(Terms::Runs(runs), Terms::Listed);
+                let terms = match *runs {
+                    [Run { a: first, b: 0, len: len @ ..=BLOCK }] => Terms::Adjacent { first, len },
+                    _ => {
+                        tabulate(runs, b_step, &mut steps).map_or(Terms::Runs(runs), Terms::Listed)
+                    }
+                };
                 let (own, bias) =
                     (Grid { rows, strips }, Grid { rows: bias_rows, strips: bias_strips });
                 for _ in items.clone() {

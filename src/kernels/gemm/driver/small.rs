@@ -3,19 +3,24 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use super::macro_kernel::even_tiles;
+use super::macro_kernel::{even_tiles, whole_tiles};
 use crate::kernels::axes::{A, B, BIAS, C, count};
 use crate::kernels::gemm::operands::Operands;
 use crate::kernels::gemm::order::BLOCK;
-use crate::kernels::gemm::pack::{Spacing, Strip, StripTable, Strips};
+use crate::kernels::gemm::pack::{Panel, Spacing, Strip, StripTable, Strips};
 use crate::kernels::gemm::plan::{Route, Small};
-use crate::kernels::gemm::ukernel::{Grid, MAX_ROWS, MAX_STRIPS, Output, Terms, Tile, TileTable};
+use crate::kernels::gemm::ukernel::{
+    Grid, MAX_STRIPS, Output, RowsOfA, ShortTiles, Terms, Tile, TileTable,
+};
 use crate::kernels::pieces::pieces;
 use crate::kernels::runtime::Dispatcher;
 use crate::kernels::simd::{MAX_LANES, SimdReal};
 use crate::kernels::tuning::MAX_CLAIM;
 use crate::kernels::tuning::small::TILE_TERMS;
 use crate::tensor::Error;
+
+/// Whole tiles of any height.
+const TABLE_ROWS: usize = 72;
 
 /// # Safety
 /// As for [`follow`](super::follow).
@@ -55,9 +60,11 @@ unsafe fn compute<T: SimdReal>(
         1 => Terms::Adjacent { first: 0, len: terms },
         step => Terms::Listed(count(&mut table[..terms], 0, step)),
     };
-    let [a_rows, c_rows] = [a_step, c_step]
-        .map(|step| std::array::from_fn::<_, MAX_ROWS, _>(|i| step.wrapping_mul(i as isize)));
-    let scales = epilogue.real_scales();
+    let [mut a_table, mut c_table] = [[MaybeUninit::uninit(); TABLE_ROWS]; 2];
+    let (scales, rows) = (epilogue.real_scales(), m.len().min(TABLE_ROWS));
+    let (a_rows, c_rows) =
+        (count(&mut a_table[..rows], 0, a_step), count(&mut c_table[..rows], 0, c_step));
+    let is_short = scales == [T::ONE, T::ZERO] && terms.are_short();
 
     let (mut item, mut first) =
         if start < m.len() { (0, start) } else { (start / m.len(), start % m.len()) };
@@ -77,8 +84,35 @@ unsafe fn compute<T: SimdReal>(
             tile.a.terms = terms;
             (tile.b, tile.b_is_ragged) =
                 (b.wrapping_add(columns.start), machine.is_ragged(columns.len()));
-            for rows in even_tiles(height, size.rows) {
-                let row = (first + rows.start) as isize;
+            let done =
+                if is_short && !tile.b_is_ragged { whole_tiles(height, size.rows) } else { 0 };
+            for rows in pieces(first..first + done, TABLE_ROWS) {
+                let [a, c] = [
+                    a.wrapping_offset(rows.start as isize * a_step),
+                    c.wrapping_offset(rows.start as isize * c_step),
+                ];
+                let (a, panels) = (
+                    RowsOfA { first: a, rows: a_rows, terms },
+                    &[Panel { offset: 0, step: b_step, is_ragged: false }],
+                );
+                let (b, c, rows, prefetches_a, prefetches_c) =
+                    (tile.b, c.cast_mut(), rows.len(), false, false);
+                let tiles = ShortTiles {
+                    a,
+                    rows,
+                    b,
+                    panels,
+                    c,
+                    c_rows,
+                    c_strips,
+                    prefetches_a,
+                    prefetches_c,
+                };
+                // SAFETY: the caller promises these rows, and the plan found their steps to be even.
+                unsafe { routines.run_short(&tiles, size.rows) };
+            }
+            for rows in even_tiles(height - done, size.rows) {
+                let row = (first + done + rows.start) as isize;
                 (tile.a.first, tile.a.rows) =
                     (a.wrapping_offset(row * a_step), &a_rows[..rows.len()]);
                 (tile.c, tile.c_rows) = (c.wrapping_offset(row * c_step), &c_rows[..rows.len()]);

@@ -7,6 +7,7 @@ mod depthwise;
 mod epilogue;
 mod output;
 mod prefetch;
+mod short;
 mod table;
 mod tile;
 
@@ -17,5 +18,6 @@ pub use depthwise::{Depthwise, ROWS as DEPTHWISE_ROWS};
 pub use epilogue::{Bias, Epilogue};
 pub use output::{Grid, Output};
 pub use prefetch::Prefetcher;
+pub use short::ShortTiles;
 pub use table::{MAX_ROWS, MAX_STRIPS, TileTable, rows_that_fit};
 pub use tile::{RowsOfA, Run, Terms, Tile};

@@ -1,5 +1,6 @@
 //! The sizes of tile that fit an instruction set's registers, each compiled as a routine of its own.
 
+use super::short::ShortTiles;
 use super::tile::Tile;
 use crate::kernels::simd::{Simd, SimdReal, with_current};
 
@@ -7,10 +8,14 @@ use crate::kernels::simd::{Simd, SimdReal, with_current};
 pub const MAX_STRIPS: usize = 4;
 pub const MAX_ROWS: usize = 8;
 
-type TileRoutine<T> = unsafe fn(&Tile<'_, T>);
+type Sizes<R> = [[Option<R>; MAX_ROWS]; MAX_STRIPS];
 
 /// By width in vectors and by rows, each less one.
-pub struct TileTable<T>([[Option<TileRoutine<T>>; MAX_ROWS]; MAX_STRIPS]);
+pub struct TileTable<T> {
+    single: Sizes<unsafe fn(&Tile<'_, T>)>,
+    /// Only for the heights of tiles that are not at an edge.
+    short: Sizes<unsafe fn(&ShortTiles<'_, T>)>,
+}
 
 /// Each row has a vector of sums for each strip, and B's row and one element of A need the rest.
 /// Each row also takes a general register, which is what limits narrow tiles. 0 is too few to be of use.
@@ -35,24 +40,44 @@ impl<T: SimdReal> TileTable<T> {
 
     const fn new<S: Simd<T>>() -> Self {
         macro_rules! by_rows {
-            ($strips:literal: $($rows:literal)*) => {[$(
-                match const { $rows <= rows_that_fit(S::REGISTERS, $strips) } {
-                    true => Some(Tile::run::<S, $rows, $strips>),
+            ($kind:ident, $is_wanted:ident, $strips:literal: $($rows:literal)*) => {[$(
+                match const { $rows <= rows_that_fit(S::REGISTERS, $strips) && $is_wanted(S::REGISTERS, $rows) } {
+                    true => Some($kind::run::<S, $rows, $strips>),
                     false => None,
                 }
             ),*]};
         }
         macro_rules! by_strips {
-            ($($strips:literal)*) => { [$(by_rows!($strips: 1 2 3 4 5 6 7 8)),*] };
+            ($kind:ident, $is_wanted:ident: $($strips:literal)*) => {
+                [$(by_rows!($kind, $is_wanted, $strips: 1 2 3 4 5 6 7 8)),*]
+            };
         }
-        Self(by_strips!(1 2 3 4))
+        const fn any(_: usize, _: usize) -> bool {
+            true
+        }
+        const fn is_full(registers: usize, rows: usize) -> bool {
+            rows == MAX_ROWS || rows == 6 || rows == rows_that_fit(registers, 3)
+        }
+        Self {
+            single: by_strips!(Tile, any: 1 2 3 4),
+            short: by_strips!(ShortTiles, is_full: 1 2 3 4),
+        }
+    }
+
+    /// # Safety
+    /// The tiles must be valid, and have so many rows each.
+    #[inline]
+    pub unsafe fn run_short(&self, tiles: &ShortTiles<'_, T>, height: usize) {
+        let routine = self.short[tiles.c_strips.len() / tiles.panels.len() - 1][height - 1];
+        // SAFETY: the caller promises valid tiles, and the routine is for their size and for this CPU.
+        unsafe { routine.expect("routes keep to these sizes")(tiles) }
     }
 
     /// # Safety
     /// The tile must be valid.
     #[inline]
     pub unsafe fn run(&self, tile: &Tile<'_, T>) {
-        let routine = self.0[tile.c_strips.len() - 1][tile.a.rows.len() - 1];
+        let routine = self.single[tile.c_strips.len() - 1][tile.a.rows.len() - 1];
         let routine = routine.expect("routes keep to these sizes");
         // SAFETY: the caller promises a valid tile, and the routine is for its size and for this CPU.
         unsafe { routine(tile) }

@@ -99,37 +99,37 @@ impl<T: Real> Tile<'_, T> {
 }
 
 /// The sums so far, and where the next terms are.
-struct Sums<T: Real, S: Simd<T>, const ROWS: usize, const STRIPS: usize> {
-    simd: S,
-    sums: [[S::Vector; STRIPS]; ROWS],
-    a_rows: [*const T; ROWS],
-    b: *const T,
-    b_step: isize,
-    b_ahead: isize,
+#[derive(Clone, Copy)]
+pub(super) struct Sums<T: Real, S: Simd<T>, const ROWS: usize, const STRIPS: usize> {
+    pub simd: S,
+    pub sums: [[S::Vector; STRIPS]; ROWS],
+    pub a_rows: [*const T; ROWS],
+    pub b: *const T,
+    pub b_step: isize,
+    pub b_ahead: isize,
     /// The lanes of B's last vector.
-    last_len: usize,
+    pub last_len: usize,
 }
 
 impl<T: Real, S: Simd<T>, const ROWS: usize, const STRIPS: usize> Sums<T, S, ROWS, STRIPS> {
+    /// With no terms, and no panel yet.
+    #[inline(always)]
+    pub fn blank(simd: S, a: *const T, rows: &[isize]) -> Self {
+        let mut a_rows = [a; ROWS];
+        for (row, &offset) in a_rows.iter_mut().zip(&rows[..ROWS]) {
+            *row = opaque_pointer(row.wrapping_offset(offset));
+        }
+        let (sums, b) = ([[simd.splat(T::ZERO); STRIPS]; ROWS], std::ptr::null());
+        Self { simd, sums, a_rows, b, b_step: 0, b_ahead: 0, last_len: S::LANES }
+    }
+
     /// With no terms, and B at the term `start`.
     #[inline(always)]
     fn new(simd: S, tile: &Tile<'_, T>, start: usize) -> Self {
-        let mut a_rows = [tile.a.first; ROWS];
-        for (row, &offset) in a_rows.iter_mut().zip(&tile.a.rows[..ROWS]) {
-            *row = opaque_pointer(row.wrapping_offset(offset));
-        }
         let Tile { b_step, b_ahead, .. } = *tile;
         let b = tile.b.wrapping_offset(b_step.wrapping_mul(start as isize));
         let last_len = if tile.b_is_ragged { tile.c_strips[STRIPS - 1].len } else { S::LANES };
-        Self {
-            simd,
-            sums: [[simd.splat(T::ZERO); STRIPS]; ROWS],
-            a_rows,
-            b,
-            b_step,
-            b_ahead,
-            last_len,
-        }
+        Self { b, b_step, b_ahead, last_len, ..Self::blank(simd, tile.a.first, tile.a.rows) }
     }
 
     /// Adds one column of A times the next row of B, whose last vector has `last_len` lanes if given.
@@ -137,7 +137,7 @@ impl<T: Real, S: Simd<T>, const ROWS: usize, const STRIPS: usize> Sums<T, S, ROW
     /// # Safety
     /// Both must be readable.
     #[inline(always)]
-    unsafe fn step(&mut self, a_step: isize, last_len: Option<usize>, prefetch: bool) {
+    pub unsafe fn step(&mut self, a_step: isize, last_len: Option<usize>, prefetch: bool) {
         let simd = self.simd;
         let mut b = [simd.splat(T::ZERO); STRIPS];
         for (strip, b) in b.iter_mut().enumerate() {
@@ -166,7 +166,11 @@ impl<T: Real, S: Simd<T>, const ROWS: usize, const STRIPS: usize> Sums<T, S, ROW
     /// # Safety
     /// These four columns of A and the next four rows of B must be readable, as whole vectors.
     #[inline(always)]
-    unsafe fn four_steps(&mut self, [first, second, third, fourth]: [isize; 4], prefetch: bool) {
+    pub unsafe fn four_steps(
+        &mut self,
+        [first, second, third, fourth]: [isize; 4],
+        prefetch: bool,
+    ) {
         // SAFETY: the caller promises these four terms.
         unsafe {
             self.step(first, None, prefetch);

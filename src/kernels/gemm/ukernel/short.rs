@@ -1,0 +1,140 @@
+//! Many tiles of one size in one call, for sums so short that starting and ending each would show.
+
+use std::hint::black_box;
+
+use super::epilogue::{add_to_totals, store};
+use super::tile::{RowsOfA, Sums, Terms};
+use crate::kernels::gemm::order::BLOCK;
+use crate::kernels::gemm::pack::{Panel, Strip};
+use crate::kernels::simd::{CACHE_LINE, Routine, Simd, opaque, prefetch_far};
+use crate::kernels::tuning::SHORT_LISTED_TERMS;
+use crate::tensor::Real;
+
+/// `C = A · B` for whole tiles of real numbers, whose terms are short.
+///
+/// It is valid if each tile would be as a [`Tile`](super::Tile), no panel is ragged, and all have as many strips.
+pub struct ShortTiles<'a, T> {
+    /// Its rows, and those of C, may go on beyond `rows`. The next of them are then prefetched.
+    pub a: RowsOfA<'a, T>,
+    pub rows: usize,
+    pub b: *const T,
+    pub panels: &'a [Panel],
+    pub c: *mut T,
+    pub c_rows: &'a [isize],
+    pub c_strips: &'a [Strip],
+    pub prefetches_a: bool,
+    pub prefetches_c: bool,
+}
+
+impl Terms<'_> {
+    #[inline]
+    pub fn are_short(self) -> bool {
+        match self {
+            Self::Listed(steps) => steps.len() <= SHORT_LISTED_TERMS,
+            Self::Adjacent { len, .. } => len <= BLOCK,
+            Self::Runs(_) => false,
+        }
+    }
+}
+
+struct Sized<'a, T, const ROWS: usize, const STRIPS: usize>(&'a ShortTiles<'a, T>);
+
+impl<T: Real> ShortTiles<'_, T> {
+    /// # Safety
+    /// The CPU must have `S`, and the tiles be valid and of this size.
+    pub unsafe fn run<S: Simd<T>, const ROWS: usize, const STRIPS: usize>(
+        tiles: &ShortTiles<'_, T>,
+    ) {
+        // SAFETY: the caller promises the CPU, and valid tiles of this size.
+        unsafe { S::enter(&Sized::<T, ROWS, STRIPS>(tiles)) }
+    }
+
+    #[inline(always)]
+    fn prefetch_a(&self, rows: &[isize]) {
+        for term in (0..self.a.terms.len()).step_by(CACHE_LINE / size_of::<T>()) {
+            let step = match self.a.terms {
+                Terms::Listed(steps) => steps[term],
+                Terms::Adjacent { first, .. } => first + term as isize,
+                Terms::Runs(_) => 0,
+            };
+            rows.iter().for_each(|row| prefetch_far(self.a.first.wrapping_offset(row + step)));
+        }
+    }
+}
+
+impl<T: Real, const ROWS: usize, const STRIPS: usize> Routine<T> for Sized<'_, T, ROWS, STRIPS> {
+    #[inline(always)]
+    unsafe fn run<S: Simd<T>>(&self, simd: S) {
+        for tile in 0..self.0.rows / ROWS {
+            // What the compiler kept from the last rows would crowd the registers.
+            let own @ &ShortTiles { a, panels, c_rows, c_strips, .. } = black_box(self.0);
+            let (a_rows, c_rows) =
+                (&a.rows.as_chunks::<ROWS>().0[tile..], &c_rows.as_chunks::<ROWS>().0[tile..]);
+            if let Some(next) = a_rows.get(1).filter(|_| own.prefetches_a) {
+                own.prefetch_a(next);
+            }
+            let next_in_c = c_rows.get(1).filter(|_| own.prefetches_c);
+            let blank = Sums::<T, S, ROWS, STRIPS>::blank(simd, a.first, &a_rows[0]);
+            for (panel, strips) in panels.iter().zip(c_strips.as_chunks::<STRIPS>().0) {
+                if let Some(rows) = next_in_c {
+                    for strip in strips.iter().step_by(CACHE_LINE.div_ceil(size_of::<S::Vector>()))
+                    {
+                        rows.iter().for_each(|row| {
+                            prefetch_far(own.c.wrapping_offset(row + strip.offset))
+                        });
+                    }
+                }
+                let mut sums =
+                    Sums { b: own.b.wrapping_offset(panel.offset), b_step: panel.step, ..blank };
+                // SAFETY: each term of a valid tile is taken once, in order, and its panel has whole vectors.
+                unsafe {
+                    match own.a.terms {
+                        Terms::Adjacent { first: mut at, len } => {
+                            let (stop, end) = (opaque(at + (len & !3) as isize), at + len as isize);
+                            while at != stop {
+                                sums.four_steps([at, at + 1, at + 2, at + 3], false);
+                                at = opaque(at + 4);
+                            }
+                            while at != end {
+                                sums.step(at, None, false);
+                                at = opaque(at + 1);
+                            }
+                        }
+                        Terms::Listed(steps) => {
+                            let (fours, rest) = steps.as_chunks::<4>();
+                            for &four in fours {
+                                sums.four_steps(four, false);
+                            }
+                            for &step in rest {
+                                sums.step(step, None, false);
+                            }
+                        }
+                        Terms::Runs(_) => unreachable!("short tiles have no runs"),
+                    }
+                }
+                let (c, rows, strips) = (own.c, c_rows[0], *strips);
+                let place = |len: usize| {
+                    move |row: usize, strip: usize| {
+                        let len = if strip + 1 < STRIPS { S::LANES } else { len };
+                        (c.wrapping_offset(strips[strip].offset).wrapping_offset(rows[row]), len)
+                    }
+                };
+                // The same call twice, so that the common case has no tests.
+                // SAFETY: these are the strips of a valid tile's C, of which only the last can be short.
+                unsafe {
+                    let totals = add_to_totals::<T, S, ROWS, STRIPS, 1>(
+                        simd,
+                        sums.sums,
+                        None,
+                        false,
+                        place(0),
+                    );
+                    match strips[STRIPS - 1].len {
+                        len if len == S::LANES => store(simd, &totals, place(S::LANES)),
+                        len => store(simd, &totals, place(len.min(S::LANES - 1))),
+                    }
+                }
+            }
+        }
+    }
+}
