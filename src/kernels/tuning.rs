@@ -137,6 +137,9 @@ pub mod direct {
     pub const TURN_BYTES: usize = 256;
     /// The terms of one sweep. Their lines may all compete for one set of the cache, which has eight ways.
     pub const DEPTH: usize = 8;
+    /// The same for rows of a line or two whose terms follow each other, and how many of those take turns.
+    pub const NARROW_DEPTH: usize = 16;
+    pub const NARROW_ROWS: usize = 4;
     /// A packed chunk is narrow enough for so many terms, which are a line where they are adjacent.
     pub const PACKED_DEPTH: usize = 16;
     /// A shorter run of adjacent lanes is not worth a row of its own.

@@ -185,34 +185,42 @@ impl<'a> Rules<'a> {
         let (a, b) = (if has_own_lanes { reading(A) } else { Reading::Shared }, reading(B));
         let is_packed = a == Reading::Packed || b == Reading::Packed;
 
-        // Short lanes leave room for more rows than share B.
-        let room = if is_packed {
-            elements(PACKED_BYTES) / k.len().max(1)
-        } else {
-            elements(CHAINS_BYTES) / 4
-        } / size;
-        let rows = self.rows(&mut lanes, others, room.clamp(shared, MAX_ROWS), [a, b]);
-        let depth = match is_packed {
-            true => {
+        // Short lanes leave room for more rows than share B. A narrow one is read front to back, and if
+        // that is long and less than a line wide, a few take turns to hide the latency of their chains.
+        let is_dense = b == Reading::InPlace && k.even_run(B).0 == size as isize * unit;
+        let is_narrow = is_dense && size <= elements(2 * CACHE_LINE);
+        let most = match () {
+            () if is_packed => elements(PACKED_BYTES) / k.len().max(1) / size,
+            () if is_dense && k.len() > 2 * NARROW_DEPTH => {
+                if size < elements(CACHE_LINE) {
+                    NARROW_ROWS
+                } else {
+                    1
+                }
+            }
+            () => elements(CHAINS_BYTES) / 4 / size,
+        };
+        let rows = self.rows(&mut lanes, others, most.clamp(shared, MAX_ROWS), [a, b]);
+        let depth = match () {
+            () if is_packed => {
                 (elements(PACKED_BYTES) / size / rows.size().div_ceil(shared)).clamp(DEPTH, BLOCK)
             }
-            // A narrow row is read front to back.
-            false
-                if size <= elements(2 * CACHE_LINE) && k.adjacent(B, size as isize * unit) > 1 =>
-            {
-                BLOCK
-            }
-            false => DEPTH,
+            () if is_narrow && k.len() <= 2 * NARROW_DEPTH => k.len(),
+            () if is_narrow => NARROW_DEPTH,
+            () => DEPTH,
         };
-        let (depth, step) = (depth.min(k.len()).max(1), k.even_run(B).0);
         // The hardware follows a few long streams, or one. It loses its way among many in the same pages.
-        let is_dense = b == Reading::InPlace && step == size as isize * unit && k.len() > DEPTH;
-        let is_lost = is_dense && self.is_far() && size < elements(LONG_LANE_BYTES);
-        let ahead = if is_lost {
-            (step * DEPTH as isize).max((AHEAD_BYTES / product.real_bytes) as isize)
-        } else {
-            0
+        let (row_step, reals) = (rows.axes(rows.size()).even_run(B).0, size as isize * unit);
+        let ahead = match () {
+            () if b != Reading::InPlace || !self.is_far() || size >= elements(LONG_LANE_BYTES) => 0,
+            () if k.len() == 1 && rows.size() > 1 && row_step != reals => row_step.wrapping_mul(2),
+            () if is_dense && k.len() > DEPTH => {
+                let swept = if rows.size() > shared { k.len() * rows.size() } else { DEPTH };
+                (reals * swept as isize).max((AHEAD_BYTES / product.real_bytes) as isize)
+            }
+            () => 0,
         };
+        let depth = depth.min(k.len()).max(1);
 
         let is_transposable = |operand| {
             [k, &rows.axes(rows.size())]
@@ -278,6 +286,10 @@ impl<'a> Rules<'a> {
     /// Up to `most` rows for these lanes. The axes that neither has go to the outer ones of the lanes.
     fn rows(&self, lanes: &mut Cut, others: Axes, most: usize, readings: [Reading; 2]) -> Cut {
         let mut rest: Axes = others.iter().chain(lanes.outer.iter()).copied().collect();
+        let is_whole = lanes.extent == 1;
+        if is_whole {
+            rest.push(std::mem::replace(&mut lanes.axis, Axis { len: 1, strides: [0; 4] }));
+        }
         let mut near = Axes::new();
         // Axes that reuse a factor come first, and those that use the rest of a packed one's cache lines.
         let is_near = |axis: &Axis| {
@@ -292,8 +304,7 @@ impl<'a> Rules<'a> {
         while let Some(axis) = rest.remove(is_near) {
             near.push(axis);
         }
-        if lanes.extent == 1 && lanes.axis.len > 1 && !is_near(&lanes.axis) || lanes.axis.len == 1 {
-            rest.push(std::mem::replace(&mut lanes.axis, Axis { len: 1, strides: [0; 4] }));
+        if is_whole {
             rest.arrange(B);
             near = near.iter().chain(rest.iter()).copied().collect();
             rest = Axes::new();

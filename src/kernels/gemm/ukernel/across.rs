@@ -117,7 +117,6 @@ impl<T: Real, const UNIT: usize, const HAS_LANES: bool> Routine<T>
                                 let sweep = Sweep {
                                     a,
                                     b,
-                                    ahead: 0,
                                     starts: true,
                                     totals: Some((totals, false)),
                                     ..sweep
