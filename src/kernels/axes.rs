@@ -31,6 +31,9 @@ pub struct Axis {
 }
 
 impl Axis {
+    /// It has one index, and so changes nothing.
+    pub const UNIT: Self = Self { len: 1, strides: [0; 4] };
+
     /// An axis of a copy, which reads as A and writes as C.
     #[inline]
     pub fn copying(len: usize, from: isize, to: isize) -> Self {
@@ -221,8 +224,7 @@ impl Axes {
     /// `range` as runs along the fastest axis, each with where it starts.
     #[inline]
     pub fn runs(&self, mut range: Range<usize>) -> impl Iterator<Item = (Offsets, Axis)> {
-        let [fastest, next] =
-            [0, 1].map(|it| self.axes.get(it).copied().unwrap_or(Axis { len: 1, strides: [0; 4] }));
+        let [fastest, next] = [0, 1].map(|it| self.axes.get(it).copied().unwrap_or(Axis::UNIT));
         // Where the last run's line starts, and how many lines follow it along the next axis.
         let (mut line, mut left) = ([0; 4], 0);
         std::iter::from_fn(move || {

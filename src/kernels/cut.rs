@@ -21,7 +21,7 @@ impl Cut {
         while let Some(axis) = rest.next_if(|axis| inner.len() * axis.len <= most) {
             inner.push(axis);
         }
-        let axis = rest.next().unwrap_or(Axis { len: 1, strides: [0; 4] });
+        let axis = rest.next().unwrap_or(Axis::UNIT);
         let extent = (most / inner.len()).clamp(1, axis.len);
         Self { inner, axis, extent, outer: rest.collect() }
     }
@@ -43,6 +43,11 @@ impl Cut {
     /// How many indices a full box has.
     pub fn size(&self) -> usize {
         self.inner.len() * self.extent
+    }
+
+    /// The axes of a full box.
+    pub fn full(&self) -> Axes {
+        self.axes(self.size())
     }
 
     /// The axes of a box that has so many indices.

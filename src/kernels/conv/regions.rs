@@ -158,8 +158,11 @@ impl<'a, T: SimdReal> InPlace<'a, T> {
 
     fn sides(&self, axis: usize) -> SmallVec<[Side; 3]> {
         let Some(slide @ Slide { span, .. }) = self.whole.slides.get(axis) else {
-            let outputs = Axis { len: 1, strides: [0; 4] };
-            return smallvec![Side { origin: [0; 4], outputs, taps: smallvec![[0; 3]] }];
+            return smallvec![Side {
+                origin: [0; 4],
+                outputs: Axis::UNIT,
+                taps: smallvec![[0; 3]]
+            }];
         };
         let below: usize = self.whole.slides[..axis].iter().map(|slide| slide.span.taps).product();
         let side = |[outputs, taps]: Stretch| {

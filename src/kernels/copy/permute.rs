@@ -91,7 +91,7 @@ impl<T: Real> Permute<'_, T> {
             nearby.push(axis);
         }
         let (line, [mut first, mut second, mut third, mut fourth]) =
-            (lines.axes(lines.size()), [[MaybeUninit::uninit(); TABLE]; 4]);
+            (lines.full(), [[MaybeUninit::uninit(); TABLE]; 4]);
         let (from_runs, to_runs) = (
             line.tabulate(A, 0, &mut first[..line.len()]),
             line.tabulate(C, 0, &mut second[..line.len()]),

@@ -3,8 +3,8 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::{
-    Access, AccessB, Blocked, Direct, InRegions, Method, Reading, Route, Split, Staged, Tiles,
-    route,
+    Access, AccessB, Blocked, Chunks, Direct, InRegions, Method, Reading, Route, Split, Staged,
+    Tiles, route,
 };
 use crate::kernels::gemm::product::{Level, Product};
 
@@ -83,7 +83,8 @@ impl Display for Tiles {
 
 impl Display for Direct {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let [a, b] = [self.a, self.b].map(|reading| match reading {
+        let Chunks { ref lanes, ref rows, a, b, .. } = self.chunks;
+        let [a, b] = [a, b].map(|reading| match reading {
             Reading::Shared => "shared by the lanes",
             Reading::InPlace => "in place",
             Reading::Transposed => "transposed in registers",
@@ -91,7 +92,7 @@ impl Display for Direct {
         });
         let [a, b] = if self.is_transposed { [b, a] } else { [a, b] };
         let c = if self.c == Access::InPlace { "in place" } else { "in a stage" };
-        write!(f, "chunks of {}x{}; A {a}; B {b}; C {c}", self.rows.size(), self.lanes.size())
+        write!(f, "chunks of {}x{}; A {a}; B {b}; C {c}", rows.size(), lanes.size())
     }
 }
 

@@ -18,7 +18,7 @@ mod tests;
 mod tiles;
 
 pub use blocked::{Access, AccessB, Blocked};
-pub use direct::{Direct, Reading};
+pub use direct::{Chunks, Direct, Kernel, Reading};
 pub use machine::Machine;
 pub use regions::{InRegions, RegionBlocks};
 pub use small::Small;
@@ -42,6 +42,7 @@ pub struct Route<'a> {
 }
 
 /// Each has its rule in the file of its name here, and its loop nest in `driver`.
+#[expect(clippy::large_enum_variant, reason = "a box would cost each call an allocation")]
 pub enum Method {
     Empty,
     Regions(InRegions),

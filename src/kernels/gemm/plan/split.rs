@@ -71,18 +71,14 @@ impl Split {
             k.make_dense(B, format.row(0, 1) as isize);
             n.make_dense(B, (format.row(1, 0) / format.width()) as isize);
         }
+        let several = |most| Cut::new(&k, most).evened(BLOCK / 16);
         let terms = match (k.iter().count(), is_fine) {
             (1, true) => Cut::new(&k, BLOCK),
             (1, false) => Cut::new(&k, GROUP),
-            (_, true) => Cut::new(
-                &k,
-                if outputs < FEW_OUTPUTS {
-                    (terms / FINE_PARTS).clamp(BLOCK, STAGED_TERMS)
-                } else {
-                    STAGED_TERMS
-                },
-            )
-            .evened(BLOCK / 16),
+            (_, true) if outputs < FEW_OUTPUTS => {
+                several((terms / FINE_PARTS).clamp(BLOCK, STAGED_TERMS))
+            }
+            (_, true) => several(STAGED_TERMS),
             (_, false) => Cut::new(&k, GROUP).evened(BLOCK),
         };
 

@@ -63,8 +63,9 @@ impl Staged {
             _ => "a factor has only short runs along each dimension",
         };
         let is_streaming = overwrites_memory(product) && !machine.is_skylake_server;
-        let is_thin =
-            |direct: &&Direct| direct.a != Reading::Shared || m.len().min(n.len()) <= k.len();
+        let is_thin = |direct: &&Direct| {
+            direct.chunks.a != Reading::Shared || m.len().min(n.len()) <= k.len()
+        };
         let like = direct.filter(is_thin).map(|direct| if direct.is_transposed { A } else { B });
         Some(Self { is_staged, is_streaming, like, why })
     }

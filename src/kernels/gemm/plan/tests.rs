@@ -129,7 +129,7 @@ fn cpu_changes_no_cut_of_a_sum() {
             Vec::from_iter(squares.pieces(product).iter().map(|piece| piece.k.clone()))
         }
         Route { method: Method::Split(split), .. } if split.terms.size() != BLOCK => {
-            vec![split.terms.axes(split.terms.size())]
+            vec![split.terms.full()]
         }
         _ => Vec::new(),
     };

@@ -181,11 +181,14 @@ impl<T: Real, const UNIT: usize, const HAS_LANES: bool> Kind<'_, T, UNIT, HAS_LA
         }
         let (a, b) = (a.wrapping_add(if HAS_LANES { at } else { 0 }), b.wrapping_add(at));
         let chains = chains.wrapping_add(at * UNIT).cast::<[[S::Vector; WIDTH]; UNIT]>();
-        // SAFETY: the caller promises the chains, which an earlier sweep has stored there.
-        let mut sums =
-            if starts { [[simd.splat(T::ZERO); WIDTH]; UNIT] } else { unsafe { chains.read() } };
+        let mut sums = match starts {
+            true => [[simd.splat(T::ZERO); WIDTH]; UNIT],
+            // SAFETY: the caller promises the chains, which an earlier sweep has stored there.
+            false => unsafe { chains.read() },
+        };
         for (&a_step, &b_step) in a_steps.iter().zip(b_steps) {
             let (a, b) = (a.wrapping_offset(a_step), b.wrapping_offset(b_step));
+            #[expect(clippy::needless_range_loop, reason = "it is the inner index of the sums")]
             for vector in 0..WIDTH {
                 let lane = vector * S::LANES;
                 // SAFETY: the caller promises these lanes of this term, or one element of A.

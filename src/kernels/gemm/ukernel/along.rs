@@ -20,6 +20,18 @@ pub const GROUP_LANES: usize = 16;
 pub const MAX_ROWS: usize = 4;
 const MAX_VECTORS: usize = 4;
 
+/// How it goes through memory.
+#[derive(Clone, Copy)]
+pub struct Walk {
+    /// How far ahead to prefetch A and B, if their lanes follow each other in memory, or else 0.
+    pub ahead: [isize; 2],
+    /// Whether the lanes compete for one set of the cache, so that fewer must be read at a time.
+    pub collides: bool,
+    /// Whether a group's lanes are far apart, and the next group has their neighbours. The hardware
+    /// prefetches a few long streams well, but not many short ones in the same pages.
+    pub is_spread: bool,
+}
+
 /// Whole sums for some rows of outputs, each of which has as many elements as B has lanes.
 ///
 /// It is valid if every term is readable from each lane of B, and from each lane or else each row of A.
@@ -35,13 +47,7 @@ pub struct Along<'a, T> {
     pub k: &'a Axes,
     /// Present if the elements are complex.
     pub complex: Option<Conjugate>,
-    /// How far ahead to prefetch A and B, if their lanes follow each other in memory, or else 0.
-    pub ahead: [isize; 2],
-    /// Whether the lanes compete for one set of the cache, so that fewer must be read at a time.
-    pub collides: bool,
-    /// Whether a group's lanes are far apart, and the next group has their neighbours. The hardware
-    /// prefetches a few long streams well, but not many short ones in the same pages.
-    pub is_spread: bool,
+    pub walk: Walk,
     pub totals: *mut T,
     pub total_rows: &'a [isize],
 }
@@ -64,7 +70,9 @@ impl<T: SimdReal> Along<'_, T> {
         // SAFETY: the caller promises that it is valid, and each arm is of its kind.
         unsafe {
             match (self.complex, self.a_lanes, self.a_rows.len()) {
-                (None, [], 1) if self.collides => simd::enter(&Kind::<T, 1, 1, false, 32>(self)),
+                (None, [], 1) if self.walk.collides => {
+                    simd::enter(&Kind::<T, 1, 1, false, 32>(self))
+                }
                 (None, [], 1) => simd::enter(&Kind::<T, 1, 1, false, 64>(self)),
                 (None, [], 2) => simd::enter(&Kind::<T, 1, 2, false, 32>(self)),
                 (None, [], _) => simd::enter(&Kind::<T, 1, MAX_ROWS, false, 32>(self)),
@@ -186,7 +194,7 @@ impl<T: Real, const UNIT: usize, const CHAINS: usize, const HAS_LANES: bool, con
         [a, b]: [Term<'_, T>; 2],
         len: usize,
     ) {
-        let ([a_ahead, b_ahead], rest) = (self.0.ahead, len % Self::TERMS);
+        let ([a_ahead, b_ahead], rest) = (self.0.walk.ahead, len % Self::TERMS);
         for piece in 0..len / Self::TERMS {
             let [a, b] =
                 [a.later(piece * Self::TERMS).opaque(), b.later(piece * Self::TERMS).opaque()];
@@ -231,8 +239,9 @@ impl<T: Real, const UNIT: usize, const CHAINS: usize, const HAS_LANES: bool, con
         let mut a_offsets: [isize; GROUP_LANES] = std::array::from_fn(row);
         let (len, together) = (b_lanes.len(), vectors * S::LANES / UNIT);
         // An odd distance keeps the lanes in different sets of the cache.
-        let groups = len.div_ceil(together) | usize::from(self.0.is_spread);
-        let [group_step, lane_step] = if self.0.is_spread { [1, groups] } else { [together, 1] };
+        let groups = len.div_ceil(together) | usize::from(self.0.walk.is_spread);
+        let [group_step, lane_step] =
+            if self.0.walk.is_spread { [1, groups] } else { [together, 1] };
         let mut rooms = [[[T::ZERO; 4]; GROUP_LANES]; 2];
         for first in (0..groups).map(|group| group * group_step).filter(|&first| first < len) {
             let b_offsets = table(b_lanes, first, lane_step);

@@ -97,6 +97,7 @@ pub unsafe fn add_to_totals<
     place: impl Place<T>,
 ) -> [[S::Vector; COLUMNS]; ROWS] {
     for row in 0..ROWS / UNIT {
+        #[expect(clippy::needless_range_loop, reason = "it is the inner index of the sums")]
         for column in 0..COLUMNS {
             let parts = [sums[row * UNIT][column], sums[row * UNIT + UNIT - 1][column]];
             sums[row][column] = complex.map_or(

@@ -3,7 +3,8 @@
 use std::hint::black_box;
 
 use super::epilogue::{add_to_totals, store};
-use super::tile::{RowsOfA, Sums, Terms};
+use super::sums::Sums;
+use super::tile::{RowsOfA, Terms};
 use crate::kernels::gemm::order::BLOCK;
 use crate::kernels::gemm::pack::{Panel, Strip};
 use crate::kernels::simd::{CACHE_LINE, Routine, Simd, opaque, prefetch_far};

@@ -6,7 +6,7 @@ use crate::kernels::simd::{Simd, SimdReal, with_current};
 
 /// The most vectors across a tile, and the most rows down it.
 pub const MAX_STRIPS: usize = 4;
-pub const MAX_ROWS: usize = 8;
+const MAX_ROWS: usize = 8;
 
 type Sizes<R> = [[Option<R>; MAX_ROWS]; MAX_STRIPS];
 

@@ -1,0 +1,108 @@
+//! The chunks of the kernel that sweeps across adjacent lanes.
+
+use std::iter::from_fn;
+
+use super::{Chunks, Kernel, Reading, Rules};
+use crate::kernels::axes::{A, Axes, Axis, B};
+use crate::kernels::cut::Cut;
+use crate::kernels::gemm::order::BLOCK;
+use crate::kernels::simd::CACHE_LINE;
+use crate::kernels::tuning::direct::*;
+
+impl Rules<'_> {
+    pub(super) fn across(&self, has_own_lanes: bool) -> Chunks {
+        let (unit, terms, shared) = (self.product.unit, self.k.len(), self.shared_rows());
+        let [all, others] = self.sort(has_own_lanes);
+        let widest = self.elements(CHAINS_BYTES) / (shared * unit as usize);
+        let width = self.width(&all, has_own_lanes).min(widest).max(1);
+        let mut lanes = Cut::new(&all, width).evened(self.elements(2 * CACHE_LINE));
+        let (size, own) = (lanes.size(), lanes.full());
+        let reading = |operand| match own.adjacent(operand, unit) == size {
+            true => Reading::InPlace,
+            false => Reading::Packed,
+        };
+        let (a, b) = (if has_own_lanes { reading(A) } else { Reading::Shared }, reading(B));
+        let is_packed = a == Reading::Packed || b == Reading::Packed;
+        // Whether a row's terms follow each other in B. If it is narrow too, it is read front to back.
+        let is_dense = b == Reading::InPlace && self.k.even_run(B).0 == size as isize * unit;
+        let (is_narrow, is_long) =
+            (is_dense && size <= self.elements(2 * CACHE_LINE), terms > 2 * NARROW_DEPTH);
+
+        let most_rows = match () {
+            () if is_packed => self.elements(PACKED_BYTES) / terms.max(1) / size,
+            () if is_dense && is_long && size < self.elements(CACHE_LINE) => NARROW_ROWS,
+            () if is_dense && is_long => 1,
+            () => self.elements(CHAINS_BYTES) / 4 / size,
+        };
+        let rows = self.rows(&mut lanes, others, most_rows.clamp(shared, MAX_ROWS), [a, b]);
+        let packed_depth = self.elements(PACKED_BYTES) / size / rows.size().div_ceil(shared);
+        let depth = match () {
+            () if is_packed => packed_depth.clamp(DEPTH, BLOCK),
+            () if is_narrow && is_long => NARROW_DEPTH,
+            () if is_narrow => terms,
+            () => DEPTH,
+        };
+        let is_short =
+            b == Reading::InPlace && self.is_far(B) && size < self.elements(LONG_LANE_BYTES);
+        let ahead = if is_short { self.ahead(&rows, size as isize * unit, is_dense) } else { 0 };
+        Chunks {
+            lanes,
+            rows,
+            a,
+            b,
+            kernel: Kernel::Across { depth: depth.min(terms).max(1), ahead },
+        }
+    }
+
+    pub(super) fn shared_rows(&self) -> usize {
+        self.reuse.min(MAX_ROWS / 2)
+    }
+
+    /// Lanes that are read in place end with their run. Packed ones leave room for some terms.
+    fn width(&self, lanes: &Axes, has_own_lanes: bool) -> usize {
+        let long_run = |operand| {
+            let run = lanes.adjacent(operand, self.product.unit);
+            (run == lanes.len() || run >= self.elements(LONG_RUN_BYTES)).then_some(run)
+        };
+        let packed = self.elements(PACKED_BYTES) / self.k.len().clamp(1, PACKED_DEPTH);
+        let in_a = if has_own_lanes { long_run(A).unwrap_or(packed) } else { usize::MAX };
+        long_run(B).map_or(packed, |run| run.min(in_a))
+    }
+
+    /// How far to prefetch rows of so many `reals`. The hardware follows a few long streams, or one, but
+    /// loses its way among short ones.
+    fn ahead(&self, rows: &Cut, reals: isize, is_dense: bool) -> isize {
+        let (terms, row_step) = (self.k.len(), rows.full().even_run(B).0);
+        if terms == 1 && rows.size() > 1 && row_step != reals {
+            row_step.wrapping_mul(2)
+        } else if is_dense && terms > DEPTH {
+            let swept = if rows.size() > self.shared_rows() { terms * rows.size() } else { DEPTH };
+            (reals * swept as isize).max((AHEAD_BYTES / self.product.real_bytes) as isize)
+        } else {
+            0
+        }
+    }
+
+    /// Up to `most` rows for these lanes. The axes that neither has go to the outer ones of the lanes.
+    fn rows(&self, lanes: &mut Cut, others: Axes, most: usize, readings: [Reading; 2]) -> Cut {
+        let mut rest: Axes = others.iter().chain(lanes.outer.iter()).copied().collect();
+        let is_whole = lanes.extent == 1;
+        if is_whole {
+            rest.push(std::mem::replace(&mut lanes.axis, Axis::UNIT));
+        }
+        // Axes that reuse a factor come first, and those that use the rest of a packed one's cache lines.
+        let helps = |axis: &Axis, factor: usize| match readings[factor] {
+            Reading::Shared => false,
+            Reading::Packed => [0, self.product.unit].contains(&axis.strides[factor]),
+            Reading::InPlace | Reading::Transposed => axis.strides[factor] == 0,
+        };
+        let mut near: Axes =
+            from_fn(|| rest.remove(|axis| helps(axis, A) || helps(axis, B))).collect();
+        if is_whole {
+            rest.arrange(B);
+            std::mem::take(&mut rest).iter().for_each(|&axis| near.push(axis));
+        }
+        lanes.outer = rest;
+        Cut::new(&near, most).evened(1)
+    }
+}
