@@ -30,7 +30,8 @@ def draw(shape: list[int], dtype: type) -> NDArray[Any]:
 def race(spec: str, shapes: list[list[int]], dtype: type, rounds: int) -> tuple[float, float]:
     """Our seconds, and our ratio to NumPy. Both write to a row-major output that exists."""
     a, b = (draw(shape, dtype) for shape in shapes[:2])
-    ours, theirs = (np.full(shapes[2], np.nan, dtype) for _ in range(2))
+    ours: NDArray[Any] = np.full(shapes[2], np.nan, dtype)
+    theirs = ours.copy()
     calls = [
         functools.partial(unsnag.einsum, spec, a, b, out=ours),
         functools.partial(np.einsum, spec, a, b, out=theirs, optimize=True),
