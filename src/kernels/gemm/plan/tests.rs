@@ -66,7 +66,7 @@ fn typical_matmuls_take_their_routes() {
         expect([8, 256, 300], &["; blocked", "B in place"]);
         expect([16, 4000, 1000], &["; blocked", "B streamed"]);
         expect([1, 4096, 4096], &["; direct", "A shared by the lanes; B in place"]);
-        expect([4096, 1, 1000], &["as the transpose", "; direct", "B transposed in registers"]);
+        expect([4096, 1, 1000], &["; direct", "transposed in registers", "shared by the lanes"]);
         expect([500, 500, 40_000], &["split in 3 (very many terms)", "k=16384"]);
         expect([1, 1, 90_000], &["split in 352 (too few outputs", ": direct"]);
         expect([16, 16, 100_000], &["split in 391", "are batch=390 m=16 n=16 k=256: blocked"]);
