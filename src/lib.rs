@@ -28,6 +28,7 @@
 //! | see why work has stalled | [`Pool::report`] |
 //! | describe your data | [`View`], [`ViewMut`], [`Tensor`] |
 //! | multiply | [`matmul`], [`Matmul`], [`PackedMatrix`] |
+//! | multiply by weights of fewer bits | [`Half`], [`IntegerMatmul`], [`QuantizedMatrix`] |
 //! | contract and permute tensors | [`contract`], [`Contract`], [`einsum()`], [`Einsum`], [`copy_into`] |
 //! | convolve | [`conv`], [`Conv`], [`PackedFilter`] |
 //! | use your own threads | [`Executor`], and with the feature `rayon`, `CurrentRayonPool` |
@@ -45,13 +46,15 @@ pub use einsum::{Einsum, EinsumBuilder, EinsumSpec, Label};
 #[cfg(feature = "rayon")]
 pub use executor::rayon::CurrentRayonPool;
 pub use executor::{Executor, Serial};
+pub use half::{bf16, f16};
 pub use kernels::{
-    Activation, Contract, Conv, Isa, Matmul, PackedFilter, PackedMatrix, Padding, Scratch,
-    ScratchSpace, copy_into, for_each_on,
+    Activation, Activations, BlockFormat, Byte, Contract, Conv, Half, IntegerMatmul, Isa, Matmul,
+    Operand, PackedFilter, PackedIntegers, PackedMatrix, Padding, QuantizedMatrix, Scratch,
+    ScratchSpace, ZeroPoints, copy_into, for_each_on,
 };
 pub use num_complex::Complex;
 pub use ops::{contract, conv, einsum, matmul};
-pub use tensor::{Element, Error, Layout, Operand, Tensor, View, ViewMut};
+pub use tensor::{Element, Error, Layout, Stored, Tensor, View, ViewMut};
 pub use unsnag_pool::{
     Barrier, BuildError, CancelToken, CurrentPool, Latch, LoopError, Member, Pool, PoolBuilder,
     Recoveries, Report, Scope, Task, TeamError, ThreadBudget, WaitError, blocking, for_each,

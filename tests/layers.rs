@@ -97,13 +97,17 @@ fn assert_layers(crate_root: &str, folder: &[&str], layers: &str) {
 
 #[test]
 fn kernels_import_downwards() {
-    let layers = "conv matmul packed contract options gemm copy runtime activation cut axes pieces tuning simd";
+    let layers = "conv narrow matmul packed contract options operand gemm copy runtime activation cut axes pieces tuning simd";
     assert_layers("src", &["kernels"], layers);
 }
 
 #[test]
 fn engine_imports_downwards() {
-    assert_layers("src", &["kernels", "gemm"], "driver plan operands product ukernel pack order");
+    assert_layers(
+        "src",
+        &["kernels", "gemm"],
+        "coded driver plan operands form product ukernel pack order",
+    );
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crossbeam_utils::atomic::AtomicCell;
+use smallvec::SmallVec;
 
 use super::builder::EinsumBuilder;
 use super::network::Network;
@@ -10,7 +11,7 @@ use super::order::Tree;
 use super::spec::EinsumSpec;
 use super::steps::{Place, Step, Steps};
 use crate::Executor;
-use crate::kernels::{Contract, Scratch, ScratchSpace, reduce};
+use crate::kernels::{Contract, Operand, Scratch, ScratchSpace, reduce};
 use crate::tensor::{Element, Error, Layout, Tensor, View, ViewMut, refuse};
 
 /// An einsum with its order chosen and its memory laid out, to run any number of times.
@@ -95,8 +96,8 @@ impl<T: Element> Einsum<T> {
     }
 
     /// The most memory that a run on so many threads holds beside its operands and its output:
-    /// the intermediates, and each thread's scratch. It is for the planned strides and a row-major
-    /// output.
+    /// the intermediates, and each thread's scratch. It is for the planned strides, operands that are not
+    /// narrow, and a row-major output.
     pub fn peak_bytes(&self, threads: usize) -> usize {
         let threads = self.most_threads.map_or(threads, |most| most.min(threads));
         let scratch = self.steps.scratch::<T>(&self.network).saturating_mul(threads);
@@ -132,9 +133,35 @@ impl<T: Element> Einsum<T> {
         &self,
         executor: &(impl Executor + ?Sized),
         operands: &[View<'_, T>],
+        scales: [T; 2],
+        out: impl Into<ViewMut<'o, T>>,
+    ) -> Result<(), Error> {
+        self.run_mixed(executor, operands, scales, out)
+    }
+
+    /// The same for [`Operand`]s, of which any may be [widened](View::widened).
+    ///
+    /// # Errors
+    /// As for [`run`](Self::run).
+    ///
+    /// ```
+    /// use unsnag::{Einsum, Serial, Tensor, f16};
+    ///
+    /// let (weights, inputs) = (Tensor::from_fn(&[3, 4], |_| f16::ONE)?, Tensor::from_fn(&[4], |_| 2.0f32)?);
+    /// let (operands, mut out) = ([weights.widened(), (&inputs).into()], Tensor::zeros(&[3])?);
+    /// Einsum::plan("ij,j", &operands)?.run_mixed(&Serial, &operands, [1.0, 0.0], &mut out)?;
+    /// assert_eq!(out.as_slice(), [8.0; 3]);
+    /// # Ok::<(), unsnag::Error>(())
+    /// ```
+    pub fn run_mixed<'a, 'o>(
+        &self,
+        executor: &(impl Executor + ?Sized),
+        operands: &[impl Clone + Into<Operand<'a, T>>],
         [alpha, beta]: [T; 2],
         out: impl Into<ViewMut<'o, T>>,
     ) -> Result<(), Error> {
+        let operands: &SmallVec<[Operand<'a, T>; 4]> =
+            &operands.iter().cloned().map(Into::into).collect();
         let out = out.into();
         self.check(operands, out.shape())?;
         let mut workspace = match self.steps.workspace {
@@ -170,7 +197,7 @@ impl<T: Element> Einsum<T> {
         outcome
     }
 
-    fn check(&self, operands: &[View<'_, T>], out: &[usize]) -> Result<(), Error> {
+    fn check(&self, operands: &[Operand<'_, T>], out: &[usize]) -> Result<(), Error> {
         let planned = &self.network.layouts;
         let (given, wanted) = (operands.len(), planned.len());
         if given != wanted {
@@ -195,7 +222,7 @@ impl<T: Element> Einsum<T> {
     fn run_in(
         &self,
         executor: &dyn Executor,
-        operands: &[View<'_, T>],
+        operands: &[Operand<'_, T>],
         workspace: &mut [T],
         scales: [T; 2],
         mut out: ViewMut<'_, T>,
@@ -217,7 +244,7 @@ impl<T: Element> Einsum<T> {
                         let data = offset
                             .checked_sub(start)
                             .map_or_else(|| &before[offset.min(before.len())..], |at| &after[at..]);
-                        View::new(&data[..layout.len()], layout.shape())?
+                        View::new(&data[..layout.len()], layout.shape())?.into()
                     }
                 };
                 Ok::<_, Error>((view, labels))
@@ -227,9 +254,9 @@ impl<T: Element> Einsum<T> {
             let (b, b_labels) = match step.b.map(read).transpose()? {
                 Some(b) => b,
                 None if scales == plain => {
-                    return reduce(executor, (&a, a_labels), (out, &step.labels));
+                    return reduce(executor, (a, a_labels), (out, &step.labels));
                 }
-                None => (View::new(&one, &[])?, &[][..]),
+                None => (View::new(&one, &[])?.into(), &[][..]),
             };
             let product = Contract::new(a, a_labels, b, b_labels, &step.labels)?;
             product.alpha(scales[0]).beta(scales[1]).run(executor, out)

@@ -1,12 +1,14 @@
 //! Matrix products, batched and broadcast as in NumPy.
 
 use super::axes::Axis;
-use super::gemm::{self, PanelFormat, Product};
+use super::gemm::coded::Panels;
+use super::gemm::{self, Form, PanelFormat, Product};
+use super::operand::Operand;
 use super::options::{Options, option_setters};
 use super::packed::PackedMatrix;
 use super::runtime::Scratch;
 use crate::Executor;
-use crate::tensor::{Element, Error, Layout, Operand, ViewMut, refuse};
+use crate::tensor::{Element, Error, Layout, ViewMut, refuse};
 
 /// `out = activation(α · a · b + β · out + bias)`, written into the caller's memory.
 ///
@@ -31,8 +33,8 @@ use crate::tensor::{Element, Error, Layout, Operand, ViewMut, refuse};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Matmul<'a, T: Element> {
-    options: Options<'a, T>,
-    packed_b: Option<PanelFormat>,
+    pub(super) options: Options<'a, T>,
+    pub(super) packed_b: Option<PanelFormat>,
 }
 
 impl<'a, T: Element> Matmul<'a, T> {
@@ -90,7 +92,12 @@ impl<'a, T: Element> Matmul<'a, T> {
         let &[rows, columns] = self.options.b.shape() else { return Ok(own) };
         let mut packed =
             Self { packed_b: PackedMatrix::<T>::format(rows, columns), ..self.clone() };
-        packed.options.b = Operand::from(&Layout::row_major(&[rows, columns])?);
+        let (layout, halves) = (Layout::row_major(&[rows, columns])?, Panels::of_no_halves()?);
+        packed.options.b = match self.options.b.form {
+            Form::Plain => Operand::from(&layout),
+            Form::Narrow(_) => Operand::coded(&halves, &layout),
+            Form::Bytes | Form::Coded(_) => return Ok(own),
+        };
         Ok(own.max(packed.own_scratch(out)?))
     }
 

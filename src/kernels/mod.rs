@@ -8,6 +8,8 @@ mod copy;
 mod cut;
 mod gemm;
 mod matmul;
+mod narrow;
+mod operand;
 mod options;
 mod packed;
 mod pieces;
@@ -22,6 +24,11 @@ pub use conv::{Conv, PackedFilter, Padding};
 pub use copy::copy_into;
 pub(crate) use gemm::MAX_MULTIPLICATIONS;
 pub use matmul::Matmul;
+pub use narrow::{
+    Activations, BlockFormat, Byte, Half, IntegerMatmul, PackedIntegers, QuantizedMatrix,
+    ZeroPoints,
+};
+pub use operand::Operand;
 pub use packed::PackedMatrix;
 pub(crate) use runtime::float_modes;
 pub use runtime::{Scratch, ScratchSpace, for_each_on};

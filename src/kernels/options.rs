@@ -1,10 +1,11 @@
 //! What every builder has: two factors, and what to do to them and to the output.
 
 use super::activation::Activation;
-use super::gemm::{self, Bias, Conjugate, Epilogue, Operands, Product};
+use super::gemm::{self, Bias, Conjugate, Epilogue, Form, Operands, Product};
+use super::operand::Operand;
 use super::runtime::{Scratch, float_modes};
 use crate::Executor;
-use crate::tensor::{Element, Error, Layout, Operand, refuse};
+use crate::tensor::{Element, Error, Layout, refuse};
 
 #[derive(Clone, Debug)]
 pub struct Options<'a, T: Element> {
@@ -39,6 +40,9 @@ impl<'a, T: Element> Options<'a, T> {
 
     #[inline]
     pub fn check_factors(&self) -> Result<(), Error> {
+        if [&self.bias, &self.factors].into_iter().flatten().any(|it| !it.is_plain()) {
+            refuse!(Unsupported, "a bias and its factors cannot be narrow; store them as f32");
+        }
         let Some((factors, bias)) = self.factors.as_ref().zip(self.bias.as_ref()) else {
             return Ok(());
         };
@@ -101,7 +105,11 @@ impl<'a, T: Element> Options<'a, T> {
         let (alpha, beta, activation) = (self.alpha.parts(), self.beta.parts(), self.activation);
         let epilogue = Epilogue { alpha, beta, bias, activation };
         let (a, b) = (self.a.first_real(), self.b.first_real());
-        Operands { a, b, c: c.cast(), conjugate: self.conjugate, epilogue }
+        // SAFETY: only the lifetime changes, and operands are used only while `self` is borrowed.
+        let forms = unsafe {
+            std::mem::transmute::<[Form<'a>; 2], [Form<'static>; 2]>([self.a.form, self.b.form])
+        };
+        Operands { a, b, c: c.cast(), forms, conjugate: self.conjugate, epilogue }
     }
 }
 

@@ -1,12 +1,17 @@
 //! A matrix that is packed once and multiplied many times.
 
 use std::fmt;
+use std::sync::Arc;
+
+use half::f16;
 
 use super::copy::copy_into;
-use super::gemm::{self, PanelFormat};
+use super::gemm::coded::Panels;
+use super::gemm::{self, Form, PanelFormat, Widening};
+use super::operand::Operand;
 use super::pieces::pieces;
 use crate::Serial;
-use crate::tensor::{Element, Error, Layout, Operand, Tensor, View, ViewMut, refuse};
+use crate::tensor::{Element, Error, Layout, Tensor, View, ViewMut, refuse};
 
 /// A right-hand factor, such as a layer's weights, copied into the order that the kernel reads.
 ///
@@ -25,11 +30,54 @@ use crate::tensor::{Element, Error, Layout, Operand, Tensor, View, ViewMut, refu
 /// ```
 #[derive(Clone)]
 pub struct PackedMatrix<T: Element> {
-    data: Tensor<T>,
+    data: Packed<T>,
     /// The matrix's shape, with row-major strides.
     layout: Layout,
     /// There is none if the elements lie as the layout says.
     pub(super) format: Option<PanelFormat>,
+}
+
+/// The elements of a packed matrix or filter.
+#[derive(Clone)]
+pub(super) enum Packed<T: Element> {
+    Plain(Tensor<T>),
+    /// The bits of bf16 or f16, in the order of a layout.
+    Narrow(Tensor<f16>, &'static Widening),
+    Coded(Arc<Panels>),
+}
+
+impl<T: Element> Packed<T> {
+    pub fn operand(&self, layout: &Layout) -> Operand<'_, T> {
+        match self {
+            Self::Plain(data) => Operand::packed(data.as_slice(), layout),
+            Self::Narrow(data, widening) => {
+                Operand::packed(data.as_slice(), layout).in_form(Form::Narrow(widening))
+            }
+            Self::Coded(panels) => Operand::coded(&**panels, layout),
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Plain(data) => size_of_val(data.as_slice()),
+            Self::Narrow(data, _) => size_of_val(data.as_slice()),
+            Self::Coded(panels) => panels.bytes(),
+        }
+    }
+}
+
+impl PackedMatrix<f32> {
+    pub(super) fn of_panels(panels: Panels, shape: [usize; 2]) -> Result<Self, Error> {
+        let (layout, format) = (Layout::row_major(&shape)?, Some(panels.format));
+        Ok(Self { data: Packed::Coded(panels.into()), layout, format })
+    }
+}
+
+pub(super) fn matrix_shape(shape: &[usize]) -> Result<[usize; 2], Error> {
+    let &[rows, columns] = shape else {
+        refuse!(Shape, "only a matrix can be packed, not shape {shape:?}");
+    };
+    Ok([rows, columns])
 }
 
 impl<T: Element> PackedMatrix<T> {
@@ -42,7 +90,7 @@ impl<T: Element> PackedMatrix<T> {
         let (format, len) = Self::storage(matrix.shape())?;
         let mut data = Tensor::zeros(&[len])?;
         pack(&matrix, format, data.as_mut_slice())?;
-        Ok(Self { data, layout: Layout::row_major(matrix.shape())?, format })
+        Ok(Self { data: Packed::Plain(data), layout: Layout::row_major(matrix.shape())?, format })
     }
 
     /// The memory that [`new`](Self::new) would keep.
@@ -60,9 +108,7 @@ impl<T: Element> PackedMatrix<T> {
 
     /// The format, and how many elements it takes.
     fn storage(shape: &[usize]) -> Result<(Option<PanelFormat>, usize), Error> {
-        let &[rows, columns] = shape else {
-            refuse!(Shape, "only a matrix can be packed, not shape {shape:?}");
-        };
+        let [rows, columns] = matrix_shape(shape)?;
         let (len, format) = (Layout::row_major(shape)?.len(), Self::format(rows, columns));
         Ok((format, Layout::row_major(&[format.map_or(len, |format| format.len(columns))])?.len()))
     }
@@ -72,8 +118,13 @@ impl<T: Element> PackedMatrix<T> {
         self.layout.shape()
     }
 
+    /// The memory that it keeps.
+    pub fn bytes(&self) -> usize {
+        self.data.bytes()
+    }
+
     pub(super) fn operand(&self) -> Operand<'_, T> {
-        Operand::packed(self.data.as_slice(), &self.layout)
+        self.data.operand(&self.layout)
     }
 }
 

@@ -238,6 +238,23 @@ pub mod blocked {
     pub const MAX_PIECES: usize = 8;
 }
 
+pub mod coded {
+    /// With more rows it is quicker to decode B once, into the cache, than in each tile.
+    pub const FEW_ROWS: usize = 32;
+    /// So many rows of A are prepared at a time: whole tiles of any height. B is fetched again for the next.
+    pub const MAX_ROWS: usize = 96;
+    /// One pass of those rows, of a panel and of the next gets half of the second-level cache.
+    pub const LEVEL2_OVER_PASS: usize = 2;
+    /// So many outputs are still in that cache when they get their bias.
+    pub const FINISHED_OUTPUTS: usize = 24 << 10;
+    /// Each claim prepares its rows of A again, so it has at least so many columns if it can.
+    pub const MIN_CLAIMED_COLUMNS: usize = 192;
+    /// Unpacking B costs as much as so many more rows would.
+    pub const UNPACKING_ROWS: usize = 2;
+    /// How far ahead a panel is prefetched if only one tile reads it.
+    pub const AHEAD_BYTES: usize = 2048;
+}
+
 pub mod prefetch {
     /// A pass of B that is larger leaves too little of the first-level cache to A and C.
     pub const B_BYTES: usize = super::LEVEL1_BYTES / 2;
@@ -286,6 +303,8 @@ pub mod conv {
     pub const FEWEST_TERM_BYTES: usize = 16;
     /// A depthwise filter that needs a larger copy goes through patches, some groups at a time.
     pub const MAX_COPIED_BYTES: usize = 512 << 10;
+    /// So much of a narrow filter is widened at a time, or one panel if that is more.
+    pub const WIDENED_BYTES: usize = 256 << 10;
     /// With fewer groups, most lanes of the depthwise kernel would be idle. Vectors can run along
     /// a dense row of one dimension too, so that needs more.
     pub const MIN_GROUPS: usize = 4;

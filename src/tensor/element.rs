@@ -1,28 +1,33 @@
-//! The number types that kernels compute with.
+//! The number types that tensors hold, and those of them that kernels compute with.
 
 use std::fmt::Debug;
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
 use bytemuck::Pod;
+use half::{bf16, f16};
 use num_complex::Complex;
+
+/// What a tensor can hold: an [`Element`], [`bf16`], [`f16`](struct@f16), `i8`, `u8` or `i32`. No other
+/// type can implement it.
+#[expect(private_bounds)]
+pub trait Stored: Bits + Copy + Debug + Default + PartialEq + Send + Sync + 'static {}
+
+pub(crate) trait Bits: Pod {}
+
+macro_rules! stored {
+    ($($type:ty),*) => {$(
+        impl Stored for $type {}
+        impl Bits for $type {}
+    )*};
+}
+stored!(f32, f64, Complex<f32>, Complex<f64>, bf16, f16, i8, u8, i32);
 
 /// `f32`, `f64`, or a [`Complex`] of either. No other type can implement it.
 ///
 /// `Complex` is that of `num-complex` 0.4.
 #[expect(private_bounds)]
 pub trait Element:
-    Sealed
-    + Copy
-    + Debug
-    + Default
-    + PartialEq
-    + Send
-    + Sync
-    + Add<Output = Self>
-    + Sub<Output = Self>
-    + Mul<Output = Self>
-    + Neg<Output = Self>
-    + 'static
+    Sealed + Stored + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Neg<Output = Self>
 {
     /// The number 0.
     const ZERO: Self;

@@ -5,18 +5,16 @@ mod error;
 mod layout;
 #[cfg(feature = "ndarray-0_17")]
 mod ndarray;
-mod operand;
 mod owned;
 mod view;
 mod view_mut;
 
-pub use element::Element;
+pub use element::{Element, Stored};
 pub(crate) use element::{Family, Real, compiled_here};
 pub use error::Error;
 pub(crate) use error::refuse;
 pub use layout::Layout;
 pub(crate) use layout::MAX_RANK;
-pub use operand::Operand;
 pub(crate) use owned::CACHE_LINE;
 pub use owned::Tensor;
 pub use view::View;
@@ -30,7 +28,7 @@ impl AsRef<Layout> for Layout {
 
 macro_rules! has_layout {
     ($($tensor:ty),*) => {$(
-        impl<T: Element> AsRef<Layout> for $tensor {
+        impl<T: Stored> AsRef<Layout> for $tensor {
             fn as_ref(&self) -> &Layout {
                 self.layout()
             }

@@ -5,7 +5,7 @@ use ndarray_0_17::{
     DataMut, Dimension, IxDyn, ShapeBuilder, StrideShape,
 };
 
-use super::{Element, Error, Layout, Tensor, View, ViewMut, refuse};
+use super::{Error, Layout, Stored, Tensor, View, ViewMut, refuse};
 
 /// Fails only for more than 64 axes.
 ///
@@ -16,7 +16,7 @@ use super::{Element, Error, Layout, Tensor, View, ViewMut, refuse};
 /// assert_eq!(ndarray::ArrayD::from(square), array.dot(&array).into_dyn());
 /// # Ok::<(), unsnag::Error>(())
 /// ```
-impl<'a, T: Element, D: Dimension> TryFrom<ArrayView<'a, T, D>> for View<'a, T> {
+impl<'a, T: Stored, D: Dimension> TryFrom<ArrayView<'a, T, D>> for View<'a, T> {
     type Error = Error;
 
     fn try_from(array: ArrayView<'a, T, D>) -> Result<Self, Error> {
@@ -27,7 +27,7 @@ impl<'a, T: Element, D: Dimension> TryFrom<ArrayView<'a, T, D>> for View<'a, T> 
 }
 
 /// Fails for more than 64 axes, and as [`ViewMut::strided`] does.
-impl<'a, T: Element, D: Dimension> TryFrom<ArrayViewMut<'a, T, D>> for ViewMut<'a, T> {
+impl<'a, T: Stored, D: Dimension> TryFrom<ArrayViewMut<'a, T, D>> for ViewMut<'a, T> {
     type Error = Error;
 
     fn try_from(mut array: ArrayViewMut<'a, T, D>) -> Result<Self, Error> {
@@ -37,7 +37,7 @@ impl<'a, T: Element, D: Dimension> TryFrom<ArrayViewMut<'a, T, D>> for ViewMut<'
     }
 }
 
-impl<'a, T: Element, S: Data<Elem = T>, D: Dimension> TryFrom<&'a ArrayBase<S, D>> for View<'a, T> {
+impl<'a, T: Stored, S: Data<Elem = T>, D: Dimension> TryFrom<&'a ArrayBase<S, D>> for View<'a, T> {
     type Error = Error;
 
     fn try_from(array: &'a ArrayBase<S, D>) -> Result<Self, Error> {
@@ -45,7 +45,7 @@ impl<'a, T: Element, S: Data<Elem = T>, D: Dimension> TryFrom<&'a ArrayBase<S, D
     }
 }
 
-impl<'a, T: Element, S: DataMut<Elem = T>, D: Dimension> TryFrom<&'a mut ArrayBase<S, D>>
+impl<'a, T: Stored, S: DataMut<Elem = T>, D: Dimension> TryFrom<&'a mut ArrayBase<S, D>>
     for ViewMut<'a, T>
 {
     type Error = Error;
@@ -56,7 +56,7 @@ impl<'a, T: Element, S: DataMut<Elem = T>, D: Dimension> TryFrom<&'a mut ArrayBa
 }
 
 /// Fails unless the array is in standard layout. Any other can be viewed.
-impl<T: Element, D: Dimension> TryFrom<Array<T, D>> for Tensor<T> {
+impl<T: Stored, D: Dimension> TryFrom<Array<T, D>> for Tensor<T> {
     type Error = Error;
 
     fn try_from(array: Array<T, D>) -> Result<Self, Error> {
@@ -75,14 +75,14 @@ impl<T: Element, D: Dimension> TryFrom<Array<T, D>> for Tensor<T> {
     }
 }
 
-impl<T: Element> From<Tensor<T>> for ArrayD<T> {
+impl<T: Stored> From<Tensor<T>> for ArrayD<T> {
     fn from(Tensor { storage, padding, layout }: Tensor<T>) -> Self {
         let elements = Array::from_vec(storage).slice_axis_move(Axis(0), (padding..).into());
         elements.into_shape_with_order(layout.shape()).expect("contiguous, and of that size")
     }
 }
 
-impl<'a, T: Element> From<View<'a, T>> for ArrayViewD<'a, T> {
+impl<'a, T: Stored> From<View<'a, T>> for ArrayViewD<'a, T> {
     fn from(view: View<'a, T>) -> Self {
         let (lowest, shape) = from_lowest(view.as_ptr().cast_mut(), view.layout());
         // SAFETY: these are the view's elements, and we take over its borrow.
@@ -92,7 +92,7 @@ impl<'a, T: Element> From<View<'a, T>> for ArrayViewD<'a, T> {
     }
 }
 
-impl<'a, T: Element> From<ViewMut<'a, T>> for ArrayViewMutD<'a, T> {
+impl<'a, T: Stored> From<ViewMut<'a, T>> for ArrayViewMutD<'a, T> {
     fn from(mut view: ViewMut<'a, T>) -> Self {
         let (lowest, shape) = from_lowest(view.as_mut_ptr(), view.layout());
         // SAFETY: these are the view's elements, which are distinct, and we take over its borrow.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use super::view::layout_of_all;
-use super::{Element, Error, Layout, View, ViewMut, refuse};
+use super::{Error, Layout, Stored, View, ViewMut, refuse};
 
 /// A vector load that straddles two cache lines costs as much as two loads.
 pub const CACHE_LINE: usize = 64;
@@ -24,7 +24,7 @@ pub struct Tensor<T> {
     pub(super) layout: Layout,
 }
 
-impl<T: Element> Tensor<T> {
+impl<T: Stored> Tensor<T> {
     /// All zeros, aligned for the kernels.
     ///
     /// # Errors
@@ -125,7 +125,7 @@ fn prefer_huge_pages<T>(data: &mut [T]) {
 }
 
 /// Like `Vec`'s, it aborts if the memory cannot be had. [`View::to_vec`] gives an error instead.
-impl<T: Element> Clone for Tensor<T> {
+impl<T: Stored> Clone for Tensor<T> {
     fn clone(&self) -> Self {
         let mut copy = Self::zeros(self.shape()).unwrap_or_else(|_| {
             std::alloc::handle_alloc_error(std::alloc::Layout::for_value(self.as_slice()))
@@ -135,13 +135,13 @@ impl<T: Element> Clone for Tensor<T> {
     }
 }
 
-impl<T: Element> PartialEq for Tensor<T> {
+impl<T: Stored> PartialEq for Tensor<T> {
     fn eq(&self, other: &Self) -> bool {
         self.shape() == other.shape() && self.as_slice() == other.as_slice()
     }
 }
 
-impl<T: Element> fmt::Debug for Tensor<T> {
+impl<T: Stored> fmt::Debug for Tensor<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.view().debug("Tensor", f)
     }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use super::{Element, Error, Layout, Tensor, ViewMut, refuse};
+use super::{Error, Layout, Stored, Tensor, ViewMut, refuse};
 
 /// Borrowed elements with a shape and any strides. Making one copies nothing.
 ///
@@ -22,8 +22,8 @@ use super::{Element, Error, Layout, Tensor, ViewMut, refuse};
 #[derive(Clone)]
 pub struct View<'a, T> {
     // Not a slice: the gaps between the elements may belong to a `ViewMut`.
-    pub(super) first: *const T,
-    pub(super) layout: Layout,
+    pub(crate) first: *const T,
+    pub(crate) layout: Layout,
     pub(super) borrow: PhantomData<&'a [T]>,
 }
 
@@ -32,7 +32,7 @@ unsafe impl<T: Sync> Send for View<'_, T> {}
 // SAFETY: nothing writes through a view, so threads that share one only read.
 unsafe impl<T: Sync> Sync for View<'_, T> {}
 
-impl<'a, T: Element> View<'a, T> {
+impl<'a, T: Stored> View<'a, T> {
     /// Views all of `data` in row-major order.
     ///
     /// # Errors
@@ -64,7 +64,7 @@ impl<'a, T: Element> View<'a, T> {
     /// # Safety
     /// Every element of the layout must be aligned, initialised and in one allocation, and nothing
     /// may write to it during `'a`. To ask a kernel for shapes or scratch where there are no elements
-    /// yet, give it the [`Layout`] itself as its [`Operand`](super::Operand).
+    /// yet, give it the [`Layout`] itself as its [`Operand`](crate::Operand).
     #[inline]
     pub unsafe fn from_raw_parts(first: *const T, layout: Layout) -> Self {
         Self { first, layout, borrow: PhantomData }
@@ -190,27 +190,27 @@ pub(super) fn layout_of_all(len: usize, shape: &[usize]) -> Result<Layout, Error
     Ok(layout)
 }
 
-impl<'a, T: Element> From<&View<'a, T>> for View<'a, T> {
+impl<'a, T: Stored> From<&View<'a, T>> for View<'a, T> {
     #[inline]
     fn from(view: &View<'a, T>) -> Self {
         view.clone()
     }
 }
 
-impl<'a, T: Element> From<&'a ViewMut<'_, T>> for View<'a, T> {
+impl<'a, T: Stored> From<&'a ViewMut<'_, T>> for View<'a, T> {
     fn from(view: &'a ViewMut<'_, T>) -> Self {
         view.view()
     }
 }
 
-impl<'a, T: Element> From<&'a Tensor<T>> for View<'a, T> {
+impl<'a, T: Stored> From<&'a Tensor<T>> for View<'a, T> {
     #[inline]
     fn from(tensor: &'a Tensor<T>) -> Self {
         tensor.view()
     }
 }
 
-impl<T: Element> View<'_, T> {
+impl<T: Stored> View<'_, T> {
     pub(super) fn debug(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 64;
         let mut fields = f.debug_struct(name);
@@ -220,7 +220,7 @@ impl<T: Element> View<'_, T> {
     }
 }
 
-impl<T: Element> fmt::Debug for View<'_, T> {
+impl<T: Stored> fmt::Debug for View<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.debug("View", f)
     }

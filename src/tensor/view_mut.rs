@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::view::layout_of_all;
-use super::{Element, Error, Layout, Tensor, View};
+use super::{Error, Layout, Stored, Tensor, View};
 
 /// Elements borrowed for writing, with a shape and any strides that keep them apart.
 ///
@@ -39,7 +39,7 @@ unsafe impl<T: Send> Send for ViewMut<'_, T> {}
 // SAFETY: a shared reference to it only reads.
 unsafe impl<T: Sync> Sync for ViewMut<'_, T> {}
 
-impl<'a, T: Element> ViewMut<'a, T> {
+impl<'a, T: Stored> ViewMut<'a, T> {
     /// Views all of `data` in row-major order.
     ///
     /// # Errors
@@ -199,21 +199,21 @@ impl<'a, T: Element> ViewMut<'a, T> {
     }
 }
 
-impl<'a, T: Element> From<&'a mut ViewMut<'_, T>> for ViewMut<'a, T> {
+impl<'a, T: Stored> From<&'a mut ViewMut<'_, T>> for ViewMut<'a, T> {
     #[inline]
     fn from(view: &'a mut ViewMut<'_, T>) -> Self {
         view.view_mut()
     }
 }
 
-impl<'a, T: Element> From<&'a mut Tensor<T>> for ViewMut<'a, T> {
+impl<'a, T: Stored> From<&'a mut Tensor<T>> for ViewMut<'a, T> {
     #[inline]
     fn from(tensor: &'a mut Tensor<T>) -> Self {
         tensor.view_mut()
     }
 }
 
-impl<T: Element> fmt::Debug for ViewMut<'_, T> {
+impl<T: Stored> fmt::Debug for ViewMut<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.view().debug("ViewMut", f)
     }

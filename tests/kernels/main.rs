@@ -12,5 +12,6 @@ mod einsum;
 mod executors;
 mod instruction_sets;
 mod matmul;
+mod narrow;
 mod verbose;
 mod views;

@@ -14,6 +14,15 @@ pub struct Dice<'a> {
     has_fractions: bool,
     /// Of the results so far, if that is wanted.
     pub(crate) fingerprint: Option<Xxh3>,
+    /// If present, the elements are `f32`, and some factors hold numbers that fit bf16 or f16.
+    pub(crate) narrowing: Option<Narrowing>,
+}
+
+/// How such a factor is given to the kernel.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Narrowing {
+    Widened,
+    Narrow,
 }
 
 impl<'a> Dice<'a> {
@@ -24,6 +33,7 @@ impl<'a> Dice<'a> {
             budget: 0,
             has_fractions: false,
             fingerprint: None,
+            narrowing: None,
         };
         dice.budget = 1 << dice.pick(&[8, 10, 12, 12, 14, 14, 16, 16, 18, 20, 22]);
         dice
@@ -42,6 +52,20 @@ impl<'a> Dice<'a> {
 
     pub(crate) fn note(&mut self, result: &[u8]) {
         self.fingerprint.iter_mut().for_each(|hash| hash.update(result));
+    }
+
+    /// The hash of what `trial` computes, with the choices that come next. It does not use them up.
+    pub(crate) fn rehearse(&self, narrowing: Narrowing, trial: impl Fn(&mut Dice<'_>)) -> u64 {
+        let bytes = Unstructured::new(self.bytes.peek_bytes(self.bytes.len()).unwrap_or_default());
+        let mut own =
+            Dice { bytes, fingerprint: Some(Xxh3::new()), narrowing: Some(narrowing), ..*self };
+        trial(&mut own);
+        own.fingerprint.expect("no trial takes it").digest()
+    }
+
+    /// An index into some element types, of which `f32` is the first.
+    pub(crate) fn element(&mut self, last: usize) -> usize {
+        if self.narrowing.is_some() { 0 } else { self.up_to(last) }
     }
 
     /// From 0 to `most`.

@@ -9,6 +9,7 @@ mod deadline;
 mod dice;
 mod executors;
 mod guarded;
+mod halves;
 mod number;
 mod operand;
 mod oracle;

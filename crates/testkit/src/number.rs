@@ -65,7 +65,7 @@ numbers!(f32, f64);
 /// Calls a generic function with one of the four element types, and most often `f32`.
 macro_rules! with_any_element {
     ($function:ident($dice:expr $(, $argument:expr)*)) => {
-        match $dice.up_to(4) {
+        match $dice.element(4) {
             0 | 1 => $function::<f32>($dice $(, $argument)*),
             2 => $function::<f64>($dice $(, $argument)*),
             3 => $function::<unsnag::Complex<f32>>($dice $(, $argument)*),

@@ -1,6 +1,6 @@
 //! Operands with any strides, between guard pages, and the check of what a kernel wrote to one.
 
-use unsnag::{Error, Executor, Serial, View, ViewMut};
+use unsnag::{Error, Executor, Serial, Stored, View, ViewMut};
 
 use crate::executors::{Misreporting, Pretender};
 use crate::guarded::Guarded;
@@ -23,6 +23,24 @@ pub struct Operand<T> {
     offset: usize,
     /// `T::GUARD` wherever it is not an element.
     data: Guarded<T>,
+}
+
+/// Elements of another type, laid out as those of an [`Operand`].
+pub struct Twin<E> {
+    shape: Vec<usize>,
+    strides: Vec<isize>,
+    offset: usize,
+    pub data: Guarded<E>,
+}
+
+impl<E: Stored> Twin<E> {
+    pub fn view(&self) -> View<'_, E> {
+        View::strided(&self.data, self.offset, &self.shape, &self.strides).expect("it fits")
+    }
+
+    pub fn view_mut(&mut self) -> ViewMut<'_, E> {
+        ViewMut::strided(&mut self.data, self.offset, &self.shape, &self.strides).expect("it fits")
+    }
 }
 
 impl<T: Number> Operand<T> {
@@ -95,6 +113,18 @@ impl<T: Number> Operand<T> {
 
     pub fn view(&self) -> View<'_, T> {
         View::strided(&self.data, self.offset, &self.shape, &self.strides).expect("it fits")
+    }
+
+    /// The function also gets what lies between the elements.
+    pub fn change(&mut self, function: impl Fn(T) -> T) {
+        self.data.iter_mut().for_each(|it| *it = function(*it));
+    }
+
+    /// The function also gets what lies between the elements.
+    pub fn twin<E: bytemuck::Pod>(&self, mut function: impl FnMut(T) -> E) -> Twin<E> {
+        let mut data = Guarded::zeros(self.data.len());
+        data.iter_mut().zip(&*self.data).for_each(|(own, &it)| *own = function(it));
+        Twin { shape: self.shape.clone(), strides: self.strides.clone(), offset: self.offset, data }
     }
 
     /// Fills it with NaN, for a kernel that must not read it.

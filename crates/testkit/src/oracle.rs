@@ -159,17 +159,24 @@ impl<T: Number> Epilogue<T> {
     }
 }
 
-/// Runs a kernel's builder with an [`Epilogue`], and checks the output against `sums` of so many
-/// `terms`, and against the bits of some `samples` of them. It is a macro because the builders share these methods but no trait.
-macro_rules! check_with {
-    ($dice:expr, $kernel:expr, $epilogue:expr, $sums:expr, $terms:expr, $samples:expr, $threads:expr) => {{
-        let Epilogue { alpha, beta, bias, factors, activation, out, .. } = &$epilogue;
+/// Gives a kernel's builder an [`Epilogue`]. It is a macro because the builders share these methods but no trait.
+macro_rules! with_epilogue {
+    ($kernel:expr, $epilogue:expr) => {{
+        let Epilogue { alpha, beta, bias, factors, activation, .. } = &$epilogue;
         let kernel = $kernel.alpha(*alpha).beta(*beta).activation(*activation);
-        let kernel = match (factors, bias) {
+        match (factors, bias) {
             (Some(factors), Some(bias)) => kernel.scale_and_bias(factors.view(), bias.view()),
             (None, Some(bias)) => kernel.bias(bias.view()),
             (_, None) => kernel,
-        };
+        }
+    }};
+}
+pub(crate) use with_epilogue;
+
+/// Runs it so, and checks the output against `sums` of so many `terms`, and against the bits of some `samples` of them.
+macro_rules! check_with {
+    ($dice:expr, $kernel:expr, $epilogue:expr, $sums:expr, $terms:expr, $samples:expr, $threads:expr) => {{
+        let (kernel, out) = ($crate::oracle::with_epilogue!($kernel, $epilogue), &$epilogue.out);
         let wanted = (&$epilogue.apply($sums)[..], $crate::oracle::tolerance::<T>($terms));
         let samples = $crate::order::finish(&$epilogue, $samples);
         out.check($dice, wanted, &samples, $threads, |executor, out| kernel.run(executor, out));

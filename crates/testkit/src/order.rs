@@ -24,7 +24,7 @@ fn mul_add<T: Number>(a: f64, b: f64, c: f64) -> f64 {
     }
 }
 
-fn sum<T: Number>(terms: &[[Wide; 2]]) -> Wide {
+pub fn sum<T: Number>(terms: &[[Wide; 2]]) -> Wide {
     let block = |terms: &[[Wide; 2]]| {
         let chain = |[one, other]: [usize; 2]| {
             let part = |number: Wide, part: usize| [number.re, number.im][part];

@@ -11,7 +11,8 @@ use super::gemm::Product;
 use super::options::{Options, option_setters};
 use super::runtime::Scratch;
 use crate::Executor;
-use crate::tensor::{Element, Error, Layout, MAX_RANK, Operand, ViewMut, refuse};
+use crate::kernels::operand::Operand;
+use crate::tensor::{Element, Error, Layout, MAX_RANK, ViewMut, refuse};
 use pairing::Pairing;
 pub use unary::reduce;
 

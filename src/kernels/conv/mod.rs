@@ -10,6 +10,7 @@ mod passes;
 mod patch;
 mod regions;
 mod transposed;
+mod widened;
 mod windows;
 
 pub use geometry::Padding;
@@ -21,10 +22,13 @@ use windows::{Slide, Windows};
 
 use super::activation::Activation;
 use super::axes::Axis;
+use super::gemm::Form;
+use super::gemm::coded::Panels;
 use super::options::{Options, option_setters};
 use super::runtime::{Scratch, float_modes};
 use crate::Executor;
-use crate::tensor::{Element, Error, Layout, MAX_RANK, Operand, ViewMut, compiled_here, refuse};
+use crate::kernels::operand::Operand;
+use crate::tensor::{Element, Error, Layout, MAX_RANK, ViewMut, compiled_here, refuse};
 
 /// `out = activation(α · convolution + β · out + bias)`, written into the caller's memory.
 ///
@@ -187,7 +191,11 @@ impl<'a, T: Element> Conv<'a, T> {
         let Kind::Forward(None) = self.kind else { return Ok(own) };
         let packing = Packing::new::<T::RealPart>(self.options.b.shape(), self.geometry.groups)?;
         let mut packed = Conv { kind: Kind::Forward(Some(&packing)), ..self.clone() };
-        packed.options.b = Operand::from(&packing.layout);
+        let halves = Panels::of_no_halves()?;
+        packed.options.b = match self.options.b.form {
+            Form::Narrow(_) if packing.format.is_some() => Operand::coded(&halves, &packing.layout),
+            form => Operand::<T>::from(&packing.layout).in_form(form),
+        };
         Ok(own.max(of(&packed)?))
     }
 
@@ -218,6 +226,12 @@ impl<'a, T: Element> Conv<'a, T> {
     fn describe(&self, c: *mut T, out: &Layout) -> Result<Option<Windows<T::RealPart>>, Error> {
         if T::IS_COMPLEX {
             refuse!(Unsupported, "convolution is not implemented for complex numbers");
+        }
+        if !self.options.a.is_plain() {
+            refuse!(
+                Unsupported,
+                "only a convolution's filter can be narrow; store its input as f32"
+            );
         }
         let (image, other) = (&self.options.a.layout, &self.options.b.layout);
         let bias = self.bias_over(out.shape())?;

@@ -4,8 +4,10 @@ use std::fmt;
 
 use super::regions::{Memo, memo_bytes};
 use crate::kernels::gemm::{self, PanelFormat};
-use crate::kernels::packed::pack;
-use crate::tensor::{Element, Error, Layout, Operand, Tensor, View, refuse};
+use crate::kernels::narrow::{Half, pack_halves, raw_halves};
+use crate::kernels::operand::Operand;
+use crate::kernels::packed::{Packed, pack};
+use crate::tensor::{Element, Error, Layout, Stored, Tensor, View, refuse};
 
 /// A filter for [`Conv::with_packed`](super::Conv::with_packed), copied into the order that the
 /// kernel reads. It helps most on small images.
@@ -22,7 +24,7 @@ use crate::tensor::{Element, Error, Layout, Operand, Tensor, View, refuse};
 /// ```
 #[derive(Clone)]
 pub struct PackedFilter<T: Element> {
-    data: Tensor<T>,
+    data: Packed<T>,
     pub(super) packing: Packing,
 }
 
@@ -73,14 +75,14 @@ impl<T: Element> PackedFilter<T> {
         let (packing, rank) =
             (Packing::new::<T::RealPart>(filter.shape(), groups)?, filter.shape().len());
         let mut data = Tensor::zeros(&[packing.len()])?;
-        let source = filter.permute(&(2..rank).chain([1, 0]).collect::<Vec<_>>())?;
+        let source = in_packed_order(&filter)?;
         let parts = packing.format.map_or(1, |_| groups);
         let (outs, len) = (filter.shape()[0] / parts, packing.len() / parts);
         for part in 0..parts {
             let own = source.slice(rank - 1, part * outs..(part + 1) * outs)?;
             pack(&own, packing.format, &mut data.as_mut_slice()[part * len..][..len])?;
         }
-        Ok(Self { data, packing })
+        Ok(Self { data: Packed::Plain(data), packing })
     }
 
     /// The most memory that a filter of this shape keeps. Some kilobytes of that are taken when it
@@ -100,8 +102,36 @@ impl<T: Element> PackedFilter<T> {
     }
 
     pub(super) fn operand(&self) -> Operand<'_, T> {
-        Operand::packed(self.data.as_slice(), &self.packing.layout)
+        self.data.operand(&self.packing.layout)
     }
+}
+
+impl PackedFilter<f32> {
+    /// Copies a filter of bf16 or f16, which stays narrow. Its elements take half of what
+    /// [`bytes_for`](Self::bytes_for) counts for them.
+    ///
+    /// # Errors
+    /// As for [`new`](Self::new).
+    pub fn from_halves<'a, H: Half>(
+        filter: impl Into<View<'a, H>>,
+        groups: usize,
+    ) -> Result<Self, Error> {
+        let filter = raw_halves(&filter.into());
+        let (packing, source) =
+            (Packing::new::<f32>(filter.shape(), groups)?, in_packed_order(&filter)?);
+        let data = match packing.format {
+            Some(_) => Packed::Coded(pack_halves(H::arithmetic(), &source, groups)?.into()),
+            None => {
+                Packed::Narrow(Tensor::from_vec(source.to_vec()?, source.shape())?, H::widening())
+            }
+        };
+        Ok(Self { data, packing })
+    }
+}
+
+/// With the axes of space, then the input channels, and then the output channels.
+fn in_packed_order<'a, T: Stored>(filter: &View<'a, T>) -> Result<View<'a, T>, Error> {
+    filter.permute(&Vec::from_iter((2..filter.shape().len()).chain([1, 0])))
 }
 
 impl<T: Element> fmt::Debug for PackedFilter<T> {

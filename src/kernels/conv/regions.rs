@@ -5,6 +5,7 @@ use once_cell::race::OnceBox;
 use smallvec::{SmallVec, smallvec};
 
 use super::geometry::PerAxis;
+use super::widened::Widened;
 use super::windows::{Slide, Stretch, Windows};
 use crate::Executor;
 use crate::kernels::axes::{A, Axes, Axis, B, BIAS, C, Offsets, add};
@@ -54,13 +55,16 @@ struct Side {
     taps: SmallVec<[[isize; 3]; 3]>,
 }
 
+#[derive(Clone)]
 pub struct InPlace<'a, T> {
-    whole: &'a Windows<T>,
+    pub(super) whole: &'a Windows<T>,
     /// Between the terms of one tap in the filter, and between the taps along each axis.
-    term_step: isize,
-    tap_steps: PerAxis<isize>,
+    pub(super) term_step: isize,
+    pub(super) tap_steps: PerAxis<isize>,
     regions: usize,
     taps_per_pass: usize,
+    /// A slice of another filter is not, even if it has only one channel.
+    pub(super) is_depthwise: bool,
 }
 
 impl<'a, T: SimdReal> InPlace<'a, T> {
@@ -105,7 +109,8 @@ impl<'a, T: SimdReal> InPlace<'a, T> {
         let regions: usize = slides.iter().map(|slide| slide.stretches().count()).product();
         let is_short_list = regions <= MAX_REGIONS && regions * whole.taps() <= MAX_LISTED;
         require(is_short_list, "it has many borders")?;
-        let windows = Self { whole, term_step, tap_steps, regions, taps_per_pass };
+        let is_depthwise = whole.is_depthwise();
+        let windows = Self { whole, term_step, tap_steps, regions, taps_per_pass, is_depthwise };
         require(windows.copied_bytes() <= MAX_COPIED_BYTES, "the filter is large").map(|()| windows)
     }
 
@@ -120,7 +125,7 @@ impl<'a, T: SimdReal> InPlace<'a, T> {
         product.regions = Some(Regions {
             passes: whole.taps().div_ceil(self.taps_per_pass),
             depth: self.taps_per_pass * whole.ins.len,
-            is_depthwise: whole.is_depthwise(),
+            is_depthwise: self.is_depthwise,
         });
         let operands = whole.operands.bind(&mut product);
         (product, operands)
@@ -188,7 +193,7 @@ impl<'a, T: SimdReal> InPlace<'a, T> {
     fn add_run(&self, region: &mut Region, run: Run, pass: usize) {
         let is_next = |last: &&mut Run| {
             let len = last.len as isize;
-            !self.whole.is_depthwise()
+            !self.is_depthwise
                 && region.passes.last() == Some(&pass)
                 && [last.a + len, last.b.wrapping_add(self.term_step.wrapping_mul(len))]
                     == [run.a, run.b]
@@ -205,19 +210,24 @@ impl<'a, T: SimdReal> InPlace<'a, T> {
     /// Vectors run across the groups of a depthwise filter, so it is copied unless they are adjacent.
     fn copied_bytes(&self) -> usize {
         let Windows { groups, .. } = self.whole;
-        let is_copied = self.whole.is_depthwise() && groups.strides[B] != 1;
+        let is_copied = self.is_depthwise && groups.strides[B] != 1;
         (usize::from(is_copied) * groups.len * self.whole.taps()).saturating_mul(size_of::<T>())
     }
 
     pub fn scratch(&self) -> Scratch {
         // There are at most two more sides than regions, and they are smaller.
         let lists = 2 * (self.regions + 2) * region_bytes(self.whole.taps());
-        Scratch::of(Purpose::Stage, self.copied_bytes()).max(Scratch::of_lists(lists))
+        let copied = Widened::new(self).map_or(self.copied_bytes(), |it| it.bytes());
+        Scratch::of(Purpose::Stage, copied).max(Scratch::of_lists(lists))
     }
 
     /// # Safety
     /// The windows must be valid. A memo must be that of their filter.
     pub unsafe fn run(&self, memo: Option<&Memo>, executor: &dyn Executor) -> Result<(), Error> {
+        if let Some(widened) = Widened::new(self) {
+            // SAFETY: the caller promises valid windows.
+            return unsafe { widened.run(memo, executor) };
+        }
         let (Windows { operands, groups, slides, .. }, bytes) = (self.whole, self.copied_bytes());
         if bytes == 0 {
             // SAFETY: the caller promises valid windows, and `tap_steps` are the filter's own.
@@ -239,7 +249,7 @@ impl<'a, T: SimdReal> InPlace<'a, T> {
 
     /// # Safety
     /// As for `run`, and `b` must be the filter as `tap_steps` describes it.
-    unsafe fn run_with(
+    pub(super) unsafe fn run_with(
         &self,
         b: *const T,
         memo: Option<&Memo>,
@@ -267,7 +277,7 @@ impl<'a, T: SimdReal> InPlace<'a, T> {
 }
 
 /// Between the taps along each axis, if each has so many elements and there are no gaps.
-fn dense_steps(slides: &[Slide], mut len: usize) -> PerAxis<isize> {
+pub fn dense_steps(slides: &[Slide], mut len: usize) -> PerAxis<isize> {
     let step = |slide: &Slide| {
         let step = len as isize;
         len *= slide.span.taps;

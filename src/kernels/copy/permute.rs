@@ -231,9 +231,9 @@ unsafe fn band<T: Real, S: Simd<T>, const UNIT: usize>(
         // SAFETY: the caller promises rows that are long enough on both sides.
         unsafe {
             if from_rows.len() == S::LANES / UNIT && to_rows.len() == S::LANES / UNIT {
-                transpose::<T, S, UNIT>(simd, read(S::LANES), write(S::LANES));
+                transpose::<T, S, T, UNIT>(simd, read(S::LANES), write(S::LANES));
             } else {
-                transpose::<T, S, UNIT>(
+                transpose::<T, S, T, UNIT>(
                     simd,
                     read(to_rows.len() * UNIT),
                     write(from_rows.len() * UNIT),

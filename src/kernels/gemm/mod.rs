@@ -4,7 +4,9 @@
 //! loop nest, which packs operands with `pack` and computes with the micro-kernels in `ukernel`.
 //! Call all of it in the default floating-point modes.
 
+pub mod coded;
 mod driver;
+mod form;
 mod operands;
 mod order;
 mod pack;
@@ -13,9 +15,10 @@ mod product;
 mod ukernel;
 
 pub use driver::Region;
+pub use form::{Coded, Form, Piece};
 pub use operands::Operands;
 pub use order::BLOCK;
-pub use pack::{PanelFormat, Stage};
+pub use pack::{PanelFormat, Stage, Widening};
 pub use product::{MAX_MULTIPLICATIONS, Product, Regions, is_countable};
 pub use ukernel::{Bias, Conjugate, Epilogue, Run};
 

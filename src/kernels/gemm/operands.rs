@@ -1,5 +1,6 @@
 //! Where a product's operands are, and the numbers that go with them.
 
+use super::form::Form;
 use super::product::{Product, Scales};
 use super::ukernel::{Conjugate, Epilogue};
 use crate::kernels::axes::{A, Axes, Axis, B, BIAS, C, Offsets};
@@ -15,6 +16,8 @@ pub struct Operands<T> {
     pub a: *const T,
     pub b: *const T,
     pub c: *mut T,
+    /// Of A and B. What they borrow lives as long as the elements do, and no longer.
+    pub forms: [Form<'static>; 2],
     pub conjugate: Conjugate,
     pub epilogue: Epilogue<T>,
 }
@@ -30,6 +33,7 @@ impl<T: Real> Operands<T> {
         (product.reads_c, product.finishes) = (self.epilogue.reads_c(), self.epilogue.finishes());
         product.line_offsets = Some([self.a.addr() % CACHE_LINE, self.b.addr() % CACHE_LINE]);
         if self.epilogue.alpha == [T::ZERO; 2] || product.k.len() == 0 {
+            self.forms = [Form::Plain; 2];
             product.k = Axes::new();
             product.k.push(Axis { len: 0, strides: [product.unit, 0, 0, 0] });
             // An empty factor's strides were never checked against any memory.
@@ -40,8 +44,12 @@ impl<T: Real> Operands<T> {
             // The empty sum is then -0, the one number that leaves the sign of any zero alone.
             self.epilogue.alpha = [if product.reads_c { -T::ONE } else { T::ONE }, T::ZERO];
         }
-        product.is_gram =
-            self.a == self.b && self.conjugate.a == self.conjugate.b && product.has_twin_factors();
+        product.is_narrow = self.forms.map(|form| form.widening().is_some());
+        product.code = self.forms[B].coded().map(|coded| coded.code());
+        product.is_gram = self.a == self.b
+            && self.conjugate.a == self.conjugate.b
+            && product.is_plain()
+            && product.has_twin_factors();
         product.scales = match self.epilogue {
             Epilogue { alpha, beta, .. } if [alpha[1], beta[1]] != [T::ZERO; 2] => Scales::Complex,
             epilogue if epilogue.scales() => Scales::Real,
@@ -52,8 +60,8 @@ impl<T: Real> Operands<T> {
 
     #[inline(always)]
     pub fn offset(mut self, offsets: Offsets) -> Self {
-        self.a = self.a.wrapping_offset(offsets[A]);
-        self.b = self.b.wrapping_offset(offsets[B]);
+        self.a = self.a.wrapping_byte_offset(offsets[A].wrapping_mul(self.forms[A].step::<T>()));
+        self.b = self.b.wrapping_byte_offset(offsets[B].wrapping_mul(self.forms[B].step::<T>()));
         self.c = self.c.wrapping_offset(offsets[C]);
         self.epilogue.bias = self.epilogue.bias.map(|bias| bias.offset(offsets[BIAS]));
         self
@@ -67,8 +75,9 @@ impl<T: Real> Operands<T> {
 
     #[inline]
     pub(super) fn transposed(self) -> Self {
-        let Self { a, b, conjugate, .. } = self;
-        Self { a: b, b: a, conjugate: Conjugate { a: conjugate.b, b: conjugate.a }, ..self }
+        let Self { a, b, forms, conjugate, .. } = self;
+        let conjugate = Conjugate { a: conjugate.b, b: conjugate.a };
+        Self { a: b, b: a, forms: [forms[B], forms[A]], conjugate, ..self }
     }
 
     /// What a kernel is told of a complex product.

@@ -6,9 +6,10 @@ use bytemuck::cast;
 
 use super::isa::Isa;
 use super::vector::{Routine, Simd, intrinsics, pin};
+use super::words::words;
 
 #[derive(Clone, Copy)]
-pub struct Avx2(());
+pub struct Avx2(pub(super) ());
 
 impl Avx2 {
     /// All ones in the first `bytes` bytes.
@@ -71,7 +72,7 @@ macro_rules! vectors {
             pin!($vector, "avx", ymm_reg);
 
             intrinsics! {
-                $real, "avx2,fma", $load, $store;
+                $real, "avx2,fma,f16c", $load, $store;
                 fn splat(value: $real) = $splat(value);
                 fn add(a: $vector, b: $vector) = $add(a, b);
                 fn mul(a: $vector, b: $vector) = $mul(a, b);
@@ -133,3 +134,17 @@ vectors!(
     _mm256_set1_pd _mm256_add_pd _mm256_mul_pd _mm256_fmadd_pd
     _mm256_loadu_pd _mm256_storeu_pd _mm256_stream_pd _mm256_maskload_pd
 );
+
+words! {
+    Avx2, __m256i, 8;
+    fn splat_word(word: u32) = _mm256_set1_epi32(word as i32);
+    fn and(a: __m256i, b: __m256i) = _mm256_and_si256(a, b);
+    fn shift_left(words: __m256i, bits: i32) = _mm256_sll_epi32(words, _mm_cvtsi32_si128(bits));
+    fn shift_right(words: __m256i, bits: i32) = _mm256_srl_epi32(words, _mm_cvtsi32_si128(bits));
+    fn add_words(a: __m256i, b: __m256i) = _mm256_add_epi32(a, b);
+    fn mul_words(a: __m256i, b: __m256i) = _mm256_mullo_epi32(a, b);
+    fn to_floats(words: __m256i) = _mm256_cvtepi32_ps(words);
+    load load_bytes(bytes: u8) = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(cast(bytes)));
+    load load_shorts(shorts: u16) = _mm256_cvtepu16_epi32(cast(shorts));
+    load load_f16(halves: half::f16) = _mm256_cvtph_ps(cast(halves));
+}

@@ -6,9 +6,10 @@ use bytemuck::cast;
 
 use super::isa::Isa;
 use super::vector::{Routine, Simd, intrinsics, pin};
+use super::words::words;
 
 #[derive(Clone, Copy)]
-pub struct Avx512(());
+pub struct Avx512(pub(super) ());
 
 /// The lane of `a` or, from `LANES` on, of `b` that each lane of each result of an exchange takes.
 macro_rules! exchange_indices {
@@ -99,3 +100,17 @@ vectors!(
     _mm512_set1_pd _mm512_add_pd _mm512_mul_pd _mm512_fmadd_pd _mm512_permutex2var_pd
     _mm512_loadu_pd _mm512_storeu_pd _mm512_stream_pd _mm512_maskz_loadu_pd _mm512_mask_storeu_pd
 );
+
+words! {
+    Avx512, __m512i, 16;
+    fn splat_word(word: u32) = _mm512_set1_epi32(word as i32);
+    fn and(a: __m512i, b: __m512i) = _mm512_and_si512(a, b);
+    fn shift_left(words: __m512i, bits: i32) = _mm512_sll_epi32(words, _mm_cvtsi32_si128(bits));
+    fn shift_right(words: __m512i, bits: i32) = _mm512_srl_epi32(words, _mm_cvtsi32_si128(bits));
+    fn add_words(a: __m512i, b: __m512i) = _mm512_add_epi32(a, b);
+    fn mul_words(a: __m512i, b: __m512i) = _mm512_mullo_epi32(a, b);
+    fn to_floats(words: __m512i) = _mm512_cvtepi32_ps(words);
+    load load_bytes(bytes: u8) = _mm512_cvtepu8_epi32(cast(bytes));
+    load load_shorts(shorts: u16) = _mm512_cvtepu16_epi32(cast(shorts));
+    load load_f16(halves: half::f16) = _mm512_cvtph_ps(cast(halves));
+}

@@ -46,6 +46,13 @@ fn intel_model() -> Option<(u8, u8)> {
     }
 }
 
+/// Whether the CPU has `vdpbf16ps`, and is quicker with it than with f32. Intel's run it at half that rate.
+#[cfg(target_arch = "x86_64")]
+pub fn has_fast_bf16() -> bool {
+    static KNOWN: OnceBool = OnceBool::new();
+    KNOWN.get_or_init(|| is_x86_feature_detected!("avx512bf16") && intel_model().is_none())
+}
+
 /// Orders this thread's streaming stores as if they had been plain ones.
 #[inline(always)]
 pub fn fence_streaming_stores() {

@@ -9,11 +9,16 @@ bitflags::bitflags! {
     /// Features of a CPU. None implies another.
     #[derive(Clone, Copy)]
     struct Capabilities: u32 {
+        /// With FMA and F16C.
         const AVX2 = 1;
-        const FMA = 1 << 1;
-        const AVX512F = 1 << 2;
-        const NEON = 1 << 3;
-        const HASWELL = Self::AVX2.bits() | Self::FMA.bits();
+        /// Its parts F and BW.
+        const AVX512 = 1 << 1;
+        const AVX_VNNI = 1 << 2;
+        const AVX512_VNNI = 1 << 3;
+        const AMX = 1 << 4;
+        const NEON = 1 << 5;
+        const NEON_DOT = 1 << 6;
+        const SKYLAKE = Self::AVX2.bits() | Self::AVX512.bits();
     }
 }
 
@@ -23,12 +28,18 @@ impl Capabilities {
         let mut found = Self::empty();
         #[cfg(target_arch = "x86_64")]
         {
-            found.set(Self::AVX2, is_x86_feature_detected!("avx2"));
-            found.set(Self::FMA, is_x86_feature_detected!("fma"));
-            found.set(Self::AVX512F, is_x86_feature_detected!("avx512f"));
+            use std::arch::is_x86_feature_detected as has;
+            found.set(Self::AVX2, has!("avx2") && has!("fma") && has!("f16c"));
+            found.set(Self::AVX512, has!("avx512f") && has!("avx512bw"));
+            found.set(Self::AVX_VNNI, has!("avxvnni"));
+            found.set(Self::AVX512_VNNI, has!("avx512vnni"));
+            found.set(Self::AMX, super::amx::Hardware::is_present());
         }
         #[cfg(target_arch = "aarch64")]
-        found.set(Self::NEON, std::arch::is_aarch64_feature_detected!("neon"));
+        {
+            found.set(Self::NEON, std::arch::is_aarch64_feature_detected!("neon"));
+            found.set(Self::NEON_DOT, std::arch::is_aarch64_feature_detected!("dotprod"));
+        }
         found
     }
 }
@@ -46,28 +57,76 @@ pub enum Target {
     Portable,
 }
 
-/// The fastest first, each with its public name and what it needs.
-const TARGETS: &[(Target, Isa, Capabilities)] = &[
+/// What a target uses for narrow products, beyond its own instructions.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Extension {
+    None,
+    /// VNNI, or NEON's `sdot`.
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    Dots,
+    /// With VNNI.
     #[cfg(target_arch = "x86_64")]
-    (Target::Avx512, Isa::Avx512, Capabilities::AVX512F.union(Capabilities::HASWELL)),
+    Amx,
+}
+
+/// What `UNSNAG_ISA` can name.
+struct Choice {
+    name: &'static str,
+    target: (Target, Isa),
+    extension: Extension,
+    needs: Capabilities,
+}
+
+/// These have never run on a real CPU, so they are used only by name.
+const UNTRIED: [&str; 2] = ["amx", "neon-dot"];
+
+macro_rules! choice {
+    ($name:literal, $set:ident, $extension:ident, $($needs:ident)*) => {{
+        let (target, needs) = ((Target::$set, Isa::$set), Capabilities::empty()$(.union(Capabilities::$needs))*);
+        Choice { name: $name, target, extension: Extension::$extension, needs }
+    }};
+}
+
+/// The fastest first.
+const CHOICES: &[Choice] = &[
     #[cfg(target_arch = "x86_64")]
-    (Target::Avx2, Isa::Avx2, Capabilities::HASWELL),
+    choice!("amx", Avx512, Amx, SKYLAKE AVX512_VNNI AMX),
+    #[cfg(target_arch = "x86_64")]
+    choice!("avx512-vnni", Avx512, Dots, SKYLAKE AVX512_VNNI),
+    #[cfg(target_arch = "x86_64")]
+    choice!("avx512", Avx512, None, SKYLAKE),
+    #[cfg(target_arch = "x86_64")]
+    choice!("avx-vnni", Avx2, Dots, AVX2 AVX_VNNI),
+    #[cfg(target_arch = "x86_64")]
+    choice!("avx2", Avx2, None, AVX2),
     #[cfg(target_arch = "aarch64")]
-    (Target::Neon, Isa::Neon, Capabilities::NEON),
-    (Target::Portable, Isa::Portable, Capabilities::empty()),
+    choice!("neon-dot", Neon, Dots, NEON NEON_DOT),
+    #[cfg(target_arch = "aarch64")]
+    choice!("neon", Neon, None, NEON),
+    choice!("portable", Portable, None,),
 ];
 
-/// The index of the current target. It is no `OnceLock`, whose waiters a fork could strand.
+/// The index of the current choice. It is no `OnceLock`, whose waiters a fork could strand.
 static CHOSEN: AtomicU8 = AtomicU8::new(u8::MAX);
 
 /// The target in use, which the CPU has. It never changes.
 #[inline]
 pub fn current() -> (Target, Isa) {
-    TARGETS.get(usize::from(CHOSEN.load(Relaxed))).map_or_else(first_use, |it| (it.0, it.1))
+    chosen().target
+}
+
+/// The extension in use, which the CPU has. It never changes.
+pub fn extension() -> Extension {
+    chosen().extension
+}
+
+#[inline]
+fn chosen() -> &'static Choice {
+    CHOICES.get(usize::from(CHOSEN.load(Relaxed))).unwrap_or_else(first_use)
 }
 
 #[cold]
-fn first_use() -> (Target, Isa) {
+fn first_use() -> &'static Choice {
     let wanted = std::env::var_os("UNSNAG_ISA").unwrap_or_default();
     let (index, warning) = choose(Capabilities::detect(), wanted.to_string_lossy().trim());
     let is_first = CHOSEN.compare_exchange(u8::MAX, index as u8, Relaxed, Relaxed).is_ok();
@@ -75,19 +134,22 @@ fn first_use() -> (Target, Isa) {
         // With stderr closed there is nobody to tell.
         _ = writeln!(std::io::stderr(), "unsnag: {warning}");
     }
-    current()
+    chosen()
 }
 
-/// An index into [`TARGETS`], and a warning if it is not the one that was wanted.
+/// An index into [`CHOICES`], and a warning if it is not the one that was wanted.
 fn choose(cpu: Capabilities, wanted: &str) -> (usize, Option<String>) {
-    let allowed: Vec<_> = (0..TARGETS.len()).filter(|&it| cpu.contains(TARGETS[it].2)).collect();
-    let names: Vec<_> = allowed.iter().map(|&it| TARGETS[it].1.to_string()).collect();
-    let named = names.iter().position(|name| wanted.eq_ignore_ascii_case(name));
-    let warning = (named.is_none() && !wanted.is_empty()).then(|| {
-        let (all, best) = (names.join(", "), &names[0]);
-        format!("UNSNAG_ISA is {wanted:?}, but this CPU has only {all}; using {best}")
+    let allowed = || CHOICES.iter().enumerate().filter(|it| cpu.contains(it.1.needs));
+    if let Some((index, _)) = allowed().find(|it| wanted.eq_ignore_ascii_case(it.1.name)) {
+        return (index, None);
+    }
+    let (index, Choice { name, .. }) =
+        allowed().find(|it| !UNTRIED.contains(&it.1.name)).expect("one needs nothing");
+    let warning = (!wanted.is_empty()).then(|| {
+        let all = Vec::from_iter(allowed().map(|it| it.1.name)).join(", ");
+        format!("UNSNAG_ISA is {wanted:?}, but this CPU has only {all}; using {name}")
     });
-    (allowed[named.unwrap_or(0)], warning)
+    (index, warning)
 }
 
 #[cfg(all(test, target_arch = "x86_64"))]
@@ -95,13 +157,16 @@ fn choose(cpu: Capabilities, wanted: &str) -> (usize, Option<String>) {
 fn target_needs_all_its_capabilities_and_is_never_replaced_in_silence() {
     let chosen = |cpu, wanted| {
         let (index, warning) = choose(cpu, wanted);
-        (TARGETS[index].0, warning.is_some())
+        (CHOICES[index].name, warning.is_some())
     };
-    let (all, haswell) = (Capabilities::all(), Capabilities::HASWELL);
-    assert_eq!(chosen(all, ""), (Target::Avx512, false));
-    assert_eq!(chosen(all, "AVX2"), (Target::Avx2, false));
-    assert_eq!(chosen(all - Capabilities::FMA, ""), (Target::Portable, false));
-    for wanted in ["avx512", "neon", "sse"] {
-        assert_eq!(chosen(haswell, wanted), (Target::Avx2, true));
+    let (all, haswell) = (Capabilities::all(), Capabilities::AVX2);
+    assert_eq!(chosen(all, ""), ("avx512-vnni", false));
+    assert_eq!(chosen(all, "amx"), ("amx", false));
+    assert_eq!(chosen(all, "AVX2"), ("avx2", false));
+    assert_eq!(chosen(all - Capabilities::AVX512, ""), ("avx-vnni", false));
+    assert_eq!(chosen(Capabilities::SKYLAKE, ""), ("avx512", false));
+    assert_eq!(chosen(all - haswell, ""), ("portable", false));
+    for wanted in ["amx", "avx512", "neon", "sse"] {
+        assert_eq!(chosen(haswell, wanted), ("avx2", true));
     }
 }

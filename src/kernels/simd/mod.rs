@@ -1,26 +1,33 @@
 //! Vectors, and the choice of an instruction set at run time.
 
+#[cfg(any(test, target_arch = "x86_64"))]
+pub mod amx;
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 mod cache;
 mod capabilities;
+pub mod dots;
 mod isa;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
 mod transpose;
 mod vector;
+mod words;
 
 pub(crate) use crate::tensor::CACHE_LINE;
+#[cfg(target_arch = "x86_64")]
+pub use cache::has_fast_bf16;
 pub use cache::{
     fence_streaming_stores, is_skylake_server, level2_bytes, prefetch_far, prefetch_near,
 };
-pub use capabilities::{Target, current};
+pub use capabilities::{Extension, Target, current, extension};
 pub use isa::Isa;
 pub use transpose::{PIECE_BYTES, load_transposed, transpose};
 pub use vector::{MAX_LANES, Routine, Simd, opaque, opaque_pointer};
+pub use words::Load;
 
 use crate::tensor::Real;
 
@@ -50,18 +57,19 @@ macro_rules! simd_reals {
 }
 simd_reals!(f32, f64);
 
-/// Calls `$function::<$real, S>`, where `S` is the [`Simd`] type of the instruction set in use.
+/// Calls `$function` with the types before the semicolon, and then with the [`Simd`] type for `$real` of the
+/// instruction set in use.
 macro_rules! with_current {
-    ($function:ident::<$real:ident>($($argument:expr),*)) => {{
-        use $crate::kernels::simd::{Target, current};
+    ($function:ident::<$($first:ty)?; $real:ty>($($argument:expr),*)) => {{
+        use $crate::kernels::simd::{SimdReal, Target, current};
         match current().0 {
             #[cfg(target_arch = "x86_64")]
-            Target::Avx512 => $function::<$real, $real::Avx512>($($argument),*),
+            Target::Avx512 => $function::<$($first,)? <$real as SimdReal>::Avx512>($($argument),*),
             #[cfg(target_arch = "x86_64")]
-            Target::Avx2 => $function::<$real, $real::Avx2>($($argument),*),
+            Target::Avx2 => $function::<$($first,)? <$real as SimdReal>::Avx2>($($argument),*),
             #[cfg(target_arch = "aarch64")]
-            Target::Neon => $function::<$real, $real::Neon>($($argument),*),
-            Target::Portable => $function::<$real, $real::Portable>($($argument),*),
+            Target::Neon => $function::<$($first,)? <$real as SimdReal>::Neon>($($argument),*),
+            Target::Portable => $function::<$($first,)? <$real as SimdReal>::Portable>($($argument),*),
         }
     }};
 }
@@ -80,11 +88,11 @@ pub unsafe fn enter<T: SimdReal>(routine: &impl Routine<T>) {
         unsafe { S::enter(routine) }
     }
     // SAFETY: the caller promises a valid routine.
-    unsafe { with_current!(on::<T>(routine)) }
+    unsafe { with_current!(on::<T; T>(routine)) }
 }
 
 impl Isa {
-    /// The set in use: the one that `UNSNAG_ISA` names (`avx512`, `avx2`, `neon` or `portable`), or
+    /// The set in use: the one that `UNSNAG_ISA` names (such as `avx512`, `avx2`, `neon` or `portable`), or
     /// else the best that the CPU has. The variable is read once. If the CPU lacks the set that it
     /// names, a line on standard error says so.
     #[inline]

@@ -4,9 +4,10 @@ use std::arch::aarch64::*;
 
 use super::isa::Isa;
 use super::vector::{Routine, Simd, intrinsics};
+use super::words::words;
 
 #[derive(Clone, Copy)]
-pub struct Neon(());
+pub struct Neon(pub(super) ());
 
 impl Neon {
     #[inline(always)]
@@ -68,3 +69,22 @@ vectors!(
     f64, float64x2_t,
     vdupq_n_f64 vaddq_f64 vmulq_f64 vfmaq_f64 exchange_f64 vld1q_f64 vst1q_f64 vuzp1q_f64 vuzp2q_f64
 );
+
+words! {
+    Neon, uint32x4_t, 4;
+    fn splat_word(word: u32) = vdupq_n_u32(word);
+    fn and(a: uint32x4_t, b: uint32x4_t) = vandq_u32(a, b);
+    fn shift_left(words: uint32x4_t, bits: i32) = vshlq_u32(words, vdupq_n_s32(bits));
+    fn shift_right(words: uint32x4_t, bits: i32) = vshlq_u32(words, vdupq_n_s32(-bits));
+    fn add_words(a: uint32x4_t, b: uint32x4_t) = vaddq_u32(a, b);
+    fn mul_words(a: uint32x4_t, b: uint32x4_t) = vmulq_u32(a, b);
+    fn to_floats(words: uint32x4_t) = vcvtq_f32_s32(vreinterpretq_s32_u32(words));
+    load load_bytes(bytes: u8) = vmovl_u16(vget_low_u16(vmovl_u8(bytemuck::cast([bytes; 2]))));
+    load load_shorts(shorts: u16) = vmovl_u16(bytemuck::cast(shorts));
+    load load_f16(halves: half::f16) = {
+        // The intrinsic is newer than our oldest Rust.
+        let mut vector: uint32x4_t = bytemuck::cast([halves; 2]);
+        std::arch::asm!("fcvtl {0:v}.4s, {0:v}.4h", inout(vreg) vector, options(pure, nomem, nostack));
+        vector
+    };
+}

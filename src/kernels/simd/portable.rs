@@ -4,6 +4,7 @@ use std::array::from_fn;
 
 use super::isa::Isa;
 use super::vector::{Routine, Simd};
+use super::words::Words;
 use crate::tensor::Real;
 
 /// `LANES` must make 16 bytes.
@@ -63,5 +64,62 @@ impl<T: Real, const LANES: usize> Simd<T> for Arrays<LANES> {
     unsafe fn store(self, to: *mut T, vector: Self::Vector) {
         // SAFETY: the caller promises `LANES` writable elements.
         unsafe { to.cast::<Self::Vector>().write(vector) }
+    }
+}
+
+impl<const LANES: usize> Words for Arrays<LANES> {
+    type Words = [u32; 4];
+
+    #[inline(always)]
+    fn splat_word(self, word: u32) -> [u32; 4] {
+        [word; 4]
+    }
+
+    #[inline(always)]
+    fn and(self, a: [u32; 4], b: [u32; 4]) -> [u32; 4] {
+        from_fn(|i| a[i] & b[i])
+    }
+
+    #[inline(always)]
+    fn shift_left(self, words: [u32; 4], bits: i32) -> [u32; 4] {
+        words.map(|word| word << bits)
+    }
+
+    #[inline(always)]
+    fn shift_right(self, words: [u32; 4], bits: i32) -> [u32; 4] {
+        words.map(|word| word >> bits)
+    }
+
+    #[inline(always)]
+    fn add_words(self, a: [u32; 4], b: [u32; 4]) -> [u32; 4] {
+        from_fn(|i| a[i].wrapping_add(b[i]))
+    }
+
+    #[inline(always)]
+    fn mul_words(self, a: [u32; 4], b: [u32; 4]) -> [u32; 4] {
+        from_fn(|i| a[i].wrapping_mul(b[i]))
+    }
+
+    #[inline(always)]
+    fn to_floats(self, words: [u32; 4]) -> [u32; 4] {
+        words.map(|word| (word as i32 as f32).to_bits())
+    }
+
+    #[inline(always)]
+    unsafe fn load_bytes(self, from: *const u8) -> [u32; 4] {
+        // SAFETY: the caller promises a number for each lane.
+        unsafe { from.cast::<[u8; 4]>().read() }.map(u32::from)
+    }
+
+    #[inline(always)]
+    unsafe fn load_shorts(self, from: *const u16) -> [u32; 4] {
+        // SAFETY: the caller promises a number for each lane.
+        unsafe { from.cast::<[u16; 4]>().read() }.map(u32::from)
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(self, from: *const half::f16) -> [u32; 4] {
+        // SAFETY: the caller promises a number for each lane.
+        unsafe { from.cast::<[half::f16; 4]>().read() }.map(|it| it.to_f32_const().to_bits())
     }
 }

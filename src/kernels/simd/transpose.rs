@@ -1,6 +1,7 @@
 //! Transposing in registers.
 
 use super::vector::{MAX_LANES, Simd};
+use super::words::Load;
 use crate::tensor::Real;
 
 /// Shuffles are cheapest within so many bytes of a vector.
@@ -12,16 +13,16 @@ pub const PIECE_BYTES: usize = 16;
 /// # Safety
 /// Those rows must be readable and writable, and no longer than a vector.
 #[inline(always)]
-pub unsafe fn transpose<T: Real, S: Simd<T>, const UNIT: usize>(
+pub unsafe fn transpose<T: Real, S: Simd<T>, E: Load<T>, const UNIT: usize>(
     simd: S,
-    from: impl Fn(usize) -> Option<(*const T, usize)>,
+    from: impl Fn(usize) -> Option<(*const E, usize)>,
     to: impl Fn(usize) -> Option<(*mut T, usize)>,
 ) {
     let square = &mut [simd.splat(T::ZERO); MAX_LANES];
     for (row, vector) in square[..S::LANES / UNIT].iter_mut().enumerate() {
         if let Some((from, len)) = from(row) {
             // SAFETY: the caller promises that this row is readable.
-            *vector = unsafe { simd.load_first(from, len) };
+            *vector = unsafe { E::load_first(simd, from, len) };
         }
     }
     exchange_all::<T, S, 8, UNIT>(simd, square);

@@ -4,6 +4,7 @@
 //! or it is compiled without the instruction set.
 
 use super::isa::Isa;
+use super::words::Words;
 use crate::tensor::Real;
 
 /// The most elements in any vector.
@@ -17,7 +18,7 @@ pub trait Routine<T: Real> {
 }
 
 /// Vectors of `T`. A value of the implementing type proves that the CPU has the instructions.
-pub trait Simd<T: Real>: Copy {
+pub trait Simd<T: Real>: Words {
     type Vector: bytemuck::Pod;
     const ISA: Isa;
     const LANES: usize = Self::ISA.lanes(size_of::<T>());
@@ -131,6 +132,18 @@ pub fn opaque_pointer<T>(pointer: *const T) -> *const T {
     pointer.map_addr(|address| opaque(address as isize) as usize)
 }
 
+/// Implements `enter` with these features, which must include those that the token stands for.
+#[allow(unused_macros)]
+macro_rules! entry {
+    ($real:ty, $features:literal, $token:expr) => {
+        #[target_feature(enable = $features)]
+        unsafe fn enter<R: Routine<$real>>(routine: &R) {
+            // SAFETY: the caller promises a valid routine, and the CPU that the token stands for.
+            unsafe { routine.run($token) }
+        }
+    };
+}
+
 /// Implements the methods of [`Simd`] that every instruction set has in the same form.
 #[allow(unused_macros)]
 macro_rules! intrinsics {
@@ -138,11 +151,7 @@ macro_rules! intrinsics {
         $real:ty, $features:literal, $load:ident, $store:ident;
         $(fn $name:ident($($argument:ident: $type:ty),*) = $body:expr;)*
     ) => {
-        #[target_feature(enable = $features)]
-        unsafe fn enter<R: Routine<$real>>(routine: &R) {
-            // SAFETY: the caller promises a valid routine, and the CPU that the token stands for.
-            unsafe { routine.run(Self(())) }
-        }
+        $crate::kernels::simd::vector::entry!($real, $features, Self(()));
 
         #[inline(always)]
         unsafe fn load(self, from: *const $real) -> Self::Vector {
@@ -185,4 +194,4 @@ macro_rules! pin {
     };
 }
 #[allow(unused_imports)]
-pub(super) use {intrinsics, pin};
+pub(super) use {entry, intrinsics, pin};

@@ -3,5 +3,6 @@
 mod contraction;
 mod convolution;
 mod limits;
+mod narrow;
 #[path = "../../../support/probe.rs"]
 mod probe;

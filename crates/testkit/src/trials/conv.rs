@@ -1,7 +1,8 @@
 //! A convolution or one of its gradients, against the definition.
 
-use unsnag::{Conv, PackedFilter, Padding};
+use unsnag::{Conv, Padding};
 
+use crate::halves::Stored;
 use crate::number::Wide;
 use crate::operand::{Operand, Role, channels_last};
 use crate::oracle::{Epilogue, check_with};
@@ -96,13 +97,13 @@ pub fn convolution(dice: &mut Dice<'_>) {
     // Padding and dilation can make far more work than the extents that were drawn.
     let size = |shape: &[usize]| shape.iter().map(|&len| len.max(1)).product::<usize>();
     if size(&shapes[INPUT]).max(size(&shapes[OUTPUT]) * size(&shapes[FILTER][1..])) <= 1 << 23 {
-        dice.pick(&[check::<f32>, check::<f64>][..])(dice, channels, &sides, padding, sought);
+        [check::<f32>, check::<f64>][dice.element(1)](dice, channels, &sides, padding, sought);
     }
 }
 
 /// Computes the operand that is `sought` from the other two.
 pub fn convolution_with(dice: &mut Dice<'_>, channels: Channels, sides: &[Side], sought: usize) {
-    dice.pick(&[check::<f32>, check::<f64>][..])(
+    [check::<f32>, check::<f64>][dice.element(1)](
         dice,
         channels,
         sides,
@@ -131,15 +132,20 @@ fn check<T: Number>(
     };
     let given = [1, 2].map(|next| draw((sought + next) % 3, Role::Input));
     let out = draw(sought, Role::Output);
-    let (sums, terms) = definition(&given, channels, sides, sought);
+    // The image is never narrow.
+    let [first, second] = given;
+    let given = match sought {
+        OUTPUT => [Stored::plain(first), Stored::draw(dice, second)],
+        _ => [Stored::draw(dice, first), Stored::plain(second)],
+    };
+    let (sums, terms) = definition(given.each_ref().map(|it| &it.operand), channels, sides, sought);
 
     let epilogue = match sought {
         FILTER => Epilogue::scaling(dice, out),
         _ => Epilogue::draw(dice, out, Some(1)),
     };
-    let [first, second] = given.each_ref().map(Operand::view);
-    let packed =
-        (sought == OUTPUT && dice.one_in(2)).then(|| PackedFilter::new(&second, groups).unwrap());
+    let [first, second] = given.each_ref().map(Stored::factor);
+    let packed = (sought == OUTPUT && dice.one_in(2)).then(|| given[1].packed_filter(groups));
     let conv = match (sought, &packed) {
         (OUTPUT, None) => Conv::new(first, second),
         (OUTPUT, Some(filter)) => Conv::with_packed(first, filter),
@@ -158,7 +164,7 @@ fn check<T: Number>(
 /// The operand that is `sought` is a sum of products of the other two. Those are `given` in the
 /// cyclic order input, filter, output, starting after it. Also gives the most terms of an element.
 fn definition(
-    given: &[Operand<impl Number>; 2],
+    given: [&Operand<impl Number>; 2],
     channels @ [batch, groups, ins, outs]: Channels,
     sides: &[Side],
     sought: usize,
@@ -174,8 +180,7 @@ fn definition(
     // By role: the sought operand, and then the two that are given.
     let roles = [0, 1, 2].map(|next| (sought + next) % 3);
     let indices = Vec::from_iter(indices.into_iter().map(|it| roles.map(|operand| it[operand])));
-    let [first, second] =
-        given.each_ref().map(|it| Vec::from_iter(it.elements().iter().map(|it| it.re)));
+    let [first, second] = given.map(|it| Vec::from_iter(it.elements().iter().map(|it| it.re)));
     let mut sums = vec![0.0; shapes[sought].iter().product()];
     let areas = shapes.each_ref().map(|shape| shape[2..].iter().product::<usize>());
     for (plane, own) in (0..batch * groups * outs).flat_map(|it| (0..ins).map(move |own| (it, own)))

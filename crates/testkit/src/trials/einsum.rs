@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use unsnag::{Einsum, EinsumSpec, Layout};
 
+use crate::halves::Stored;
 use crate::number::with_any_element;
 use crate::operand::{Operand, Role};
 use crate::oracle::{shape, sum_of_products, tolerance};
@@ -98,7 +99,7 @@ fn einsum_of<T: Number>(dice: &mut Dice<'_>) {
         operands.push((Operand::<T>::draw(dice, &shape, Role::Input), labels));
     }
     let parsed = spec.parse().unwrap_or_else(|error| panic!("{spec:?}: {error}"));
-    check(dice, parsed, &operands, &number(&output, 0), &extents);
+    check(dice, parsed, operands, &number(&output, 0), &extents);
 }
 
 /// So many small operands with numbered labels. Any label may be in any number of operands, twice
@@ -128,18 +129,19 @@ fn network_of<T: Number>(dice: &mut Dice<'_>, count: usize, labels: usize) {
     let mut output = dice.shuffled(labels);
     output.retain(|label| axes().any(|axis| axis.0 == label) && dice.up_to(4) < 2);
     let spec = EinsumSpec::new(operands.iter().map(|it| it.1.clone())).output(output.clone());
-    check(dice, spec, &operands, &output, &extents);
+    check(dice, spec, operands, &output, &extents);
 }
 
 /// Contracts in the order that the search finds, or in any.
 fn check<T: Number>(
     dice: &mut Dice<'_>,
     spec: EinsumSpec,
-    operands: &[(Operand<T>, Vec<usize>)],
+    operands: Vec<(Operand<T>, Vec<usize>)>,
     output: &[usize],
     extents: &[usize],
 ) {
-    let views = Vec::from_iter(operands.iter().map(|it| it.0.view()));
+    let operands = Vec::from_iter(operands.into_iter().map(|it| (Stored::draw(dice, it.0), it.1)));
+    let views = Vec::from_iter(operands.iter().map(|it| it.0.factor()));
     let mut builder = Einsum::<T>::builder(spec.clone()).seed(dice.up_to(255) as u64);
     if dice.one_in(2) {
         let pairs = (2..=operands.len()).rev().map(|left| dice.shuffled(left));
@@ -150,10 +152,14 @@ fn check<T: Number>(
     let again = builder.order(plan.order().to_vec()).plan(&views).unwrap();
     assert_eq!((again.order(), again.to_string()), (plan.order(), plan.to_string()));
 
-    let factors = operands.iter().map(|(it, labels)| (it.elements(), &it.shape[..], &labels[..]));
+    let factors = operands
+        .iter()
+        .map(|(it, labels)| (it.operand.elements(), &it.operand.shape[..], &labels[..]));
     let (sums, terms) = sum_of_products(&Vec::from_iter(factors), output, extents);
     let mut out = Operand::<T>::draw(dice, plan.output_shape(), Role::Output);
     out.poison();
     let wanted = (&sums[..], tolerance::<T>(terms) * operands.len() as f64);
-    out.check(dice, wanted, &[], &[5], |executor, out| plan.run(executor, &views, out));
+    out.check(dice, wanted, &[], &[5], |executor, out| {
+        plan.run_mixed(executor, &views, [T::ONE, T::ZERO], out)
+    });
 }

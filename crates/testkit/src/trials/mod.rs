@@ -9,5 +9,6 @@ pub mod einsum;
 pub mod graph;
 #[cfg(feature = "graph")]
 mod graph_ops;
+pub mod narrow;
 pub mod product;
 pub mod program;

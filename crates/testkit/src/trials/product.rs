@@ -1,7 +1,8 @@
 //! Matmuls, contractions and copies with any strides, against their definition.
 
-use unsnag::{Contract, Matmul, PackedMatrix};
+use unsnag::{Contract, Matmul};
 
+use crate::halves::Stored;
 use crate::number::{Wide, with_any_element};
 use crate::operand::{Operand, Role};
 use crate::oracle::{Epilogue, check_with, shape, sum_of_products};
@@ -15,7 +16,7 @@ pub type Labels = [Vec<usize>; 3];
 const MAX_WORK_WITH_DIAGONALS: usize = 1 << 20;
 
 struct Case<T> {
-    factors: [Operand<T>; 2],
+    factors: [Stored<T>; 2],
     conjugates: [bool; 2],
     epilogue: Epilogue<T>,
     sums: Vec<Wide>,
@@ -31,11 +32,12 @@ impl<T: Number> Case<T> {
         extents: &[usize],
     ) -> Self {
         let factors = shapes.map(|shape| Operand::<T>::draw(dice, &shape, Role::Input));
+        let factors = factors.map(|operand| Stored::draw(dice, operand));
         let conjugates = [dice.one_in(2), dice.one_in(2)];
         let read = [0, 1].map(|side| {
-            let mut elements = factors[side].elements();
+            let mut elements = factors[side].operand.elements();
             elements.iter_mut().filter(|_| conjugates[side]).for_each(|it| *it = it.conj());
-            (elements, &factors[side].shape[..], &labels[side][..])
+            (elements, &factors[side].operand.shape[..], &labels[side][..])
         });
         let (sums, terms) = sum_of_products(&read, &labels[2], extents);
         let samples = order::sums::<T>(&read, &labels[2], extents);
@@ -96,9 +98,10 @@ fn matmul_of<T: Number>(dice: &mut Dice<'_>, extents: &[usize]) {
     shapes[side].iter_mut().rev().skip(2).for_each(|len| *len = dice.pick(&[*len, *len, 1]));
 
     let case = Case::<T>::draw(dice, shapes, &labels, extents);
-    let [a, b] = case.factors.each_ref().map(Operand::view);
-    let packed = (b.shape().len() == 2 && dice.one_in(2)).then(|| PackedMatrix::new(&b).unwrap());
-    let product = packed.as_ref().map_or(Matmul::new(&a, b), |b| Matmul::with_packed(&a, b));
+    let [a, b] = case.factors.each_ref().map(Stored::factor);
+    let packed =
+        (b.as_ref().rank() == 2 && dice.one_in(2)).then(|| case.factors[1].packed_matrix(dice));
+    let product = packed.as_ref().map_or(Matmul::new(a.clone(), b), |b| Matmul::with_packed(a, b));
     check!(dice, product, case, &[2, 5, 48]);
 }
 
@@ -139,7 +142,7 @@ pub fn labelled_contraction(dice: &mut Dice<'_>, labels: &Labels, extents: &[usi
 pub fn contraction_of<T: Number>(dice: &mut Dice<'_>, labels: &Labels, extents: &[usize]) {
     let shapes = [0, 1].map(|side| shape(&labels[side], extents));
     let case = Case::<T>::draw(dice, shapes, labels, extents);
-    let [a, b] = case.factors.each_ref().map(Operand::view);
+    let [a, b] = case.factors.each_ref().map(Stored::factor);
     let contraction = Contract::new(a, &labels[0], b, &labels[1], &labels[2]).unwrap();
     check!(dice, contraction, case, &[2, 48]);
 }

@@ -9,6 +9,7 @@ mod split;
 mod staged;
 mod write_c;
 
+pub use macro_kernel::even_tiles;
 pub use regions::{Region, run as run_in_regions};
 
 use super::operands::Operands;

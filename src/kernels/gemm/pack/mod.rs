@@ -1,11 +1,15 @@
 //! Moving operands between their own layouts and the dense ones that the micro-kernels read fastest.
 
+mod code;
 mod format;
 mod stage;
 mod strips;
 mod transfer;
+mod widening;
 
+pub use code::{Cells, Code};
 pub use format::{Panel, PanelFormat, padded};
 pub use stage::Stage;
 pub use strips::{Spacing, Strip, StripTable, Strips};
 pub use transfer::Transfer;
+pub use widening::Widening;

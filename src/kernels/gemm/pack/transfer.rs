@@ -1,8 +1,10 @@
 //! Moves a block between strided memory and dense scratch: packing one way, writing back the other.
 
+use std::marker::PhantomData;
+
 use super::format::PanelFormat;
 use super::strips::{Spacing, Strip, Strips};
-use crate::kernels::simd::{self, Routine, Simd, SimdReal, prefetch_far, transpose};
+use crate::kernels::simd::{self, Load, Routine, Simd, SimdReal, prefetch_far, transpose};
 use crate::kernels::tuning::prefetch::PACKING_BYTES_AHEAD;
 use crate::tensor::Real;
 
@@ -20,7 +22,11 @@ pub struct Transfer<'a, T> {
     pub unit: usize,
 }
 
-struct Directed<'a, T, const GATHER: bool, const UNIT: usize>(&'a Transfer<'a, T>);
+/// The strided elements are really of type `E`, which is `T` unless it gathers.
+struct Directed<'a, T, E, const GATHER: bool, const UNIT: usize>(
+    &'a Transfer<'a, T>,
+    PhantomData<E>,
+);
 
 impl<T: SimdReal> Transfer<'_, T> {
     /// Copies to the dense form.
@@ -30,6 +36,15 @@ impl<T: SimdReal> Transfer<'_, T> {
     pub unsafe fn gather(&self) {
         // SAFETY: the caller promises a valid transfer.
         unsafe { self.run::<true>() }
+    }
+
+    /// The same, where the strided elements are really of a narrower type.
+    ///
+    /// # Safety
+    /// The transfer must be valid for such elements, which are real.
+    pub unsafe fn widen<E: Load<T>>(&self) {
+        // SAFETY: the caller promises a valid transfer.
+        unsafe { simd::enter(&Directed::<T, E, true, 1>(self, PhantomData)) }
     }
 
     /// Copies from the dense form.
@@ -47,14 +62,16 @@ impl<T: SimdReal> Transfer<'_, T> {
         // SAFETY: the caller promises a valid transfer, and each arm has its unit.
         unsafe {
             match self.unit {
-                1 => simd::enter(&Directed::<T, GATHER, 1>(self)),
-                _ => simd::enter(&Directed::<T, GATHER, 2>(self)),
+                1 => simd::enter(&Directed::<T, T, GATHER, 1>(self, PhantomData)),
+                _ => simd::enter(&Directed::<T, T, GATHER, 2>(self, PhantomData)),
             }
         }
     }
 }
 
-impl<T: Real, const GATHER: bool, const UNIT: usize> Routine<T> for Directed<'_, T, GATHER, UNIT> {
+impl<T: Real, E: Load<T>, const GATHER: bool, const UNIT: usize> Routine<T>
+    for Directed<'_, T, E, GATHER, UNIT>
+{
     #[inline(always)]
     unsafe fn run<S: Simd<T>>(&self, simd: S) {
         let Transfer { rows, strips, .. } = *self.0;
@@ -79,7 +96,7 @@ fn period(rows: &[isize], unit: isize) -> Option<usize> {
     rows.iter().position(|&row| row == first + unit).or_else(from_last)
 }
 
-impl<T: Real, const GATHER: bool, const UNIT: usize> Directed<'_, T, GATHER, UNIT> {
+impl<T: Real, E: Load<T>, const GATHER: bool, const UNIT: usize> Directed<'_, T, E, GATHER, UNIT> {
     /// Follows the rows, which is the order of memory when strips are adjacent.
     ///
     /// # Safety
@@ -88,10 +105,11 @@ impl<T: Real, const GATHER: bool, const UNIT: usize> Directed<'_, T, GATHER, UNI
     unsafe fn by_rows<S: Simd<T>>(&self, simd: S) {
         let Transfer { strided, rows, strips, dense, format, .. } = *self.0;
         // Short rows end before the hardware's prefetchers have caught on.
-        let rows_ahead = PACKING_BYTES_AHEAD.div_ceil(strips.strips.len() * size_of::<S::Vector>());
+        let rows_ahead =
+            PACKING_BYTES_AHEAD.div_ceil(strips.strips.len() * S::LANES * size_of::<E>());
         for (index, &row) in rows.iter().enumerate() {
             let ahead = rows.get(index + rows_ahead).map_or(0, |later| later - row);
-            let row = strided.wrapping_offset(row);
+            let row = strided.cast::<E>().wrapping_offset(row);
             let mut first_lane = 0;
             for (panel, in_panel) in strips.strips.chunks(format.width() / S::LANES).enumerate() {
                 let mut slot = dense.wrapping_add(format.row(panel, index));
@@ -110,7 +128,7 @@ impl<T: Real, const GATHER: bool, const UNIT: usize> Directed<'_, T, GATHER, UNI
     #[inline(always)]
     unsafe fn strip<S: Simd<T>>(
         simd: S,
-        row: *mut T,
+        row: *mut E,
         strip: &Strip,
         lanes: &[isize],
         first_lane: usize,
@@ -121,27 +139,33 @@ impl<T: Real, const GATHER: bool, const UNIT: usize> Directed<'_, T, GATHER, UNI
         unsafe {
             // As an arm of the match, the usual case would take an indirect jump.
             if GATHER && strip.len == S::LANES && strip.spacing == Spacing::Adjacent {
-                return simd.store(slot, simd.load(start));
+                return simd.store(slot, E::load(simd, start));
             }
             match (strip.spacing, GATHER) {
-                (Spacing::Adjacent, true) => simd.store(slot, simd.load_first(start, strip.len)),
+                (Spacing::Adjacent, true) => {
+                    simd.store(slot, E::load_first(simd, start, strip.len))
+                }
                 (Spacing::Adjacent, false) => {
-                    simd.store_first(start, strip.len, simd.load_first(slot, strip.len))
+                    simd.store_first(start.cast(), strip.len, simd.load_first(slot, strip.len))
                 }
                 (Spacing::Broken(first), _) => {
                     let (first, rest) = (usize::from(first), strip.len - usize::from(first));
                     let second = row.wrapping_offset(lanes[first_lane + first]);
                     if GATHER {
-                        simd.store(slot, simd.load_first(start, first));
-                        simd.store_first(slot.add(first), rest, simd.load_first(second, rest));
+                        simd.store(slot, E::load_first(simd, start, first));
+                        simd.store_first(slot.add(first), rest, E::load_first(simd, second, rest));
                     } else {
-                        simd.store_first(start, first, simd.load_first(slot, first));
-                        simd.store_first(second, rest, simd.load_first(slot.add(first), rest));
+                        simd.store_first(start.cast(), first, simd.load_first(slot, first));
+                        simd.store_first(
+                            second.cast(),
+                            rest,
+                            simd.load_first(slot.add(first), rest),
+                        );
                     }
                 }
                 (Spacing::Repeated, true) => {
                     simd.store(slot, simd.splat(T::ZERO));
-                    simd.store_first(slot, strip.len, simd.splat(start.read()));
+                    simd.store_first(slot, strip.len, simd.splat(start.read().widen()));
                 }
                 // The same call twice, so that the common case is unrolled.
                 _ if strip.len == S::LANES => {
@@ -160,12 +184,17 @@ impl<T: Real, const GATHER: bool, const UNIT: usize> Directed<'_, T, GATHER, UNI
     /// # Safety
     /// These lanes of `row`, and as many from `slot`, must be part of a valid transfer.
     #[inline(always)]
-    unsafe fn elements(row: *mut T, lanes: &[isize], slot: *mut T) {
+    unsafe fn elements(row: *mut E, lanes: &[isize], slot: *mut T) {
         for (index, lanes) in lanes.as_chunks::<UNIT>().0.iter().enumerate() {
-            let strided = row.wrapping_offset(lanes[0]).cast::<[T; UNIT]>();
+            let strided = row.wrapping_offset(lanes[0]).cast::<[E; UNIT]>();
             let dense = slot.wrapping_add(index * UNIT).cast::<[T; UNIT]>();
             // SAFETY: the caller promises this element and its slot.
-            unsafe { if GATHER { dense.write(*strided) } else { strided.write(*dense) } }
+            unsafe {
+                match GATHER {
+                    true => dense.write((*strided).map(E::widen)),
+                    false => strided.cast::<[T; UNIT]>().write(*dense),
+                }
+            }
         }
     }
 
@@ -182,7 +211,7 @@ impl<T: Real, const GATHER: bool, const UNIT: usize> Directed<'_, T, GATHER, UNI
             for mut at in 0..period {
                 while let Some(&first) = rows.get(at) {
                     let run = adjacent_rows::<UNIT>(&rows[at..], period, S::LANES / UNIT);
-                    let row = strided.wrapping_offset(first);
+                    let row = strided.cast::<E>().wrapping_offset(first);
                     let slot = dense.wrapping_add(format.row(panel, at) + within);
                     // SAFETY: the transfer is valid, and these rows are adjacent.
                     unsafe {
@@ -219,7 +248,7 @@ impl<T: Real, const GATHER: bool, const UNIT: usize> Directed<'_, T, GATHER, UNI
     #[inline(always)]
     unsafe fn square<S: Simd<T>>(
         simd: S,
-        row: *mut T,
+        row: *mut E,
         lanes: &[isize],
         run: usize,
         slot: *mut T,
@@ -227,18 +256,19 @@ impl<T: Real, const GATHER: bool, const UNIT: usize> Directed<'_, T, GATHER, UNI
     ) {
         let strided = |i: usize| Some((row.wrapping_offset(*lanes.get(i * UNIT)?), run * UNIT));
         let dense = |i: usize, len| (i < run).then(|| (slot.wrapping_add(i * step), len));
-        let to_read = |(first, len): (*mut T, usize)| (first.cast_const(), len);
         // SAFETY: the caller promises `run` adjacent elements for each lane, and a slot for each row.
         unsafe {
             match GATHER {
-                true => transpose::<T, S, UNIT>(
+                true => transpose::<T, S, E, UNIT>(
                     simd,
-                    |i| strided(i).map(to_read),
+                    |i| strided(i).map(|(first, len)| (first.cast_const(), len)),
                     |i| dense(i, S::LANES),
                 ),
-                false => {
-                    transpose::<T, S, UNIT>(simd, |i| dense(i, lanes.len()).map(to_read), strided)
-                }
+                false => transpose::<T, S, T, UNIT>(
+                    simd,
+                    |i| dense(i, lanes.len()).map(|(first, len)| (first.cast_const(), len)),
+                    |i| strided(i).map(|(first, len)| (first.cast(), len)),
+                ),
             }
         }
     }

@@ -5,13 +5,16 @@ use super::Why;
 use super::machine::{Machine, TileSize};
 use super::tiles::Tiles;
 use crate::kernels::axes::{A, B, C};
-use crate::kernels::gemm::order::BLOCK;
+use crate::kernels::gemm::order::{BLOCK, FAN};
+use crate::kernels::gemm::pack::Code;
 use crate::kernels::gemm::product::{Product, Scales};
 use crate::kernels::gemm::ukernel::MAX_STRIPS;
 use crate::kernels::pieces::even_piece;
 use crate::kernels::simd::CACHE_LINE;
 use crate::kernels::tuning::blocked::*;
-use crate::kernels::tuning::{FAR_BYTES, LEVEL1_BYTES, UNCACHED_BYTES, VERY_FAR_BYTES, prefetch};
+use crate::kernels::tuning::{
+    FAR_BYTES, LEVEL1_BYTES, UNCACHED_BYTES, VERY_FAR_BYTES, coded, prefetch,
+};
 
 /// How the kernel gets at A or C.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +34,8 @@ pub enum AccessB {
     Compact(usize),
     /// In place and a panel at a time, while tiles prefetch the next.
     Streamed,
+    /// Its own kernel reads it, with a prepared copy of some rows of A.
+    Coded,
 }
 
 #[derive(Clone, Copy)]
@@ -56,7 +61,9 @@ impl Blocked {
     pub fn new(product: &Product, machine: &Machine) -> Self {
         let mut tile = tile(product, machine);
         tile.rows /= product.unit as usize;
-        Rules { product, machine, terms: product.k.len(), tile }.tiles()
+        let rules = Rules { product, machine, terms: product.k.len(), tile };
+        let code = product.code.filter(|it| !it.is_decodable || product.m.len() <= coded::FEW_ROWS);
+        code.map_or_else(|| rules.tiles(), |code| rules.coded(code))
     }
 }
 
@@ -126,10 +133,38 @@ impl Rules<'_> {
         }
     }
 
+    /// Prepared rows of A stay in the cache, and each panel is used once for all of them.
+    #[inline(never)]
+    fn coded(&self, code: &Code) -> Blocked {
+        let Self { product: product @ Product { m, k, .. }, machine, terms, .. } = *self;
+        let (size, (c, why_c)) = (machine.tile(code.tile[0], code.tile[1]), self.access_c());
+        let is_in_place =
+            k.step(A).is_some_and(|step| step == 1 || code.reads_bytes) && !product.is_narrow[A];
+        let a = if is_in_place { Access::InPlace } else { Access::Packed };
+        let a_bytes = m.len().min(coded::MAX_ROWS) * code.row_bytes(BLOCK);
+        let b_bytes = usize::from(m.len() > size.rows) * size.width * BLOCK * code.cells.bits / 8;
+        let blocks = machine.level2_bytes / coded::LEVEL2_OVER_PASS / (a_bytes + 2 * b_bytes);
+        Blocked {
+            tiles: Tiles { size, ..Tiles::default() },
+            depth: even_piece(terms, blocks.clamp(1, FAN) * BLOCK, BLOCK),
+            width: (coded::FINISHED_OUTPUTS / m.len().min(coded::MAX_ROWS))
+                .min(MAX_WIDTH)
+                .next_multiple_of(size.width),
+            block_width: MAX_WIDTH.next_multiple_of(size.width),
+            a,
+            b: AccessB::Coded,
+            c,
+            is_mirrored: false,
+            why: ["it is then prepared for the kernel", code.name, why_c],
+        }
+    }
+
     fn access_a(&self) -> (Access, Why) {
         let (&Product { ref m, ref k, unit, .. }, bytes) = (self.product, self.a_bytes());
         let run = k.adjacent(A, unit);
-        if run >= self.terms.min(CACHE_LINE / self.product.element_bytes()) {
+        if self.product.is_narrow[A] {
+            (Access::Packed, "it is widened")
+        } else if run >= self.terms.min(CACHE_LINE / self.product.element_bytes()) {
             (Access::InPlace, "its terms are adjacent")
         } else if run > (m.even_run(A).0 / unit).unsigned_abs().max(1) {
             (Access::InPlace, "its rows overlap, and share their cache lines")
@@ -144,6 +179,9 @@ impl Rules<'_> {
 
     fn access_b(&self) -> (AccessB, Why) {
         let Self { product: product @ Product { m, n, k, .. }, tile, .. } = *self;
+        if product.code.is_some() || product.is_narrow[B] {
+            return (AccessB::Packed, "it is widened");
+        }
         if product.packed_b.is_some() {
             return (AccessB::Prepacked, "the caller packed it");
         }
@@ -200,7 +238,9 @@ impl Rules<'_> {
             }
             // Each row of tiles reads the whole pass.
             AccessB::Compact(pitch) => self.reals(DEPTH_BYTES.min(FAR_BYTES / pitch)),
-            AccessB::Packed | AccessB::Prepacked | AccessB::InPlace => self.reals(DEPTH_BYTES),
+            AccessB::Packed | AccessB::Prepacked | AccessB::InPlace | AccessB::Coded => {
+                self.reals(DEPTH_BYTES)
+            }
         };
         let most = (most / BLOCK).max(1) * BLOCK;
         // Where B's adjacent terms are the second axis, a pass takes whole vectors of them.

@@ -106,6 +106,7 @@ impl Display for Blocked {
             AccessB::Prepacked => "prepacked",
             AccessB::InPlace | AccessB::Compact(_) => "in place",
             AccessB::Streamed => "streamed",
+            AccessB::Coded => "coded",
         };
         if self.is_mirrored {
             write!(f, "half and mirrored (it is a Gram matrix), ")?;

@@ -35,6 +35,7 @@ impl Small {
         )?;
         require(!product.is_complex(), "it is complex")?;
         require(product.packed_b.is_none(), "B is prepacked")?;
+        require(product.is_plain(), "a factor is narrow")?;
         let tiny = if product.finishes { TINY_ITEM_IF_FINISHED } else { TINY_ITEM };
         let is_tiny = product.batch.len() >= machine.lanes && m.len() * n.len() * k.len() <= tiny;
         require(!is_tiny, "it is a batch of tiny items")?;

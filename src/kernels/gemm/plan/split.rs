@@ -36,7 +36,9 @@ pub struct SplitBox {
 impl Split {
     #[inline]
     pub fn new(product: &Product) -> Option<Self> {
-        (product.k.len() >= MIN_TERMS_FOR_LANES).then(|| Self::cut(product))?
+        // Other arithmetic has an order of its own, with no groups.
+        let has_order = product.code.is_none_or(|code| code.is_decodable);
+        (has_order && product.k.len() >= MIN_TERMS_FOR_LANES).then(|| Self::cut(product))?
     }
 
     fn cut(product @ Product { batch, m, n, k, .. }: &Product) -> Option<Self> {

@@ -57,6 +57,7 @@ impl Staged {
             Some(direct) => helps_direct(product, direct, machine),
             None => [A, B].map(|factor| product.is_tangled(factor)),
         };
+        let is_staged = [A, B].map(|it| is_staged[it] && !product.is_narrow[it]);
         let why = match is_staged {
             [false, false] if product.output_bytes() < MIN_BOX_BYTES => return None,
             [false, false] => why(product, direct, machine)?,

@@ -4,7 +4,7 @@ mod staging;
 
 use std::ops::Range;
 
-use super::pack::{Panel, PanelFormat};
+use super::pack::{Code, Panel, PanelFormat};
 use crate::kernels::axes::{A, Axes, Axis, B, Offsets};
 use crate::kernels::pieces::pieces;
 use crate::kernels::simd::CACHE_LINE;
@@ -47,6 +47,10 @@ pub struct Product {
     pub has_fixed_order: bool,
 
     // What a route depends on in the operands.
+    /// Whether A and B are stored as bf16 or f16. Routes then read them only by packing.
+    pub(super) is_narrow: [bool; 2],
+    /// Present if B's panels are coded.
+    pub(super) code: Option<&'static Code>,
     pub(super) reads_c: bool,
     /// Whether there is a bias or an activation.
     pub(super) finishes: bool,
@@ -142,6 +146,12 @@ impl Product {
         self.unit == 2
     }
 
+    /// Whether both factors are stored in the type that is computed in.
+    #[inline]
+    pub(super) fn is_plain(&self) -> bool {
+        self.is_narrow == [false; 2] && self.code.is_none()
+    }
+
     #[inline]
     pub(super) fn element_bytes(&self) -> usize {
         self.unit as usize * self.real_bytes
@@ -202,6 +212,7 @@ impl Product {
         self.is_transposed ^= true;
         self.origin.swap(A, B);
         self.is_far.reverse();
+        self.is_narrow.reverse();
         self.line_offsets.iter_mut().for_each(|offsets| offsets.reverse());
         for axes in [&mut self.batch, &mut self.m, &mut self.n, &mut self.k] {
             axes.swap(A, B);

@@ -50,7 +50,7 @@ impl<T: SimdReal> Depthwise<'_, T> {
     /// It must be valid.
     pub unsafe fn run(&self) {
         // SAFETY: the current target is one that the CPU has, and the caller promises the rest.
-        unsafe { with_current!(run_on::<T>(self)) }
+        unsafe { with_current!(run_on::<T; T>(self)) }
     }
 }
 

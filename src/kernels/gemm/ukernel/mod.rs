@@ -2,6 +2,7 @@
 
 mod across;
 mod along;
+pub mod coded;
 mod complex;
 mod depthwise;
 mod epilogue;

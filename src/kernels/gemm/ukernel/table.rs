@@ -35,7 +35,7 @@ impl<T: SimdReal> TileTable<T> {
         fn of<T: SimdReal, S: Simd<T>>() -> &'static TileTable<T> {
             const { &TileTable::new::<S>() }
         }
-        with_current!(of::<T>())
+        with_current!(of::<T; T>())
     }
 
     const fn new<S: Simd<T>>() -> Self {

@@ -6,6 +6,7 @@ mod mirror;
 mod pass;
 mod read_a;
 mod read_b;
+mod read_coded;
 mod tiling;
 
 use std::ops::Range;
@@ -13,7 +14,7 @@ use std::ops::Range;
 use super::write_c::WriterC;
 use crate::kernels::axes::Axes;
 use crate::kernels::gemm::operands::Operands;
-use crate::kernels::gemm::plan::{Access, Blocked, Route};
+use crate::kernels::gemm::plan::{Access, AccessB, Blocked, Route};
 use crate::kernels::gemm::product::Product;
 use crate::kernels::gemm::ukernel::{Epilogue, Output};
 use crate::kernels::pieces::{even_piece, pieces};
@@ -24,6 +25,7 @@ use crate::tensor::Error;
 use pass::{Pass, Setup};
 use read_a::ReaderA;
 use read_b::ReaderB;
+use read_coded::ReaderCoded;
 use tiling::{Block, Tiling};
 
 /// # Safety
@@ -67,9 +69,14 @@ fn rows_of_a(product: &Product) -> Axes {
 struct Workspace<'a, T> {
     /// The most rows to take at once.
     height: usize,
-    a: ReaderA<'a, T>,
-    b: ReaderB<'a, T>,
+    factors: Readers<'a, T>,
     c: WriterC<'a, T>,
+}
+
+#[expect(clippy::large_enum_variant, reason = "a box would cost each call an allocation")]
+enum Readers<'a, T> {
+    Tiles(ReaderA<'a, T>, ReaderB<'a, T>),
+    Coded(ReaderCoded<'a, T>),
 }
 
 impl<'a, T: SimdReal> Workspace<'a, T> {
@@ -98,12 +105,14 @@ impl<'a, T: SimdReal> Workspace<'a, T> {
             }
         });
         let block = [(&product.m, height), (&product.n, width)];
-        Self {
-            height,
-            a: ReaderA::new(setup, height, width > plan.width, arena),
-            b: ReaderB::new(setup, width.min(plan.width), arena),
-            c: WriterC::new(product, block, (plan.c, machine.lanes), arena),
-        }
+        let factors = match size_of::<T>() == size_of::<f32>() && plan.b == AccessB::Coded {
+            true => Readers::Coded(ReaderCoded::new(setup, height, arena)),
+            false => Readers::Tiles(
+                ReaderA::new(setup, height, width > plan.width, arena),
+                ReaderB::new(setup, width.min(plan.width), arena),
+            ),
+        };
+        Self { height, factors, c: WriterC::new(product, block, (plan.c, machine.lanes), arena) }
     }
 
     /// # Safety
@@ -137,7 +146,12 @@ impl<'a, T: SimdReal> Workspace<'a, T> {
                     let (rows, terms) = (rows.clone(), terms.clone());
                     let pass = Pass { setup, operands, rows, columns, terms, output };
                     // SAFETY: the pass is within the block, and the plan bounds its terms and columns.
-                    unsafe { self.a.multiply(&pass, self.b.panels(&pass)) };
+                    unsafe {
+                        match &mut self.factors {
+                            Readers::Tiles(a, b) => a.multiply(&pass, b.panels(&pass)),
+                            Readers::Coded(reader) => reader.multiply(&pass),
+                        }
+                    }
                 }
             }
             Ok(())

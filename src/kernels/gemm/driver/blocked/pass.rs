@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::kernels::axes::Axes;
+use crate::kernels::gemm::form::Piece;
 use crate::kernels::gemm::operands::Operands;
 use crate::kernels::gemm::plan::{Blocked, Machine};
 use crate::kernels::gemm::product::Product;
@@ -28,6 +29,15 @@ pub struct Pass<'a, T> {
     pub columns: Range<usize>,
     pub terms: Range<usize>,
     pub output: Output<'a, T>,
+}
+
+impl<T> Pass<'_, T> {
+    /// Its part of a coded B.
+    #[inline]
+    pub fn piece(&self) -> Piece {
+        let (columns, terms) = (self.columns.clone(), self.terms.clone());
+        Piece { origin: self.operands.b.addr(), columns, terms }
+    }
 }
 
 /// Which item, rows or columns, and terms of a factor a buffer holds, so that passes can share them.

@@ -101,7 +101,7 @@ impl<'a, T: SimdReal> ReaderA<'a, T> {
                     (first.cast_mut(), packed.strips.cut(start + rows.start..start + rows.end));
                 let transfer = Transfer { strided, rows: steps, strips, dense, format, unit };
                 // SAFETY: these are rows and terms of a valid pass, and `new` made room for them.
-                unsafe { transfer.gather() };
+                unsafe { transfer.gather_with(pass.operands.forms[A].widening()) };
             }
             let output = pass.output.with_rows(rows.start / unit..rows.end / unit);
             let row = start + rows.start;

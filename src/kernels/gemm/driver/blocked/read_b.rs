@@ -46,13 +46,16 @@ impl<'a, T: SimdReal> ReaderB<'a, T> {
             return (b, fill(self.panels, panels));
         }
         let (dense, format) = (self.packed, PanelFormat::in_scratch::<T>(width, terms.len()));
-        if self.contents.change_to(b, columns, terms) {
+        let (is_new, form) = (self.contents.change_to(b, columns, terms), pass.operands.forms[B]);
+        if let Some(coded) = form.coded().filter(|_| is_new) {
+            // SAFETY: the pass is valid, and `new` made room for it. Only a product of `f32` has a coded B.
+            unsafe { coded.decode(&pass.piece(), dense.cast(), format) };
+        } else if is_new {
             let rows = product.k.tabulate(B, terms.start, &mut self.rows[..terms.len()]);
             let (strips, unit) = (self.strips.cut(columns.clone()), product.unit as usize);
+            let transfer = Transfer { strided: b.cast_mut(), rows, strips, dense, format, unit };
             // SAFETY: these are terms and columns of a valid pass, and `new` made room for them.
-            unsafe {
-                Transfer { strided: b.cast_mut(), rows, strips, dense, format, unit }.gather()
-            };
+            unsafe { transfer.gather_with(form.widening()) };
         }
         let panels = pieces(columns.clone(), width).enumerate();
         (dense, fill(self.panels, panels.map(|(index, _)| format.panel(index, 0))))

@@ -6,17 +6,21 @@
 
 use std::ops::Range;
 
-use crate::kernels::gemm::plan::{Access, Blocked};
+use crate::kernels::gemm::plan::{Access, AccessB, Blocked};
 use crate::kernels::gemm::product::Product;
 use crate::kernels::pieces::even_piece;
 use crate::kernels::runtime::{Claims, useful_threads};
-use crate::kernels::tuning::MIN_CLAIM;
 use crate::kernels::tuning::blocked::{
     MAX_HEIGHT, MAX_HEIGHT_IF_WIDE, MAX_PIECES, MIN_PIECE_ROWS, MIN_REUSE, PACKING_ROWS,
 };
+use crate::kernels::tuning::{MIN_CLAIM, coded};
 
 fn max_height(plan: &Blocked) -> usize {
-    if plan.block_width > plan.width { MAX_HEIGHT_IF_WIDE } else { MAX_HEIGHT }
+    match plan.b {
+        AccessB::Coded => coded::MAX_ROWS,
+        _ if plan.block_width > plan.width => MAX_HEIGHT_IF_WIDE,
+        _ => MAX_HEIGHT,
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,9 +55,12 @@ impl Tiling {
         let items = product.batch.len();
         let terms = product.k.len() * product.unit as usize + MIN_REUSE;
         let lanes = tile.width / tile.strips;
-        let work = [rows.max(MIN_REUSE), columns.div_ceil(lanes), terms]
-            .into_iter()
-            .fold(items, usize::saturating_mul);
+        let code = product.code.filter(|_| plan.b == AccessB::Coded);
+        let (uses, terms) = code.map_or((rows.max(MIN_REUSE), terms), |code| {
+            (rows + coded::UNPACKING_ROWS, terms.div_ceil(code.cells.slots))
+        });
+        let work =
+            [uses, columns.div_ceil(lanes), terms].into_iter().fold(items, usize::saturating_mul);
         let threads = useful_threads(work, threads);
 
         let panels = columns.div_ceil(tile.width);
@@ -61,7 +68,11 @@ impl Tiling {
             1 => even_piece(rows, max_height(plan) / tile.rows * tile.rows, tile.rows),
             _ => band_height(rows, items, panels, plan, threads),
         };
-        let pieces = if threads == 1 { 1 } else { (height / MIN_PIECE_ROWS).clamp(1, MAX_PIECES) };
+        let pieces = if threads == 1 || code.is_some() {
+            1
+        } else {
+            (height / MIN_PIECE_ROWS).clamp(1, MAX_PIECES)
+        };
         let piece_height = height.div_ceil(pieces).next_multiple_of(tile.rows);
         let (bands, pieces) = (rows.div_ceil(height), height.div_ceil(piece_height));
         let units = items * bands * panels * pieces;
@@ -69,6 +80,9 @@ impl Tiling {
         let wants_width = plan.tiles.goes_by_panels || plan.a == Access::Packed;
         let least = match threads {
             1 => units,
+            _ if code.is_some() => {
+                coded::MIN_CLAIMED_COLUMNS.div_ceil(tile.width).min(units / threads).max(1)
+            }
             // A narrow claim would stream B in short runs, or pack A once more.
             _ if wants_width => (units / threads).clamp(1, widest),
             _ => MIN_CLAIM.div_ceil((work / units).max(1)),

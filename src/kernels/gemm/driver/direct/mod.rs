@@ -141,8 +141,8 @@ impl<'a, T: SimdReal> Workspace<'a, T> {
                         // SAFETY: the caller promises the chunk, and these terms are as the readers take them.
                         let (a, b) = unsafe {
                             (
-                                in_a.lines(k, a, [rows, len], terms.clone()),
-                                in_b.lines(k, b, [rows, len], terms.clone()),
+                                in_a.lines(k, operands, [rows, len], terms.clone()),
+                                in_b.lines(k, operands, [rows, len], terms.clone()),
                             )
                         };
                         let (has_lanes, chains, adds) =

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::Shape;
 use crate::kernels::axes::{Axes, Table, count};
 use crate::kernels::gemm::driver::write_c::WriterC;
+use crate::kernels::gemm::operands::Operands;
 use crate::kernels::gemm::order::BLOCK;
 use crate::kernels::gemm::pack::{PanelFormat, StripTable, Transfer};
 use crate::kernels::gemm::plan::{Kernel, Reading, Route};
@@ -78,17 +79,17 @@ impl<'a, T: SimdReal> Reader<'a, T> {
     }
 
     /// # Safety
-    /// `first` must be that of a valid chunk with so many rows and real numbers in each. The terms must be
+    /// The operands must be those of a valid chunk with so many rows and real numbers in each. The terms must be
     /// within a block, and no more than the plan's depth if they are packed.
     #[inline]
     pub unsafe fn lines(
         &mut self,
         k: &Axes,
-        first: *const T,
+        operands: &Operands<T>,
         size @ [rows, len]: [usize; 2],
         terms: Range<usize>,
     ) -> Lines<'_, T> {
-        let rows = &self.rows[..rows];
+        let (first, rows) = ([operands.a, operands.b][self.operand], &self.rows[..rows]);
         let steps = k.tabulate(self.operand, terms.start, &mut self.steps[..terms.len()]);
         let Some(packed) = &mut self.packed else { return Lines { first, rows, steps } };
         let Packed { dense, unit, step, .. } = *packed;
@@ -108,7 +109,10 @@ impl<'a, T: SimdReal> Reader<'a, T> {
             let (rows, strips) = (fill(packed.sources, sources), packed.strips.cut(0..len));
             let (strided, format) = (first.cast_mut(), PanelFormat::row_major(step));
             // SAFETY: the caller promises these rows and terms, and `new` made room for them.
-            unsafe { Transfer { strided, rows, strips, dense, format, unit }.gather() };
+            unsafe {
+                Transfer { strided, rows, strips, dense, format, unit }
+                    .gather_with(operands.forms[self.operand].widening())
+            };
         }
         Lines { first: dense, rows: places, steps: &packed.steps[..terms.len()] }
     }

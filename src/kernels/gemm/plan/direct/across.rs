@@ -17,10 +17,11 @@ impl Rules<'_> {
         let width = self.width(&all, has_own_lanes).min(widest).max(1);
         let mut lanes = Cut::new(&all, width).evened(self.elements(2 * CACHE_LINE));
         let (size, own) = (lanes.size(), lanes.full());
-        let reading = |operand| match own.adjacent(operand, unit) == size {
-            true => Reading::InPlace,
-            false => Reading::Packed,
-        };
+        let reading =
+            |operand| match own.adjacent(operand, unit) == size && !self.is_narrow(operand) {
+                true => Reading::InPlace,
+                false => Reading::Packed,
+            };
         let (a, b) = (if has_own_lanes { reading(A) } else { Reading::Shared }, reading(B));
         let is_packed = a == Reading::Packed || b == Reading::Packed;
         // Whether a row's terms follow each other in B. If it is narrow too, it is read front to back.
@@ -62,7 +63,8 @@ impl Rules<'_> {
     fn width(&self, lanes: &Axes, has_own_lanes: bool) -> usize {
         let long_run = |operand| {
             let run = lanes.adjacent(operand, self.product.unit);
-            (run == lanes.len() || run >= self.elements(LONG_RUN_BYTES)).then_some(run)
+            let is_long = run == lanes.len() || run >= self.elements(LONG_RUN_BYTES);
+            (is_long && !self.is_narrow(operand)).then_some(run)
         };
         let packed = self.elements(PACKED_BYTES) / self.k.len().clamp(1, PACKED_DEPTH);
         let in_a = if has_own_lanes { long_run(A).unwrap_or(packed) } else { usize::MAX };

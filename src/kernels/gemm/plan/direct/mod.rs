@@ -69,7 +69,11 @@ impl Direct {
     ) -> Option<Self> {
         let rows = m.len().min(n.len()) * product.unit as usize;
         let may_suit = rows <= FEW_ROWS_IF_UNCACHED || batch.len() > 1 || k.len() <= FEW_TERMS;
-        (may_suit && product.packed_b.is_none()).then(|| Rules::new(product, machine).plan())?
+        // Narrow factors are always packed, and tiles read more of each cache line when they pack.
+        let suits_forms =
+            product.is_plain() || m.len().max(n.len()) < machine.lanes || k.len() <= FEW_TERMS;
+        (may_suit && suits_forms && product.packed_b.is_none())
+            .then(|| Rules::new(product, machine).plan())?
     }
 }
 
@@ -106,6 +110,8 @@ impl<'a> Rules<'a> {
         Self { product, machine, is_transposed, k, kept, reuse: lens[A], bytes }
     }
 
+    /// Inlined, it would be compiled for each route that weighs it.
+    #[inline(never)]
     fn plan(self) -> Option<Direct> {
         let (cycles, chunks) = self.cheapest()?;
         let writing = self.writing(&chunks.lanes.full());
@@ -141,10 +147,13 @@ impl<'a> Rules<'a> {
                 best = Some((cycles, chunks));
             }
         };
-        for has_own_lanes in
-            [false, true].into_iter().filter(|it| !it || self.kept.iter().any(is_batch))
-        {
+        let ways = [
+            (false, !self.is_narrow(A)),
+            (true, self.is_narrow(A) || self.kept.iter().any(is_batch)),
+        ];
+        for (has_own_lanes, _) in ways.into_iter().filter(|way| way.1) {
             let run = if has_own_lanes { run(A).min(run(B)) } else { run(B) };
+            let run = if self.product.is_plain() { run } else { 0 };
             if run >= PIECE_BYTES {
                 weigh(self.along(has_own_lanes));
             }
@@ -186,6 +195,10 @@ impl<'a> Rules<'a> {
             self.kept.iter().copied().filter(is_lane).collect(),
             others(true).chain(others(false)).copied().collect(),
         ]
+    }
+
+    fn is_narrow(&self, factor: usize) -> bool {
+        self.product.is_narrow[factor ^ usize::from(self.is_transposed)]
     }
 
     fn is_far(&self, factor: usize) -> bool {
