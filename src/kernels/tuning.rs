@@ -215,6 +215,8 @@ pub mod blocked {
     /// so few rows of A that memory alone sets the pace.
     pub const STREAMED_DEPTH_IF_NARROW: usize = 512;
     pub const MEMORY_BOUND_ROWS: usize = 16;
+    /// With up to so many rows, waiting for the first use of each panel of a prepacked B from main memory would show.
+    pub const STREAMED_PANEL_ROWS: usize = 48;
     /// B is worth streaming if it is more than this many tiles wide, or one with narrow vectors.
     pub const WIDE_TILES: usize = 4;
     /// With few rows, a far B whose own rows are at most this many tiles apart is fastest read as
@@ -239,8 +241,11 @@ pub mod blocked {
 }
 
 pub mod coded {
-    /// With more rows it is quicker to decode B once, into the cache, than in each tile.
-    pub const FEW_ROWS: usize = 32;
+    /// With more rows it is quicker to decode B once, into the cache, than in each tile. Integers take longer to decode.
+    pub fn few_rows(bits: usize) -> usize {
+        if bits < 16 { 8 } else { 32 }
+    }
+
     /// So many rows of A are prepared at a time: whole tiles of any height. B is fetched again for the next.
     pub const MAX_ROWS: usize = 96;
     /// One pass of those rows, of a panel and of the next gets half of the second-level cache.
@@ -248,7 +253,7 @@ pub mod coded {
     /// So many outputs are still in that cache when they get their bias.
     pub const FINISHED_OUTPUTS: usize = 24 << 10;
     /// Each claim prepares its rows of A again, so it has at least so many columns if it can.
-    pub const MIN_CLAIMED_COLUMNS: usize = 192;
+    pub const MIN_CLAIMED_COLUMNS: usize = 96;
     /// Unpacking B costs as much as so many more rows would.
     pub const UNPACKING_ROWS: usize = 2;
     /// How far ahead a panel is prefetched if only one tile reads it.

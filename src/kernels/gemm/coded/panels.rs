@@ -215,6 +215,8 @@ impl Coded for Panels {
     unsafe fn decode(&self, piece: &Piece, dense: *mut f32, format: PanelFormat) {
         let (headers, width) = (&self.headers(), self.format.width());
         assert_eq!(format.width(), width);
+        // To the same terms of the next panel.
+        let lead = self.format.row(1, 0) * self.code().cells.bits / 8;
         let panels = pieces(piece.columns.clone(), width).zip(self.strips(piece, width));
         for (index, (_, (cells, header_at))) in panels.enumerate() {
             let (dense, terms) = (dense.wrapping_add(format.row(index, 0)), piece.terms.len());
@@ -222,6 +224,7 @@ impl Coded for Panels {
             unsafe {
                 self.arithmetic.kernel().decode(&Decoding {
                     cells,
+                    lead,
                     headers,
                     header_at,
                     terms,

@@ -62,7 +62,8 @@ impl Blocked {
         let mut tile = tile(product, machine);
         tile.rows /= product.unit as usize;
         let rules = Rules { product, machine, terms: product.k.len(), tile };
-        let code = product.code.filter(|it| !it.is_decodable || product.m.len() <= coded::FEW_ROWS);
+        let is_few = |code: &Code| product.m.len() <= coded::few_rows(code.cells.bits);
+        let code = product.code.filter(|code| !code.is_decodable || is_few(code));
         code.map_or_else(|| rules.tiles(), |code| rules.coded(code))
     }
 }
@@ -94,7 +95,8 @@ impl Rules<'_> {
         let Self { product, machine, tile, .. } = *self;
         let ((a, why_a), (b, why_b), (c, why_c)) =
             (self.access_a(), self.access_b(), self.access_c());
-        let (depth, is_streamed) = (self.depth(a, b), b == AccessB::Streamed);
+        let is_streamed = b == AccessB::Streamed || self.streams_panels();
+        let depth = self.depth(a, b);
         let fitting = self.reals(machine.level2_bytes / LEVEL2_OVER_B) / depth.max(1);
         let width = if is_streamed { MAX_WIDTH } else { fitting.min(MAX_WIDTH) };
         let width = (width / tile.width).max(1) * tile.width;
@@ -228,6 +230,9 @@ impl Rules<'_> {
     fn depth(&self, a: Access, b: AccessB) -> usize {
         let Self { product: Product { m, n, k, packed_b, unit, .. }, tile, terms, .. } = *self;
         let most = match b {
+            AccessB::Prepacked if self.streams_panels() => {
+                self.reals(self.machine.level2_bytes / LEVEL2_OVER_B) / (m.len() + 2 * tile.width)
+            }
             AccessB::Streamed if m.len() <= MEMORY_BOUND_ROWS || !self.has_narrow_vectors() => {
                 BLOCK
             }
@@ -264,6 +269,15 @@ impl Rules<'_> {
             () if self.has_narrow_vectors() => STREAMED_TILES_IF_NARROW,
             () => STREAMED_TILES,
         }
+    }
+
+    /// Whether tiles go down each panel of a prepacked B, and prefetch the next meanwhile.
+    fn streams_panels(&self) -> bool {
+        let Self { product: product @ Product { m, packed_b, .. }, tile, .. } = *self;
+        packed_b.is_some()
+            && product.is_plain()
+            && (tile.rows + 1..=STREAMED_PANEL_ROWS).contains(&m.len())
+            && self.b_bytes() > UNCACHED_BYTES
     }
 
     fn b_is_wide(&self) -> bool {

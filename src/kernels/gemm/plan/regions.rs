@@ -33,7 +33,8 @@ impl InRegions {
         if regions.is_depthwise {
             return Self::Depthwise { depth };
         }
-        let size = machine.tile_for(n.len());
+        // These may be only some of the columns that B was packed for.
+        let size = machine.tile_for(product.packed_b.map_or(n.len(), |format| format.width()));
         let b_bytes = (batch.len() * n.len()).saturating_mul(depth * product.real_bytes);
         let [prefetches_b, prefetches_c] =
             [b_bytes > prefetch::B_BYTES, product.output_bytes() > FAR_BYTES];

@@ -5,16 +5,14 @@ use std::marker::PhantomData;
 use super::steps::Step;
 use super::tile::Headers;
 use crate::kernels::pieces::pieces;
-use crate::kernels::simd::{Routine, Simd, prefetch_far};
-use crate::kernels::tuning::coded::AHEAD_BYTES;
-
-/// So many terms of one strip are taken before the next strip, which shares their cache lines.
-const TURN: usize = 16;
+use crate::kernels::simd::{CACHE_LINE, Routine, Simd, opaque_pointer, prefetch_far};
 
 /// It is valid if the panel has the cells and headers of these terms, which start a block, and `dense` has a
 /// row as wide as the panel for each.
 pub struct Decoding<'a> {
     pub cells: *const u8,
+    /// How far ahead to prefetch them.
+    pub lead: usize,
     pub headers: &'a Headers,
     pub header_at: usize,
     pub terms: usize,
@@ -35,42 +33,62 @@ impl<K: Step> Routine<f32> for With<'_, K> {
     unsafe fn run<S: Simd<f32>>(&self, simd: S) {
         let Decoding {
             cells,
+            lead,
             headers: headers @ &Headers { width, block, .. },
             header_at,
             terms,
             dense,
         } = *self.0;
-        for turn in pieces(0..terms, TURN) {
-            for column in (0..width).step_by(S::LANES) {
-                let header = match K::HAS_HEADER {
-                    // SAFETY: a valid decoding has the headers of each block, which is whole turns.
-                    true => unsafe {
-                        headers.load::<K, S>(
-                            simd,
-                            header_at + (turn.start >> block.trailing_zeros()) * width + column,
-                        )
-                    },
-                    false => [simd.splat(0.0); 2],
-                };
-                // The same loop twice, so that the common case is unrolled.
-                macro_rules! decode {
-                    ($len:expr) => {
-                        for term in 0..$len {
-                            let row = turn.start / K::CELLS.terms + term / K::CELLS.terms;
-                            let cells =
-                                cells.wrapping_add((row * width + column) * K::CELLS.bytes());
-                            if term % K::CELLS.terms == 0 && column == 0 {
-                                prefetch_far(cells.wrapping_add(AHEAD_BYTES));
-                            }
-                            // SAFETY: a valid decoding has these cells, and room for this term.
+        let (none, strip_bytes) = ([simd.splat(0.0); 2], S::LANES * K::CELLS.bytes());
+        if !K::HAS_HEADER {
+            // The cells lie as the floats do.
+            let (mut at, per_line) = (0, CACHE_LINE / strip_bytes);
+            macro_rules! widen {
+                ($len:expr) => {
+                    while terms * width - at >= $len * S::LANES {
+                        let (cells, dense) =
+                            (cells.wrapping_add(at * K::CELLS.bytes()), dense.wrapping_add(at));
+                        prefetch_far(cells.wrapping_add(lead));
+                        for strip in 0..$len {
+                            // SAFETY: a valid decoding has these cells, and room for them.
                             unsafe {
-                                let terms = K::part(simd, cells, term % K::CELLS.terms, header);
-                                simd.store(dense.add((turn.start + term) * width + column), terms);
-                            }
+                                simd.store(
+                                    dense.add(strip * S::LANES),
+                                    K::part(simd, cells.add(strip * strip_bytes), 0, none),
+                                )
+                            };
+                        }
+                        at += $len * S::LANES;
+                    }
+                };
+            }
+            widen!(per_line);
+            widen!(1);
+            return;
+        }
+        for (index, own) in pieces(0..terms, block).enumerate() {
+            for column in (0..width).step_by(S::LANES) {
+                // SAFETY: a valid decoding has the headers of each block.
+                let header =
+                    unsafe { headers.load::<K, S>(simd, header_at + index * width + column) };
+                let mut cells = cells
+                    .wrapping_add((own.start / K::CELLS.terms * width + column) * K::CELLS.bytes());
+                let mut dense = dense.wrapping_add(own.start * width + column);
+                macro_rules! decode {
+                    ($parts:expr) => {
+                        for part in 0..$parts {
+                            // SAFETY: a valid decoding has these cells, and room for this term.
+                            unsafe { simd.store(dense, K::part(simd, cells, part, header)) };
+                            dense = opaque_pointer(dense.wrapping_add(width)).cast_mut();
                         }
                     };
                 }
-                if turn.len() == TURN { decode!(TURN) } else { decode!(turn.len()) }
+                for _ in 0..own.len() / K::CELLS.terms {
+                    prefetch_far(cells.wrapping_add(lead));
+                    decode!(K::CELLS.terms);
+                    cells = cells.wrapping_add(width * K::CELLS.bytes());
+                }
+                decode!(own.len() % K::CELLS.terms);
             }
         }
     }

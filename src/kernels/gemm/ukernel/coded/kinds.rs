@@ -7,7 +7,7 @@ use bytemuck::cast;
 
 use super::Kind;
 use super::steps::Step;
-use super::tile::{CodedTile, Cursor, Sums};
+use super::tile::{CodedTile, Cursor, Headers, Sums};
 use crate::kernels::gemm::order::BLOCK;
 use crate::kernels::gemm::ukernel::epilogue::{add_to_totals, scale, store};
 use crate::kernels::pieces::pieces;
@@ -111,7 +111,12 @@ impl<K: Step> Kind for Exact<K> {
         // SAFETY: the caller promises a valid tile of this size.
         unsafe {
             Cursor::new(tile).add::<K, S>(simd, &mut sums, &[[zero; 2]; STRIPS], tile.terms);
-            Self::end(simd, black_box(tile), 0, *black_box(&sums));
+            // The ending is a loop over memory. If it had the sums themselves, they would stay there throughout.
+            let mut copy = [[zero; STRIPS]; ROWS];
+            for (copy, &sum) in copy.as_flattened_mut().iter_mut().zip(sums.as_flattened()) {
+                *copy = simd.pin(sum);
+            }
+            Self::end(simd, black_box(tile), 0, copy);
         }
     }
 }
@@ -135,7 +140,7 @@ impl<K: Step> Ending for Exact<K> {
                     let (from, len) = place(row, strip);
                     macro_rules! header {
                         ($word:literal) => {
-                            tile.row_header::<K, S>(simd, first + row, $word)
+                            simd.splat_word(tile.row_header::<K>(first + row).add($word).read())
                         };
                     }
                     let earlier = match tile.adds {
@@ -179,7 +184,10 @@ impl<K: Step> Kind for Scaled<K> {
     ) {
         let (mut cursor, zero, place) =
             (Cursor::<ROWS, STRIPS>::new(tile), simd.splat(0.0), tile.place(0));
-        let (block, none) = (tile.headers.block, [[zero; STRIPS]; ROWS]);
+        // Copies, or each store would make the compiler read them again.
+        let (headers @ Headers { block, .. }, header_at) = (*tile.headers, tile.header_at);
+        let (row_headers, a_step, none) =
+            (tile.row_header::<K>(0).cast::<[f32; 2]>(), tile.a_step, [[zero; STRIPS]; ROWS]);
         // SAFETY: the caller promises a valid tile, whose terms and headers are each taken once, in order.
         unsafe {
             let mut totals =
@@ -196,11 +204,11 @@ impl<K: Step> Kind for Scaled<K> {
                     }
                 }
                 for strip in 0..STRIPS {
-                    let at = tile.header_at[strip] + index * tile.headers.width;
-                    let [scales, zeros] = tile.headers.load::<K, S>(simd, at);
+                    let [scales, zeros] =
+                        headers.load::<K, S>(simd, header_at[strip] + index * headers.width);
                     for row in 0..ROWS {
-                        let a_scale = cast(tile.row_header::<K, S>(simd, row, 2 * index));
-                        let a_sum = cast(tile.row_header::<K, S>(simd, row, 2 * index + 1));
+                        let header = row_headers.byte_add(row * a_step).add(index);
+                        let (a_scale, a_sum) = (simd.splat((*header)[0]), simd.splat((*header)[1]));
                         // All of these are whole numbers below 2²⁴.
                         let exact = simd.mul_add(
                             zeros,

@@ -39,6 +39,7 @@ pub struct CodedTile<'a> {
 }
 
 /// Two numbers for each column of each block of terms, in rows as wide as a panel.
+#[derive(Clone, Copy)]
 pub struct Headers {
     /// For exact sums, the bits of the sum of the column less its zero point.
     pub scales: *const f32,
@@ -81,20 +82,13 @@ impl CodedTile<'_> {
         }
     }
 
-    /// A word of those that follow the terms of a prepared row.
-    ///
-    /// # Safety
-    /// The tile must be valid, and have the row and the word.
+    /// The words that follow the terms of a prepared row.
     #[inline(always)]
-    pub unsafe fn row_header<K: Step, S: Simd<f32>>(
-        &self,
-        simd: S,
-        row: usize,
-        word: usize,
-    ) -> S::Words {
-        let row = self.a.wrapping_add(row * self.a_step).cast::<u32>();
-        // SAFETY: the caller promises the word.
-        simd.splat_word(unsafe { row.add(self.terms / K::CELLS.slots + word).read() })
+    pub fn row_header<K: Step>(&self, row: usize) -> *const u32 {
+        self.a
+            .wrapping_add(row * self.a_step)
+            .cast::<u32>()
+            .wrapping_add(self.terms / K::CELLS.slots)
     }
 }
 
@@ -126,7 +120,7 @@ impl<const ROWS: usize, const STRIPS: usize> Cursor<ROWS, STRIPS> {
         Self { a, b, in_a: 0, in_b: 0, b_step, lead, pace }
     }
 
-    /// Adds the next terms, which are whole cells and not none.
+    /// Adds the next terms, which are whole cells.
     ///
     /// # Safety
     /// They must be those of a valid tile, and the routine be compiled for the step.
@@ -138,33 +132,74 @@ impl<const ROWS: usize, const STRIPS: usize> Cursor<ROWS, STRIPS> {
         headers: &[Header<S>; STRIPS],
         terms: usize,
     ) {
-        let end = opaque(self.in_a + (4 * terms / K::CELLS.slots) as isize);
-        loop {
+        let (cell, start) = (4 * K::CELLS.parts() as isize, self.in_a);
+        let end = start + (4 * terms / K::CELLS.slots) as isize;
+        // The compiler does not unroll loops this large, and a shift must be by a constant to be quick.
+        macro_rules! add_cell {
+            ($index:literal) => {
+                add_cell!($index: 0 1 2 3 4 5 6 7);
+                self.in_b = opaque(self.in_b + self.b_step);
+            };
+            ($index:literal: $($part:literal)*) => {$(
+                if $part < K::CELLS.parts() {
+                    // SAFETY: the caller promises these terms, and the loops take each cell once.
+                    unsafe { self.add_part::<K, S>(simd, sums, headers, $index * cell, $part) };
+                }
+            )*};
+        }
+        if K::CELLS.parts() == 1 {
+            let stop = opaque(end - (end - start) % (4 * cell));
+            while self.in_a != stop {
+                self.prefetch::<S>(if K::CELLS.bytes() == 2 { 2 } else { 1 }, 2);
+                add_cell!(0);
+                add_cell!(1);
+                self.prefetch::<S>(if K::CELLS.bytes() == 2 { 2 } else { 1 }, 2);
+                add_cell!(2);
+                add_cell!(3);
+                self.in_a = opaque(self.in_a + 4 * cell);
+            }
+        }
+        let end = opaque(end);
+        while self.in_a != end {
+            self.prefetch::<S>(1, 1);
+            add_cell!(0);
+            self.in_a = opaque(self.in_a + cell);
+        }
+    }
+
+    /// Keeps pace with so many rows of cells, of which `together` may share a line.
+    #[inline(always)]
+    fn prefetch<S: Simd<f32>>(&mut self, together: isize, rows: isize) {
+        for _ in 0..rows / together {
             for strip in (0..STRIPS).step_by(CACHE_LINE / size_of::<S::Vector>()) {
                 prefetch_far(self.b[strip].wrapping_offset(self.lead));
             }
-            for part in 0..K::CELLS.parts() {
-                let mut b = [simd.splat(0.0); STRIPS];
-                for strip in 0..STRIPS {
-                    let cells = self.b[strip].wrapping_offset(self.in_b);
-                    // SAFETY: the caller promises these cells.
-                    b[strip] = unsafe { K::part(simd, cells, part, headers[strip]) };
-                }
-                for (row, sums) in self.a.iter().zip(&mut *sums) {
-                    // SAFETY: the caller promises these terms of this row, and the instruction.
-                    unsafe {
-                        let word = row.wrapping_offset(self.in_a).cast::<u32>().add(part).read();
-                        for (sum, &b) in sums.iter_mut().zip(&b) {
-                            *sum = simd.pin(K::add(simd, *sum, cast(simd.splat_word(word)), b));
-                        }
-                    }
-                }
+            self.lead = opaque(self.lead.wrapping_add(together * self.pace));
+        }
+    }
+
+    /// # Safety
+    /// As for `add`, for this part of the next row of cells, whose terms are so far on in A.
+    #[inline(always)]
+    unsafe fn add_part<K: Step, S: Simd<f32>>(
+        &self,
+        simd: S,
+        sums: &mut Sums<S, ROWS, STRIPS>,
+        headers: &[Header<S>; STRIPS],
+        in_a: isize,
+        part: usize,
+    ) {
+        let mut b = [simd.splat(0.0); STRIPS];
+        // SAFETY: the caller promises these cells, these terms of each row, and the instruction.
+        unsafe {
+            for strip in 0..STRIPS {
+                b[strip] = K::part(simd, self.b[strip].offset(self.in_b), part, headers[strip]);
             }
-            self.in_a = opaque(self.in_a + 4 * K::CELLS.parts() as isize);
-            self.in_b = opaque(self.in_b + self.b_step);
-            self.lead = opaque(self.lead.wrapping_add(self.pace));
-            if self.in_a == end {
-                return;
+            for (row, sums) in self.a.iter().zip(sums) {
+                let word = row.offset(self.in_a + in_a).cast::<u32>().add(part).read();
+                for (sum, &b) in sums.iter_mut().zip(&b) {
+                    *sum = simd.pin(K::add(simd, *sum, cast(simd.splat_word(word)), b));
+                }
             }
         }
     }
