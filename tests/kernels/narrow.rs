@@ -148,7 +148,7 @@ fn quantised_rows_have_the_same_bits_on_every_cpu() {
         &fractions(&[9, 300], 2),
         &PackedMatrix::from_blocks(&weights.unwrap(), Activations::Int8).unwrap(),
     );
-    assert_eq!(out.view().iter().fold(0u32, |hash, it| hash.rotate_left(5) ^ it.to_bits()), 0);
+    assert_eq!(out.view().iter().fold(0u32, |hash, it| hash.rotate_left(5) ^ it.to_bits()), 0x34a5_ae3e);
     if Isa::current() != Isa::Portable {
         assert_eq!(fingerprint(&[halves, integers, blocks], 150, |dice, trial| trial(dice)), 0);
     }

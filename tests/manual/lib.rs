@@ -28,6 +28,7 @@ pages! {
     convolution "docs/convolution.md"
     einsum "docs/einsum.md"
     embedding "docs/embedding.md"
+    narrow "docs/narrow.md"
     pool "docs/pool.md"
     rayon "docs/rayon.md"
     tutorial "docs/tutorial.md"

@@ -32,6 +32,7 @@
 
 mod checkpoint;
 mod compile;
+mod constant;
 mod device;
 mod error;
 mod fair_lock;
@@ -51,6 +52,7 @@ mod trace;
 mod window;
 
 pub use checkpoint::Checkpoint;
+pub use constant::Constant;
 pub use device::{Device, DeviceBuilder};
 pub use error::Error;
 pub use graph::{Graph, Moments, Value};

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use unsnag::{Activation, Layout, PackedFilter, PackedMatrix, Tensor};
+use unsnag::{Activation, Layout, PackedFilter, PackedIntegers, PackedMatrix};
 
 use crate::pooling::Pooling;
-use crate::{Optimizer, Parameter, Window};
+use crate::{Constant, Optimizer, Parameter, Window};
 
 /// A node's index. Its inputs always come before it.
 pub type Id = usize;
@@ -26,7 +26,7 @@ pub struct Node {
 pub enum Op {
     Input,
     Parameter(Parameter),
-    Constant(Arc<Tensor<f32>>),
+    Constant(Constant),
     /// The elements of the first input, seen another way.
     Alias(Alias),
     Kernel(Kernel),
@@ -54,6 +54,12 @@ pub enum Kernel {
     Product(Product, Epilogue),
     /// Applies the map to inputs of the output's shape, and then the activation.
     Map(Map, Activation),
+    /// Of a whole constant that is bf16 or f16.
+    Widen,
+    /// A matrix becomes a scale for each row, and then the rows as `i8`, each padded to whole elements.
+    QuantizeRows,
+    /// Of such rows and these weights, with the scales of their columns.
+    IntegerMatmul(Arc<(Arc<PackedIntegers>, Vec<f32>)>),
     /// Along this axis.
     Concat(usize),
     /// Of each row of a matrix.
@@ -140,6 +146,15 @@ impl Kernel {
         Self::Product(product, Epilogue::NONE)
     }
 
+    /// Whether the input at this position may be bf16 or f16.
+    pub fn reads_narrow(&self, position: usize) -> bool {
+        match self {
+            Self::Product(Product::Matmul | Product::Contract(_), _) => position < 2,
+            Self::Product(Product::Conv(Pass::Forward, _), _) => position == 1,
+            _ => false,
+        }
+    }
+
     /// For messages and traces.
     pub fn name(&self) -> &'static str {
         match self {
@@ -165,6 +180,9 @@ impl Kernel {
                 Map::SigmoidGradient => "sigmoid_gradient",
                 Map::Accumulate(_) => "accumulate",
             },
+            Self::Widen => "widen",
+            Self::QuantizeRows => "quantize_rows",
+            Self::IntegerMatmul(_) => "integer_matmul",
             Self::Concat(_) => "concat",
             Self::Softmax => "softmax",
             Self::CrossEntropy => "cross_entropy",

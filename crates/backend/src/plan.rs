@@ -23,7 +23,7 @@ pub struct Plan {
     /// Slots point into this, the constants and the parameters. Compiling keeps each output of a
     /// wave apart from everything else that the wave uses.
     pub(crate) _arena: Tensor<f32>,
-    pub(crate) _constants: Vec<Arc<Tensor<f32>>>,
+    pub(crate) _constants: Vec<crate::Constant>,
     pub(crate) scratch: ScratchSpace,
     pub(crate) parameters: Vec<Parameter>,
     pub(crate) updated: Vec<Parameter>,

@@ -66,8 +66,7 @@ impl<T> Inherited<T> {
     /// Calls `access` with the lock held.
     pub fn with<R>(&self, access: impl FnOnce(&mut T) -> R) -> Result<R, Error> {
         let _outer = lock_briefly(self.outer.get());
-        let forked =
-            "this process was forked while another thread changed the device; build another";
+        let forked = "this process was forked while another thread changed the device or a constant; build another";
         let mut value = try_lock(&self.value).ok_or_else(|| Error::Misuse(forked.into()))?;
         Ok(access(&mut value))
     }

@@ -1,6 +1,6 @@
 //! One kernel, with the addresses of its operands.
 
-use unsnag::{Error, Executor, Layout, Tensor, View, ViewMut};
+use unsnag::{Error, Executor, Layout, Operand, Stored, Tensor, View, ViewMut, bf16, f16};
 
 use crate::kernels::{self, LoopNest};
 use crate::op::{Kernel, Map};
@@ -8,7 +8,32 @@ use crate::op::{Kernel, Map};
 /// Where a tensor is. Whoever makes one keeps the memory alive and initialised.
 pub struct Slot {
     pub first: *mut f32,
+    /// What `first` really points to.
+    pub dtype: Dtype,
     pub layout: Layout,
+}
+
+/// Only a constant can be narrow, and only products and [`Kernel::Widen`] read such a one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dtype {
+    F32,
+    Bf16,
+    F16,
+}
+
+impl Dtype {
+    pub fn bytes(self) -> usize {
+        if self == Self::F32 { 4 } else { 2 }
+    }
+
+    /// An operand that has no elements.
+    pub fn outline(self, layout: &Layout) -> Operand<'static, f32> {
+        match self {
+            Self::F32 => layout.into(),
+            Self::Bf16 => Operand::<bf16>::from(layout).widened(),
+            Self::F16 => Operand::<f16>::from(layout).widened(),
+        }
+    }
 }
 
 // SAFETY: it is only an address, and every access is through an unsafe method.
@@ -18,14 +43,31 @@ unsafe impl Sync for Slot {}
 
 impl Slot {
     pub fn of(tensor: &mut Tensor<f32>) -> Self {
-        Self { layout: tensor.layout().clone(), first: tensor.as_mut_slice().as_mut_ptr() }
+        Self {
+            layout: tensor.layout().clone(),
+            dtype: Dtype::F32,
+            first: tensor.as_mut_slice().as_mut_ptr(),
+        }
+    }
+
+    /// # Safety
+    /// `T` must be its type, and nothing may write to the slot during `'a`.
+    pub unsafe fn view<'a, T: Stored>(&self) -> View<'a, T> {
+        // SAFETY: the slot's maker keeps it alive, and the caller promises the type and that nothing writes it.
+        unsafe { View::from_raw_parts(self.first.cast(), self.layout.clone()) }
     }
 
     /// # Safety
     /// Nothing may write to the slot during `'a`.
-    pub unsafe fn view<'a>(&self) -> View<'a, f32> {
-        // SAFETY: the slot's maker keeps it alive, and the caller promises that nothing writes it.
-        unsafe { View::from_raw_parts(self.first, self.layout.clone()) }
+    unsafe fn factor<'a>(&self) -> Operand<'a, f32> {
+        // SAFETY: each arm has the slot's type, and the caller promises the rest.
+        unsafe {
+            match self.dtype {
+                Dtype::F32 => self.view::<f32>().into(),
+                Dtype::Bf16 => self.view::<bf16>().widened(),
+                Dtype::F16 => self.view::<f16>().widened(),
+            }
+        }
     }
 
     /// # Safety
@@ -90,9 +132,22 @@ impl Step {
                     unsnag::copy_into(executor, inputs[0].view(), output.view_mut()?)
                 }
                 (Kernel::Product(product, epilogue), _) => {
-                    let views = inputs.iter().map(|input| input.view());
+                    let views = inputs.iter().map(|input| input.factor());
                     let builder = kernels::product(product, epilogue, views, &output.layout)?;
                     builder.run(executor, output.view_mut()?)
+                }
+                (Kernel::Widen, _) => {
+                    match inputs[0].dtype {
+                        Dtype::Bf16 => kernels::widen(inputs[0].view(), out(), bf16::to_f32),
+                        _ => kernels::widen(inputs[0].view(), out(), f16::to_f32),
+                    }
+                    Ok(())
+                }
+                (Kernel::QuantizeRows, _) => {
+                    kernels::quantize_rows(input(0), inputs[0].layout.shape()[1], out(), executor)
+                }
+                (Kernel::IntegerMatmul(weights), _) => {
+                    kernels::integer_matmul(input(0), weights, output.view_mut()?, executor)
                 }
                 (&Kernel::Concat(axis), _) => {
                     let mut range = 0..0;

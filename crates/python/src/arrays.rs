@@ -8,7 +8,7 @@ use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, npy_intp}
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use smallvec::SmallVec;
-use unsnag::{Complex, Layout, View, ViewMut};
+use unsnag::{Complex, Layout, Operand, Stored, View, ViewMut, bf16, f16};
 
 pub type Array<'py> = Bound<'py, PyUntypedArray>;
 
@@ -20,16 +20,23 @@ pub trait Number: unsnag::Element + numpy::Element {
 
     /// There is none if that would lose an imaginary part.
     fn from_complex(value: Complex<f64>) -> Option<Self>;
+
+    /// There is none unless the array is of a narrower type, which the kernels read as this one.
+    fn widened<'a>(_: &'a Array<'_>) -> Option<Factor<'a, Self>> {
+        None
+    }
 }
 
 macro_rules! numbers {
-    ($($real:ty: $character:literal),*) => {$(
+    ($($real:ty: $character:literal { $($more:item)* }),*) => {$(
         impl Number for $real {
             const CHARACTER: u8 = $character;
 
             fn from_complex(value: Complex<f64>) -> Option<Self> {
                 (value.im == 0.0).then_some(value.re as $real)
             }
+
+            $($more)*
         }
 
         impl Number for Complex<$real> {
@@ -41,7 +48,69 @@ macro_rules! numbers {
         }
     )*};
 }
-numbers!(f32: b'f', f64: b'd');
+numbers!(
+    f32: b'f' {
+        fn widened<'a>(array: &'a Array<'_>) -> Option<Factor<'a, Self>> {
+            match narrow_views(array) {
+                (Some(view), _) => Some(Factor::new(&view, view.widened())),
+                (_, view) => view.map(|view| Factor::new(&view, view.widened())),
+            }
+        }
+    },
+    f64: b'd' {}
+);
+
+/// The characters of NumPy's `float16`, and of the `bfloat16` that `ml_dtypes` adds.
+const FLOAT16: u8 = b'e';
+const BFLOAT16: u8 = b'E';
+
+/// Other packages' types choose their own characters, so those may clash.
+pub fn is_narrow(array: &Array<'_>) -> bool {
+    let dtype = array.dtype();
+    let is_named = || dtype.typeobj().name().is_ok_and(|name| name == "bfloat16");
+    dtype.char() == FLOAT16 || dtype.char() == BFLOAT16 && dtype.itemsize() == 2 && is_named()
+}
+
+/// An array as a kernel takes it.
+#[derive(Clone)]
+pub struct Factor<'a, T> {
+    operand: Operand<'a, T>,
+    addresses: Range<usize>,
+}
+
+impl<'a, T: Number> Factor<'a, T> {
+    fn new<S: Stored>(view: &View<'a, S>, operand: Operand<'a, T>) -> Self {
+        Self { operand, addresses: addresses(view.as_ptr(), view.layout()) }
+    }
+
+    pub fn of(array: &'a Array<'_>) -> Option<Self> {
+        view::<T>(array).map(|view| Self::new(&view, (&view).into())).or_else(|| T::widened(array))
+    }
+
+    pub fn operand(&self) -> Operand<'a, T> {
+        self.operand.clone()
+    }
+
+    pub fn layout(&self) -> &Layout {
+        self.operand.as_ref()
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        self.layout().shape()
+    }
+}
+
+impl<T> AsRef<Layout> for Factor<'_, T> {
+    fn as_ref(&self) -> &Layout {
+        self.operand.as_ref()
+    }
+}
+
+impl<'a, T> From<Factor<'a, T>> for Operand<'a, T> {
+    fn from(factor: Factor<'a, T>) -> Self {
+        factor.operand
+    }
+}
 
 /// Evaluates `$body` with `$number` as the type that NumPy has this character for.
 macro_rules! with_type {
@@ -79,9 +148,9 @@ pub fn exactly<'py>(object: &Bound<'py, PyAny>) -> Option<Array<'py>> {
 }
 
 /// There are none if the array has another type, or elements that are not aligned and whole.
-fn parts<T: Number>(array: &Array<'_>) -> Option<(*mut T, Layout)> {
+fn parts<T>(array: &Array<'_>, character: u8) -> Option<(*mut T, Layout)> {
     let dtype = array.dtype();
-    if dtype.char() != T::CHARACTER || dtype.is_native_byteorder() == Some(false) {
+    if dtype.char() != character || dtype.is_native_byteorder() == Some(false) {
         return None;
     }
     // SAFETY: an `Array` is a live NumPy array, so its header can be read.
@@ -95,7 +164,21 @@ fn parts<T: Number>(array: &Array<'_>) -> Option<(*mut T, Layout)> {
 }
 
 pub fn view<'a, T: Number>(array: &'a Array<'_>) -> Option<View<'a, T>> {
-    let (first, layout) = parts(array)?;
+    view_as(array, T::CHARACTER)
+}
+
+/// There is one only for an array that [is narrow](is_narrow) in this way.
+pub fn narrow_views<'a>(array: &'a Array<'_>) -> (Option<View<'a, f16>>, Option<View<'a, bf16>>) {
+    if is_narrow(array) {
+        (view_as(array, FLOAT16), view_as(array, BFLOAT16))
+    } else {
+        (None, None)
+    }
+}
+
+/// `T` must be the type of this character.
+fn view_as<'a, T: Stored>(array: &'a Array<'_>, character: u8) -> Option<View<'a, T>> {
+    let (first, layout) = parts(array, character)?;
     // SAFETY: these are the elements of an array that we keep alive. As with NumPy's own functions,
     // it is for the caller to keep other threads and signal handlers from changing it.
     Some(unsafe { View::from_raw_parts(first, layout) })
@@ -114,11 +197,11 @@ fn addresses<T>(first: *const T, layout: &Layout) -> Range<usize> {
 /// There is none if the array cannot be written in place, or may share memory with an operand.
 pub fn view_mut<'a, T: Number>(
     array: &'a Array<'_>,
-    operands: &[View<'_, T>],
+    operands: &[Factor<'_, T>],
 ) -> Option<ViewMut<'a, T>> {
-    let (first, layout) = parts::<T>(array)?;
+    let (first, layout) = parts::<T>(array, T::CHARACTER)?;
     let own = addresses(first, &layout);
-    let mut others = operands.iter().map(|operand| addresses(operand.as_ptr(), operand.layout()));
+    let mut others = operands.iter().map(|operand| &operand.addresses);
     // SAFETY: an `Array` is a live NumPy array, so its header can be read.
     let is_writable = unsafe { (*array.as_array_ptr()).fields.flags } & NPY_ARRAY_WRITEABLE != 0;
     let is_apart = others.all(|other| other.end <= own.start || own.end <= other.start);

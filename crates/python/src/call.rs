@@ -9,9 +9,9 @@ use numpy::npyffi::{NPY_ARRAY_ALIGNED, NPY_ARRAY_FORCECAST, PY_ARRAY_API};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use smallvec::SmallVec;
-use unsnag::{Complex, Error, Executor, Serial, View, ViewMut};
+use unsnag::{Complex, Error, Executor, Serial, ViewMut};
 
-use crate::arrays::{self, Array, Number};
+use crate::arrays::{self, Array, Factor, Number};
 use crate::{Mismatch, exceptions, raise, threads};
 
 /// Below this many operations, letting other threads run Python would take longer than the work.
@@ -39,6 +39,13 @@ impl<'py> Operands<'py> {
         if arrays[1..].iter().all(|array| array.dtype().is(&first)) {
             return Ok(Some(Self { arrays, character: first.char() }));
         }
+        // Narrow arrays beside `float32` are read as they lie. NumPy 1 lets no array without axes decide a type.
+        let is_single = |array: &Array<'_>| array.dtype().char() == f32::CHARACTER;
+        if arrays.iter().all(|it| is_single(it) || arrays::is_narrow(it))
+            && arrays.iter().any(|it| is_single(it) && it.ndim() > 0)
+        {
+            return Ok(Some(Self { arrays, character: f32::CHARACTER }));
+        }
         // A copy of a broadcast array may be far larger than it.
         let is_simple = |array: &Array<'_>| {
             b"biufc".contains(&array.dtype().kind()) && !array.strides().contains(&0)
@@ -65,8 +72,8 @@ impl<'py> Operands<'py> {
         Ok(Some(Self { arrays, character: common.char() }))
     }
 
-    pub fn views<T: Number>(&self) -> Option<Few<View<'_, T>>> {
-        self.arrays.iter().map(arrays::view).collect()
+    pub fn views<T: Number>(&self) -> Option<Few<Factor<'_, T>>> {
+        self.arrays.iter().map(Factor::of).collect()
     }
 }
 
@@ -86,7 +93,7 @@ pub struct Call<'a, 'py, T> {
     pub py: Python<'py>,
     /// The function in whose name floating-point exceptions are reported, if NumPy reports them.
     pub name: Option<&'a str>,
-    pub operands: &'a [View<'a, T>],
+    pub operands: &'a [Factor<'a, T>],
     pub out: Option<Bound<'py, PyAny>>,
     pub scales: Scales,
     pub shape: &'a [usize],
@@ -100,7 +107,7 @@ impl<'a, 'py, T: Number> Call<'a, 'py, T> {
     /// A call that gives a new result in C order, and reports no floating-point exception.
     pub fn new(
         py: Python<'py>,
-        operands: &'a [View<'a, T>],
+        operands: &'a [Factor<'a, T>],
         shape: &'a [usize],
         work: f64,
     ) -> Self {

@@ -11,8 +11,9 @@ mod threads;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use arrays::Number;
+use arrays::{Factor, Number};
 use call::{Call, Outcome, Scales, with_views};
+use numpy::{PyArrayDescrMethods, PyUntypedArrayMethods};
 use order::Order;
 use plans::{Labels, Request};
 use pyo3::IntoPyObjectExt;
@@ -20,7 +21,7 @@ use pyo3::exceptions::{PyMemoryError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use smallvec::SmallVec;
-use unsnag::{Contract, Error, Matmul, View};
+use unsnag::{Contract, Error, Matmul};
 
 type Pairs = Vec<(usize, usize)>;
 type Object<'py> = Bound<'py, PyAny>;
@@ -74,7 +75,7 @@ fn run_einsum<'py>(
         let call = Call { py, name: None, operands: &operands, out, scales, shape, axes, work };
         call.run(|executor, scales, out| {
             let out = if axes.is_sorted() { out } else { out.permute(axes)? };
-            plan.einsum.run_scaled(executor, &operands, scales, out)
+            plan.einsum.run_mixed(executor, &operands, scales, out)
         })
     })
 }
@@ -111,12 +112,12 @@ fn matmul<'py>(
 fn multiply<'py, T: Number>(
     py: Python<'py>,
     name: &str,
-    factors: &[View<'_, T>],
+    factors: &[Factor<'_, T>],
     out: Option<Object<'py>>,
     scales: Scales,
     layout: Order,
 ) -> Outcome<'py> {
-    let product = Matmul::new(&factors[0], &factors[1]);
+    let product = Matmul::new(factors[0].operand(), factors[1].operand());
     let shape = &product.output_shape().map_err(raise)?;
     let axes = &layout.of_matmul(factors, shape.len());
     let terms = factors[0].shape().last().map_or(1.0, |&terms| terms as f64);
@@ -127,12 +128,13 @@ fn multiply<'py, T: Number>(
 
 fn contract<'py, T: Number>(
     py: Python<'py>,
-    factors: &[View<'_, T>],
+    factors: &[Factor<'_, T>],
     pairs: &[(usize, usize)],
     out: Option<Object<'py>>,
     scales: Scales,
 ) -> Outcome<'py> {
-    let product = Contract::over(&factors[0], &factors[1], pairs).map_err(raise)?;
+    let product =
+        Contract::over(factors[0].operand(), factors[1].operand(), pairs).map_err(raise)?;
     let shape = &product.output_shape();
     // Without a batch, the sizes of the three tensors multiply to (m · n · k)².
     let lens = factors.iter().map(|factor| factor.layout().len()).chain(shape.iter().copied());
@@ -185,9 +187,10 @@ fn tensordot<'py>(
 #[pyfunction]
 fn copy(a: Object<'_>) -> Outcome<'_> {
     let py = a.py();
-    with_views!(py, [a], |operands: T| {
-        let call = Call::new(py, &operands, operands[0].shape(), 0.0);
-        call.run(|executor, _: [T; 2], out| unsnag::copy_into(executor, &operands[0], out))
+    let Some(array) = arrays::exactly(&a) else { return Ok(None) };
+    arrays::with_type!(array.dtype().char(), Ok(None), T => {
+        let Some(view) = arrays::view::<T>(&array) else { return Ok(None) };
+        Call::new(py, &[], view.shape(), 0.0).run(|executor, _: [T; 2], out| unsnag::copy_into(executor, &view, out))
     })
 }
 

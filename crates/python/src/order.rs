@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use unsnag::{Element, View};
 
-use crate::arrays::Axes;
+use crate::arrays::{Axes, Factor, Number};
 use crate::plans::Term;
 
 #[derive(Clone, Copy, Hash)]
@@ -37,11 +36,11 @@ impl Order {
     }
 
     /// Only the axes of the batch follow the operands, and the matrix comes last.
-    pub fn of_matmul<T: Element>(self, factors: &[View<'_, T>], rank: usize) -> Axes {
+    pub fn of_matmul<T: Number>(self, factors: &[Factor<'_, T>], rank: usize) -> Axes {
         self.axes(rank, || {
-            let batch_of = |factor: &View<'_, T>| factor.shape().len().saturating_sub(2);
+            let batch_of = |factor: &Factor<'_, T>| factor.shape().len().saturating_sub(2);
             let batch = factors.iter().map(batch_of).max().unwrap_or(0);
-            let stride = |factor: &View<'_, T>, axis: usize| {
+            let stride = |factor: &Factor<'_, T>, axis: usize| {
                 let own = (axis + batch_of(factor)).checked_sub(batch);
                 let own = own.filter(|&own| factor.shape()[own] > 1);
                 own.map_or(0, |own| factor.layout().strides()[own])
@@ -52,12 +51,12 @@ impl Order {
     }
 
     /// NumPy sorts the output's axes together with the summed ones, which follow in the order of their names.
-    pub fn of_einsum<T: Element>(
+    pub fn of_einsum<T: Number>(
         self,
         terms: &[Term],
         inputs: &[Vec<usize>],
         output: &[usize],
-        operands: &[View<'_, T>],
+        operands: &[Factor<'_, T>],
     ) -> Axes {
         self.axes(output.len(), || {
             let mut summed = BTreeMap::new();

@@ -8,9 +8,9 @@ use lru::LruCache;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use smallvec::SmallVec;
-use unsnag::{Einsum, EinsumSpec, Error, Label, View};
+use unsnag::{Einsum, EinsumSpec, Error, Label};
 
-use crate::arrays::{Axes, Number};
+use crate::arrays::{Axes, Factor, Number};
 use crate::order::Order;
 use crate::{Pairs, lock, raise};
 
@@ -127,7 +127,7 @@ impl Request<'_> {
     pub fn plan<T: Number>(
         &self,
         py: Python<'_>,
-        operands: &[View<'_, T>],
+        operands: &[Factor<'_, T>],
     ) -> PyResult<Arc<Plan<T>>> {
         let mut key = Key::default();
         (TypeId::of::<T>(), self).hash(&mut key);
@@ -155,7 +155,7 @@ impl Request<'_> {
     fn make<T: Number>(
         &self,
         order: Option<Pairs>,
-        operands: &[View<'_, T>],
+        operands: &[Factor<'_, T>],
     ) -> Result<Plan<T>, Error> {
         let mut einsum = self.search(self.labels.spec()?, order, operands)?;
         let (inputs, output) = (einsum.operand_labels(), einsum.output_labels());
@@ -172,7 +172,7 @@ impl Request<'_> {
         &self,
         spec: EinsumSpec,
         order: Option<Pairs>,
-        operands: &[View<'_, T>],
+        operands: &[Factor<'_, T>],
     ) -> Result<Einsum<T>, Error> {
         let mut builder = Einsum::builder(spec);
         if let Some(order) = order {

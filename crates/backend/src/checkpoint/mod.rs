@@ -14,9 +14,9 @@ use half::{bf16, f16};
 use header::Entry;
 use positioned_io::ReadAt;
 use serde::Deserialize;
-use unsnag::Tensor;
+use unsnag::{Stored, Tensor};
 
-use crate::Error;
+use crate::{Constant, Error};
 
 const _: () = assert!(cfg!(target_endian = "little"), "safetensors are little-endian");
 
@@ -175,6 +175,20 @@ impl Checkpoint {
         Ok(tensor)
     }
 
+    /// Reads one tensor as a constant. `F16` and `BF16` stay narrow, and other types are read as by
+    /// [`tensor`](Self::tensor).
+    ///
+    /// # Errors
+    /// As for that method.
+    pub fn constant(&self, name: &str) -> Result<Constant, Error> {
+        let stored = self.find(name)?;
+        Ok(match &*stored.entry.dtype {
+            "F16" => stored.as_it_is::<f16>()?.into(),
+            "BF16" => stored.as_it_is::<bf16>()?.into(),
+            _ => self.tensor(name)?.into(),
+        })
+    }
+
     fn find(&self, name: &str) -> Result<&FileTensor, Error> {
         let missing = || failure(&self.path, format!("it has no tensor named {name:?}"));
         self.tensors.get(name).ok_or_else(missing)
@@ -190,6 +204,16 @@ impl FileTensor {
         let dtype = self.entry.dtype.escape_debug();
         let cause = format!("tensor {name:?} has dtype {dtype}, not F32, F16, BF16 or I64");
         Err(failure(&self.shard.path, cause))
+    }
+
+    /// `T` must be its dtype.
+    fn as_it_is<T: Stored + bytemuck::Pod>(&self) -> Result<Tensor<T>, Error> {
+        let (mut tensor, Shard { path, file, first }) =
+            (Tensor::zeros(&self.entry.shape)?, &*self.shard);
+        let bytes = bytemuck::cast_slice_mut(tensor.as_mut_slice());
+        file.read_exact_at(first + self.entry.data_offsets[0], bytes)
+            .map_err(|error| io_failure(path, error))?;
+        Ok(tensor)
     }
 
     /// Reads the elements into `out`, or with none, only shows that they can be read.

@@ -1,6 +1,6 @@
 //! What is computed once, when a plan is compiled: maps of constants, and packed weights.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use unsnag::{Executor, PackedFilter, PackedMatrix, Tensor};
@@ -8,20 +8,13 @@ use unsnag::{Executor, PackedFilter, PackedMatrix, Tensor};
 use super::program::{Operand, Program, Source, Task};
 use crate::op::{Kernel, Pass, Product};
 use crate::step::{Slot, Step};
-use crate::{Error, order};
+use crate::{Constant, Error, order};
 
 /// A smaller matrix is read as fast where it lies.
 const MIN_PACKED: usize = 4096;
 
 /// Weights to pack, and their groups if they are a filter.
 type Weights = (Operand, Option<usize>);
-
-fn packed_bytes((weights, groups): &Weights) -> Result<usize, unsnag::Error> {
-    match groups {
-        Some(groups) => PackedFilter::<f32>::bytes_for(weights.layout.shape(), *groups),
-        None => PackedMatrix::<f32>::bytes_for(weights.layout.shape()),
-    }
-}
 
 impl Program {
     pub(super) fn weights_to_pack(&self, task: &Task) -> Option<Weights> {
@@ -35,16 +28,49 @@ impl Program {
         (!order::is_broadcast(&weights.layout)).then(|| (weights.clone(), groups))
     }
 
+    fn packed_bytes(&self, (weights, groups): &Weights) -> Result<usize, unsnag::Error> {
+        let shape = weights.layout.shape();
+        let (all, fixed) = match *groups {
+            // An empty filter has only the part that does not shrink with its elements.
+            Some(groups) => {
+                let empty = [&shape[..1], &[0], &shape[2..]].concat();
+                (
+                    PackedFilter::<f32>::bytes_for(shape, groups)?,
+                    PackedFilter::<f32>::bytes_for(&empty, groups)?,
+                )
+            }
+            None => (PackedMatrix::<f32>::bytes_for(shape)?, 0),
+        };
+        Ok(fixed + (all - fixed) / size_of::<f32>() * self.dtype(weights.storage).bytes())
+    }
+
+    /// Of the weights that the user has packed, each counted once.
+    fn prepacked_bytes(&self) -> usize {
+        let of_task = |task: &Task| match &task.kernel {
+            Kernel::Product(Product::PackedMatmul(it), _) => {
+                vec![(Arc::as_ptr(it).addr(), it.bytes())]
+            }
+            Kernel::IntegerMatmul(it) => {
+                vec![
+                    (Arc::as_ptr(&it.0).addr(), it.0.bytes()),
+                    (Arc::as_ptr(it).addr(), size_of_val(&it.1[..])),
+                ]
+            }
+            _ => Vec::new(),
+        };
+        HashMap::<_, _>::from_iter(self.tasks().flat_map(of_task)).values().sum()
+    }
+
     /// For each constant, whether a step or an output reads it as it is; and what will be packed.
-    fn constants_in_use(&self) -> (Vec<bool>, HashMap<Weights, Option<Product>>) {
-        let (mut is_read, mut packed) = (vec![false; self.storages.len()], HashMap::new());
+    fn constants_in_use(&self) -> (Vec<bool>, HashSet<Weights>) {
+        let (mut is_read, mut packed) = (vec![false; self.storages.len()], HashSet::new());
         for task in self.tasks().filter(|task| !self.is_constant(&task.output)) {
             let weights = self.weights_to_pack(task);
             for (position, input) in task.inputs.iter().enumerate() {
                 is_read[input.storage] |=
                     self.is_constant(input) && (position != 1 || weights.is_none());
             }
-            packed.extend(weights.map(|weights| (weights, None)));
+            packed.extend(weights);
         }
         self.outputs.iter().for_each(|output| is_read[output.storage] |= self.is_constant(output));
         (is_read, packed)
@@ -60,18 +86,19 @@ impl Program {
     /// The bytes of constants that the plan keeps, and the peak during `compute_constants`.
     pub fn constant_bytes(&self) -> Result<(usize, usize), Error> {
         let ((is_read, mut unpacked), mut users) = (self.constants_in_use(), self.users());
-        let bytes = |id: usize| self.storages[id].layout.len().saturating_mul(size_of::<f32>());
+        let bytes =
+            |id: usize| self.storages[id].layout.len().saturating_mul(self.dtype(id).bytes());
         let is_folded = |storage: usize| matches!(self.storages[storage].source, Source::Folded);
         let given = (0..is_read.len()).filter(|&storage| is_read[storage] && !is_folded(storage));
-        let mut held = given.map(bytes).fold(0, usize::saturating_add);
+        let mut held = given.map(bytes).fold(self.prepacked_bytes(), usize::saturating_add);
         let mut most = held;
         for task in self.tasks() {
             let (made, spent) = match self.weights_to_pack(task) {
                 _ if self.is_constant(&task.output) => {
                     (bytes(task.output.storage), &task.inputs[..])
                 }
-                Some(weights) if unpacked.remove(&weights).is_some() => {
-                    (packed_bytes(&weights)?, &task.inputs[1..2])
+                Some(weights) if unpacked.remove(&weights) => {
+                    (self.packed_bytes(&weights)?, &task.inputs[1..2])
                 }
                 Some(_) => (0, &task.inputs[1..2]),
                 None => continue,
@@ -90,23 +117,34 @@ impl Program {
 
     /// Folds and packs, and lets each constant go as soon as nothing needs it.
     pub fn compute_constants(&mut self, executor: &dyn Executor) -> Result<(), Error> {
-        let (is_read, mut packed) = self.constants_in_use();
+        let (is_read, _) = self.constants_in_use();
         let mut users = self.users();
         for index in 0..self.tasks.len() {
             let Some(mut task) = self.tasks[index].take() else { continue };
             let spent = if self.is_constant(&task.output) {
                 let mut tensor = Tensor::zeros(&[task.output.layout.len()])?;
                 let output = Slot { layout: task.output.layout, ..Slot::of(&mut tensor) };
-                let inputs = task.inputs.iter().map(|input| self.constant(input)).collect();
+                let inputs = task
+                    .inputs
+                    .iter()
+                    .map(|it| self.constant(it).slot(it.offset, it.layout.clone()))
+                    .collect();
                 // SAFETY: the inputs are constants that `storages` keeps alive, and the output is new.
                 unsafe { Step::new(task.kernel, inputs, output).run(executor) }?;
-                self.storages[task.output.storage].source = Source::Constant(Arc::new(tensor));
+                self.storages[task.output.storage].source = Source::Constant(tensor.into());
                 task.inputs
             } else {
                 let weights = self.weights_to_pack(&task);
                 if let (Some(weights), Kernel::Product(product, _)) = (&weights, &mut task.kernel) {
-                    let earlier = packed.entry(weights.clone()).or_default();
-                    *product = self.pack(&weights.0, product, earlier)?;
+                    let (constant, Operand { offset, layout, .. }) =
+                        (self.constant(&weights.0), &weights.0);
+                    *product = match product {
+                        Product::Conv(_, window) => Product::PackedConv(
+                            constant.filter(*offset, layout, window.groups)?,
+                            window.clone(),
+                        ),
+                        _ => Product::PackedMatmul(constant.matrix(*offset, layout)?),
+                    };
                     task.inputs.remove(1);
                 }
                 self.tasks[index] = Some(task);
@@ -122,33 +160,10 @@ impl Program {
         Ok(())
     }
 
-    fn constant(&self, Operand { storage, offset, layout }: &Operand) -> Slot {
-        let Source::Constant(tensor) = &self.storages[*storage].source else {
+    fn constant(&self, operand: &Operand) -> &Constant {
+        let Source::Constant(constant) = &self.storages[operand.storage].source else {
             unreachable!("it was folded before its users")
         };
-        let first = tensor.as_slice().as_ptr().wrapping_add(*offset).cast_mut();
-        Slot { first, layout: layout.clone() }
-    }
-
-    /// The same product with its weights packed. `earlier` caches that for products that share them.
-    fn pack(
-        &self,
-        weights: &Operand,
-        product: &Product,
-        earlier: &mut Option<Product>,
-    ) -> Result<Product, Error> {
-        // SAFETY: nothing writes to a constant, and `storages` keeps it alive while `self` is borrowed.
-        let view = unsafe { self.constant(weights).view() };
-        let packed = match (product, earlier.take()) {
-            (Product::Conv(_, window), Some(Product::PackedConv(filter, _))) => {
-                Product::PackedConv(filter, window.clone())
-            }
-            (Product::Conv(_, window), _) => {
-                Product::PackedConv(PackedFilter::new(view, window.groups)?.into(), window.clone())
-            }
-            (_, Some(packed)) => packed,
-            (_, None) => Product::PackedMatmul(Arc::new(PackedMatrix::new(view)?)),
-        };
-        Ok(earlier.insert(packed).clone())
+        constant
     }
 }

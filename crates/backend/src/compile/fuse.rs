@@ -84,7 +84,7 @@ impl Program {
 
     fn is_one(&self, operand: &Operand) -> bool {
         let Source::Constant(tensor) = &self.storages[operand.storage].source else { return false };
-        operand.layout.rank() == 0 && tensor.as_slice() == [1.0]
+        operand.layout.rank() == 0 && tensor.floats() == Some(&[1.0])
     }
 
     /// A convolution reads its filter many times, so one that will not be packed is first put in order.

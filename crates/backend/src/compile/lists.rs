@@ -1,13 +1,13 @@
 //! The bytes of a plan's own records, and of those that compiling holds meanwhile. In a graph of many
 //! small ops they outweigh the tensors.
 
-use unsnag::{Layout, Tensor};
+use unsnag::{Layout, PackedFilter, Tensor};
 
 use super::program::{Operand, Program, Source, Storage, Task};
-use crate::Parameter;
 use crate::op::{Kernel, Op, Product};
 use crate::plan::{Feed, Scheduled};
 use crate::step::Slot;
+use crate::{Constant, Parameter};
 
 /// What an allocator keeps beside each block, and the counts of an `Arc`.
 const BLOCK: usize = 32;
@@ -62,7 +62,11 @@ impl Program {
                 + BLOCK
                 + operands(task).map(axes).sum::<usize>()
                 + settings(&task.kernel, rank)
-                + usize::from(self.weights_to_pack(task).is_some()) * 2 * TENSOR
+                + usize::from(self.weights_to_pack(task).is_some())
+                    * (2 * TENSOR
+                        + Constant::RECORD_BYTES[1]
+                        + BLOCK
+                        + size_of::<PackedFilter<f32>>())
         };
         let of_storage = |storage: &Storage| {
             let name = storage.name.as_ref().map_or(0, |name| name.len() + BLOCK);
@@ -72,7 +76,9 @@ impl Program {
                 Source::Parameter(_) => {
                     Parameter::RECORD_BYTES + TENSOR + 2 * name + axes(&storage.layout)
                 }
-                Source::Constant(_) | Source::Folded => TENSOR + 2 * size_of::<usize>(),
+                Source::Constant(_) | Source::Folded => {
+                    TENSOR + Constant::RECORD_BYTES[0] + 3 * BLOCK + 2 * size_of::<usize>()
+                }
                 Source::Result(_) | Source::Unused => 0,
             }
         };

@@ -19,7 +19,7 @@ use crate::error::misuse;
 use crate::memory::{Memory, Reservation};
 use crate::op::Kernel;
 use crate::plan::{Feed, Scheduled};
-use crate::step::{Slot, Step};
+use crate::step::{Dtype, Slot, Step};
 use crate::{Device, Error, Graph, Parameter, Plan, Value, kernels};
 
 /// How many tensors a refusal names.
@@ -53,8 +53,8 @@ impl Draft {
         }
         let mut scratch = Scratch::default();
         for task in program.tasks() {
-            let layouts = task.inputs.iter().map(|input| &input.layout);
-            scratch = scratch.max(kernels::scratch(&task.kernel, layouts, &task.output.layout)?);
+            let inputs = task.inputs.iter().map(|it| program.dtype(it.storage).outline(&it.layout));
+            scratch = scratch.max(kernels::scratch(&task.kernel, inputs, &task.output.layout)?);
         }
         let threads = device.parallelism().max(1);
         let (constants, while_folding) = program.constant_bytes()?;
@@ -106,10 +106,10 @@ impl Draft {
         let slot = |Operand { storage, offset, layout }| {
             let first = match &storages[storage].source {
                 Source::Parameter(parameter) => parameter.0.slot.first,
-                Source::Constant(tensor) => tensor.as_slice().as_ptr().cast_mut(),
+                Source::Constant(constant) => return constant.slot(offset, layout),
                 _ => first.wrapping_add(placement.offsets[schedule.owners[storage]]),
             };
-            Slot { first: first.wrapping_add(offset), layout }
+            Slot { first: first.wrapping_add(offset), dtype: Dtype::F32, layout }
         };
 
         let (mut feeds, mut constants, mut updated) = (HashMap::new(), Vec::new(), Vec::new());

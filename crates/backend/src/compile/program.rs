@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use unsnag::{Layout, Tensor};
+use unsnag::Layout;
 
 use crate::error::misuse;
 use crate::op::{Id, Kernel, Map, Node, Op};
-use crate::{Error, Graph, Parameter, Value, order};
+use crate::step::Dtype;
+use crate::{Constant, Error, Graph, Parameter, Value, order};
 
 #[derive(Default)]
 pub struct Program {
@@ -17,6 +18,8 @@ pub struct Program {
     pub outputs: Vec<Operand>,
     /// The copy of each filter in each order of axes, which all its convolutions share.
     pub ordered: HashMap<(Operand, Vec<usize>), Operand>,
+    /// The storage of the widened copy of each narrow constant that needs one.
+    widened: HashMap<usize, usize>,
 }
 
 /// The memory of a tensor.
@@ -35,7 +38,7 @@ pub enum Source {
     /// From a task that is run once, when the plan is compiled.
     Folded,
     Parameter(Parameter),
-    Constant(Arc<Tensor<f32>>),
+    Constant(Constant),
     /// It has no elements, or is no longer used.
     Unused,
 }
@@ -92,7 +95,15 @@ impl Program {
                 }
                 _ => continue,
             };
-            let inputs = node.inputs.iter().map(|&input| operand(&storages, input)).collect();
+            let mut inputs = Vec::with_capacity(node.inputs.len());
+            for (position, &input) in node.inputs.iter().enumerate() {
+                let input = operand(&storages, input);
+                inputs.push(if kernel.reads_narrow(position) {
+                    input
+                } else {
+                    program.widened(input)
+                });
+            }
             let is_unshared = |&input: &Id| uses[input] == 1 && graph.nodes[input].root == input;
             let is_sole_user = [0, 1].map(|at| node.inputs.get(at).is_some_and(is_unshared));
             let task = program.fuse(Task { kernel, inputs, output, is_sole_user })?;
@@ -100,7 +111,7 @@ impl Program {
         }
 
         for output in outputs {
-            let output = operand(&storages, output.id);
+            let output = program.widened(operand(&storages, output.id));
             // An output is lent to the user after the run, so it cannot be a parameter's own memory.
             let is_parameter =
                 matches!(program.storages[output.storage].source, Source::Parameter(_));
@@ -140,6 +151,40 @@ impl Program {
 
     pub fn is_constant(&self, operand: &Operand) -> bool {
         matches!(self.storages[operand.storage].source, Source::Constant(_) | Source::Folded)
+    }
+
+    pub fn dtype(&self, storage: usize) -> Dtype {
+        match &self.storages[storage].source {
+            Source::Constant(constant) => constant.dtype(),
+            _ => Dtype::F32,
+        }
+    }
+
+    /// The same elements as `f32`.
+    fn widened(&mut self, operand: Operand) -> Operand {
+        if self.dtype(operand.storage) == Dtype::F32 {
+            return operand;
+        }
+        let storage =
+            *self.widened.entry(operand.storage).or_insert_with(|| {
+                let Storage { layout, name, .. } = &self.storages[operand.storage];
+                let [input, output] = [operand.storage, self.storages.len()]
+                    .map(|storage| Operand { storage, offset: 0, layout: layout.clone() });
+                self.storages.push(Storage {
+                    source: Source::Folded,
+                    layout: layout.clone(),
+                    name: name.clone(),
+                    is_updated: false,
+                });
+                self.tasks.push(Some(Task {
+                    kernel: Kernel::Widen,
+                    inputs: vec![input],
+                    output,
+                    is_sole_user: [false; 2],
+                }));
+                self.storages.len() - 1
+            });
+        Operand { storage, ..operand }
     }
 
     fn add(&mut self, mut task: Task) -> Result<(), Error> {

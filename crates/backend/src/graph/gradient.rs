@@ -13,7 +13,7 @@ impl Graph {
     ///
     /// # Errors
     /// If `loss` has more than one element, or the way to it is through the targets of a
-    /// cross-entropy, an update, or the gradient of a cross-entropy or a max pool.
+    /// cross-entropy, an update, packed weights, or the gradient of a cross-entropy or a max pool.
     ///
     /// ```
     /// use unsnag::View;
@@ -144,6 +144,9 @@ impl Graph {
             }
             (Op::Kernel(Kernel::CrossEntropy), _) => {
                 misuse!("the targets of a cross-entropy have no gradient")
+            }
+            (Op::Kernel(Kernel::Product(Product::PackedMatmul(_), _)), _) => {
+                misuse!("packed_matmul has no gradient")
             }
             (Op::Kernel(kernel), _) => misuse!("{} has no gradient", kernel.name()),
             _ => misuse!("an update has no gradient"),

@@ -4,6 +4,7 @@ mod arithmetic;
 mod einsum;
 mod gradient;
 mod images;
+mod packed;
 mod slices;
 mod training;
 mod views;
@@ -18,7 +19,7 @@ use unsnag::{Layout, Tensor};
 
 use crate::error::misuse;
 use crate::op::{Id, Kernel, Node, Op};
-use crate::{Error, Parameter};
+use crate::{Constant, Error, Parameter};
 
 /// About a gigabyte of nodes.
 const MAX_NODES: usize = 1 << 22;
@@ -88,8 +89,12 @@ impl Graph {
 
     /// A tensor that never changes. Weights that are constant are packed when a plan is compiled.
     pub fn constant(&mut self, tensor: Tensor<f32>) -> Value {
-        let layout = tensor.layout().clone();
-        self.append(Op::Constant(Arc::new(tensor)), &[], layout)
+        self.shared_constant(&tensor.into())
+    }
+
+    /// The same for one that other graphs may use too, and that may be bf16 or f16.
+    pub fn shared_constant(&mut self, constant: &Constant) -> Value {
+        self.append(Op::Constant(constant.clone()), &[], constant.layout().clone())
     }
 
     /// Names the tensor that holds `value`, for messages and traces, and returns `value`.

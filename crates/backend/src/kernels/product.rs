@@ -64,12 +64,17 @@ impl Builder<'_> {
     }
 }
 
-/// What a kernel takes on each thread, for inputs with these layouts.
+/// What a kernel takes on each thread, for inputs like these.
 pub fn scratch<'a>(
-    kernel: &Kernel,
-    inputs: impl Iterator<Item = &'a Layout>,
+    kernel: &'a Kernel,
+    inputs: impl Iterator<Item = Operand<'a, f32>>,
     out: &Layout,
 ) -> Result<Scratch, Error> {
-    let Kernel::Product(kind, epilogue) = kernel else { return Ok(Scratch::default()) };
-    each!(product(kind, epilogue, inputs, out)?, kernel => kernel.scratch(out))
+    match kernel {
+        Kernel::Product(kind, epilogue) => {
+            each!(product(kind, epilogue, inputs, out)?, kernel => kernel.scratch(out))
+        }
+        Kernel::IntegerMatmul(weights) => super::integer_scratch(weights, out),
+        _ => Ok(Scratch::default()),
+    }
 }

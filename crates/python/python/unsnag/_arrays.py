@@ -31,6 +31,15 @@ def have_no_overrides(operands: Iterable[object]) -> bool:
     return all(function is _OWN_FUNCTION for function in functions)
 
 
+def is_narrow(dtype: np.dtype[Any]) -> bool:
+    """Whether kernels of float32 read it as it lies."""
+    return dtype.isnative and (dtype.char == "e" or dtype.type.__name__ == "bfloat16")
+
+
+def _is_number(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biufc" or is_narrow(dtype)
+
+
 def _convert(array: Array, dtype: np.dtype[Any]) -> Array:
     is_whole = all(stride % dtype.itemsize == 0 for stride in array.strides)
     if array.dtype == dtype and array.flags.aligned and is_whole:
@@ -44,9 +53,13 @@ def common_type(arrays: Iterable[Array]) -> np.dtype[Any] | None:
     """That of their product, if it is one that the kernels have."""
     # NumPy 1 looks at the value of an array with no axes.
     distinct = {it.dtype if it.ndim else id(it): it for it in arrays}.values()
-    if not distinct or any(it.dtype.kind not in "biufc" for it in distinct):
+    if not distinct or not all(_is_number(it.dtype) for it in distinct):
         return None
-    common = np.result_type(*distinct)
+    try:
+        common = np.result_type(*distinct)
+    except TypeError:
+        # bfloat16 has no common type with some of NumPy's own.
+        return None
     return np.dtype(common.char) if common.char in "fdFD" else None
 
 
@@ -57,8 +70,9 @@ def promote(
     out: object = None,
     *,
     out_is_operand: bool = False,
+    keeps_narrow: bool = True,
 ) -> list[Array] | None:
-    """Arrays of one type that the kernels can read, or none if the call is NumPy's to make or refuse."""
+    """Arrays that the kernels read as one type, or none if the call is NumPy's to make or refuse."""
     if out is not None and not (type(out) is np.ndarray and out.flags.writeable):
         return None
     arrays, outs = [np.asarray(it) for it in operands], [] if out is None else [out]
@@ -70,10 +84,12 @@ def promote(
         return None
     casts = [(it.dtype, common) for it in read] + [(common, it.dtype) for it in outs]
     for source, target in casts:
-        is_number = source.kind in "biufc" and target.kind in "biufc"
+        is_number = _is_number(source) and target.kind in "biufc"
         if source != target and not (is_number and np.can_cast(source, target, casting)):
             return None
-    return [_convert(array, common) for array in arrays]
+    has_single = common.char == "f" and any(it.ndim and not is_narrow(it.dtype) for it in arrays)
+    may_stay = has_single and keeps_narrow
+    return [_convert(it, it.dtype if may_stay and is_narrow(it.dtype) else common) for it in arrays]
 
 
 def layout(order: Order, arrays: Sequence[Array]) -> str | None:

@@ -62,7 +62,8 @@ def _pack(
 class _Program:
     """The steps of a call in one dtype. Products of constants alone are computed here, once."""
 
-    def __init__(self, nodes: list[_Node], output: Labels, pairs: _einsum.Pairs) -> None:
+    def __init__(self, nodes: list[_Node], output: Labels, pairs: _einsum.Pairs, dtype: np.dtype[Any]) -> None:
+        self.dtype = dtype
         self.nodes, self.output, self.steps = nodes, output, dict[int, _Step]()
         self.variables = [index for index, it in enumerate(nodes) if it.constant is None]
         uses = Counter(output + [label for node in nodes for label in set(node.labels)])
@@ -73,6 +74,12 @@ class _Program:
             uses.subtract([*set(nodes[one].labels), *set(nodes[other].labels)])
             nodes.append(self._product(one, other, uses))
             uses.update(nodes[-1].labels)
+
+        # Only a packed constant stays narrow, since another may meet no operand that gives the type.
+        packed = {step.factors[1] for step in self.steps.values() if step.packed}
+        for index, node in enumerate(nodes):
+            if node.constant is not None and index not in packed:
+                nodes[index] = node._replace(constant=node.constant.astype(dtype, copy=False))
 
         # With nothing packed, the steps are one einsum, which needs no Python between them.
         made = {factor for step in self.steps.values() for factor in step.factors}
@@ -90,7 +97,7 @@ class _Program:
             extents[label] = extents.get(label, 1) if extent == 1 else extent
         labels, constant = [label for label in extents if uses[label] > 0], None
         if a.constant is not None and b.constant is not None:
-            constant = np.asarray(einsum(a.constant, a.labels, b.constant, b.labels, labels))
+            constant = np.asarray(einsum(a.constant, a.labels, b.constant, b.labels, labels, dtype=self.dtype))
             for spent in (one, other):
                 self.nodes[spent] = self.nodes[spent]._replace(constant=None)
         else:
@@ -159,7 +166,7 @@ class Expression:
             given = [np.asarray(it) for it in operands]
             outs = [out] if type(out) is np.ndarray else []
             dtype = _arrays.common_type(given + self._samples + outs)
-            arrays = None if dtype is None else _arrays.promote(given, dtype, out=out)
+            arrays = None if dtype is None else _arrays.promote(given, dtype, out=out, keeps_narrow=False)
 
         def kernel(arrays: Sequence[Array], out: Array | None, scales: _arrays.Scales) -> Any:
             return self._program(np.dtype(dtype)).run(arrays, out, scales)
@@ -180,10 +187,13 @@ class Expression:
 
     def _program(self, dtype: np.dtype[Any]) -> _Program:
         if dtype.char not in self._programs:
-            typed = {index: it.astype(dtype, copy=False) for index, it in self._constants.items()}
+            typed = {
+                index: it if dtype.char == "f" and _arrays.is_narrow(it.dtype) else it.astype(dtype, copy=False)
+                for index, it in self._constants.items()
+            }
             tensors = enumerate(zip(self._inputs, self._shapes))
             nodes = [_Node(labels, shape, typed.get(index)) for index, (labels, shape) in tensors]
-            self._programs[dtype.char] = _Program(nodes, self._output, self._pairs)
+            self._programs[dtype.char] = _Program(nodes, self._output, self._pairs, dtype)
         return self._programs[dtype.char]
 
     def __getstate__(self) -> dict[str, Any]:

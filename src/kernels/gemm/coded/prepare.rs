@@ -181,9 +181,9 @@ impl Bytes {
         macro_rules! with_step {
             ($step:expr) => {
                 for (index, term) in terms.iter_mut().enumerate() {
+                    let at = first.wrapping_offset(index as isize * $step);
                     // SAFETY: the caller promises these bytes.
-                    let signed =
-                        (unsafe { first.offset(index as isize * $step).read() } ^ flip) as i8;
+                    let signed = (unsafe { *at } ^ flip) as i8;
                     term.write(signed.into());
                     sum += i32::from(signed);
                 }
