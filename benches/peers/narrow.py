@@ -99,7 +99,9 @@ def prepare(kind: str, terms: int, columns: int, stack: ExitStack) -> Race:
         return Race([packed(it, stack, floats) for it in (kind, "f32")], floats)
     if kind == "int8":
         middle = np.array(128, np.uint8)
-        exact = runtime("ORT u8×u8", "MatMulInteger", [whole.view(np.uint8) ^ middle, middle, middle])
+        exact = runtime(
+            "ORT u8×u8", "MatMulInteger", [whole.view(np.uint8) ^ middle, middle, middle]
+        )
         signed = runtime("ORT u8×i8", "MatMulInteger", [whole, middle])
         signed.is_exact = False
         return Race([packed(kind, stack, floats), exact, signed], floats, 0, has_integers=True)
@@ -110,9 +112,19 @@ def prepare(kind: str, terms: int, columns: int, stack: ExitStack) -> Race:
     floats = ((integers - np.float32(8)) * scales[..., None]).reshape(columns, terms).T
     is_int8 = kind == "4-bit-int8"
     arguments = sizes(terms, columns, BLOCK), pointer(data), pointer(scales), ctypes.c_bool(is_int8)
-    settings = {"K": terms, "N": columns, "bits": 4, "block_size": BLOCK, "accuracy_level": 4 * is_int8}
+    settings = {
+        "K": terms,
+        "N": columns,
+        "bits": 4,
+        "block_size": BLOCK,
+        "accuracy_level": 4 * is_int8,
+    }
     peer = runtime("ORT", "MatMulNBits", [data, scales], domain="com.microsoft", **settings)
-    return Race([ours(kind, stack, "narrow_pack_blocks", *arguments), peer], floats, 1e-2 if is_int8 else 1e-5)
+    return Race(
+        [ours(kind, stack, "narrow_pack_blocks", *arguments), peer],
+        floats,
+        1e-2 if is_int8 else 1e-5,
+    )
 
 
 def times(race: Race, rows: int, rounds: int) -> list[tuple[float, ...]]:
@@ -135,7 +147,13 @@ def times(race: Race, rows: int, rounds: int) -> list[tuple[float, ...]]:
 
 def table(kind: str, weights: list[str], rows: list[int], rounds: int) -> Iterator[str]:
     """Each cell has our G operations a second, and the ratio to each peer."""
-    yield f"| {kind} | " + " | ".join(f"{it:,}" for it in rows) + " |\n" + "|---" * (len(rows) + 1) + "|"
+    yield (
+        f"| {kind} | "
+        + " | ".join(f"{it:,}" for it in rows)
+        + " |\n"
+        + "|---" * (len(rows) + 1)
+        + "|"
+    )
     ratios: dict[str, list[float]] = {}
     for shape in weights:
         terms, columns = map(int, shape.split("x"))
@@ -147,7 +165,9 @@ def table(kind: str, weights: list[str], rows: list[int], rounds: int) -> Iterat
                 for contestant, seconds in zip(race.contestants[1:], peers, strict=True):
                     ratios.setdefault(contestant.name, []).append(speedup(own, seconds))
                 speed = 2e-9 * count * terms * columns / statistics.median(own)
-                cells.append(f"{speed:.0f} ({', '.join(f'{it[-1]:.2f}' for it in ratios.values())})")
+                cells.append(
+                    f"{speed:.0f} ({', '.join(f'{it[-1]:.2f}' for it in ratios.values())})"
+                )
         yield f"| {terms}×{columns} | {' | '.join(cells)} |"
     yield ""
     for name, each in ratios.items():

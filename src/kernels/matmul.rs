@@ -83,7 +83,8 @@ impl<'a, T: Element> Matmul<'a, T> {
         unsafe { self.options.run("matmul", &mut product, out.as_mut_ptr(), executor) }
     }
 
-    /// What each thread needs for an output with this layout, also if a matrix `b` is packed later.
+    /// What each thread needs for an output with this layout, also if a matrix `b` is packed later by
+    /// [`PackedMatrix::new`], or if it is narrow, by [`PackedMatrix::from_halves`].
     ///
     /// # Errors
     /// As for [`run`](Self::run).

@@ -148,9 +148,15 @@ fn quantised_rows_have_the_same_bits_on_every_cpu() {
         &fractions(&[9, 300], 2),
         &PackedMatrix::from_blocks(&weights.unwrap(), Activations::Int8).unwrap(),
     );
-    assert_eq!(out.view().iter().fold(0u32, |hash, it| hash.rotate_left(5) ^ it.to_bits()), 0x34a5_ae3e);
+    assert_eq!(
+        out.view().iter().fold(0u32, |hash, it| hash.rotate_left(5) ^ it.to_bits()),
+        0x34a5_ae3e
+    );
     if Isa::current() != Isa::Portable {
-        assert_eq!(fingerprint(&[halves, integers, blocks], 150, |dice, trial| trial(dice)), 0);
+        assert_eq!(
+            fingerprint(&[halves, integers, blocks], 150, |dice, trial| trial(dice)),
+            0xdea6_f0da_87f2_ee1e
+        );
     }
 }
 
@@ -241,6 +247,10 @@ fn bad_input_is_refused_with_its_cause() {
     );
     assert_refused(blocks(96, 2, 4), "need 3 scales for each of 2 columns, but there are 2");
     assert_refused(blocks(96, 6, 3), "need 2 bytes of zero points");
+    assert_refused(
+        QuantizedMatrix::new(format, [1, 1], &[0; 16], &[f32::INFINITY], None),
+        "scale 0 of the quantised weights is inf",
+    );
     let nan = View::new(&[0.0, f32::NAN], &[2, 1]).unwrap();
     assert_refused(
         QuantizedMatrix::quantize(nan, format, ZeroPoints::Middle),
@@ -278,7 +288,7 @@ fn bad_input_is_refused_with_its_cause() {
     );
     assert_refused(
         Conv::new(narrow.widened(), narrow.widened()).scratch(&out),
-        "only a convolution's filter",
+        "input cannot be narrow",
     );
     assert_refused(PackedMatrix::from_halves(&narrow), "only a matrix");
     let huge = narrow

@@ -58,8 +58,8 @@ pub enum Kernel {
     Widen,
     /// A matrix becomes a scale for each row, and then the rows as `i8`, each padded to whole elements.
     QuantizeRows,
-    /// Of such rows and these weights, with the scales of their columns.
-    IntegerMatmul(Arc<(Arc<PackedIntegers>, Vec<f32>)>),
+    /// Of such rows and these weights.
+    IntegerMatmul(Arc<IntegerWeights>),
     /// Along this axis.
     Concat(usize),
     /// Of each row of a matrix.
@@ -77,6 +77,9 @@ pub enum Kernel {
     /// From the gradient, its two running moments, the count of steps, and the parameter.
     Adam(Optimizer),
 }
+
+/// With the scales of their columns.
+pub type IntegerWeights = (Arc<PackedIntegers>, Vec<f32>);
 
 /// The labels of two factors and their product.
 pub type Labels = [Vec<usize>; 3];

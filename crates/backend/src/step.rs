@@ -80,8 +80,9 @@ impl Slot {
     /// The elements in the order of memory.
     ///
     /// # Safety
-    /// As for `view`, and the layout must have no gaps.
+    /// As for `view` of `f32`, and the layout must have no gaps.
     pub unsafe fn elements(&self) -> &[f32] {
+        debug_assert_eq!(self.dtype, Dtype::F32);
         // SAFETY: the caller promises that the elements are adjacent, and that nothing writes them.
         unsafe { std::slice::from_raw_parts(self.first, self.layout.len()) }
     }
@@ -113,7 +114,8 @@ impl Step {
     }
 
     /// # Safety
-    /// The layouts must be as the graph made them for this kernel.
+    /// The layouts must be as the graph made them for this kernel, and only inputs that it
+    /// [reads narrow](Kernel::reads_narrow) or widens may be so.
     /// Nothing else may use what the step writes, or write what it reads. The output must be apart
     /// from the inputs, but for any of a map's that are the same slot, and the last of an update.
     pub unsafe fn run(&self, executor: &dyn Executor) -> Result<(), Error> {

@@ -164,20 +164,21 @@ fn parts<T>(array: &Array<'_>, character: u8) -> Option<(*mut T, Layout)> {
 }
 
 pub fn view<'a, T: Number>(array: &'a Array<'_>) -> Option<View<'a, T>> {
-    view_as(array, T::CHARACTER)
+    // SAFETY: that is the character of `T`.
+    unsafe { view_as(array, T::CHARACTER) }
 }
 
 /// There is one only for an array that [is narrow](is_narrow) in this way.
 pub fn narrow_views<'a>(array: &'a Array<'_>) -> (Option<View<'a, f16>>, Option<View<'a, bf16>>) {
-    if is_narrow(array) {
-        (view_as(array, FLOAT16), view_as(array, BFLOAT16))
-    } else {
-        (None, None)
-    }
+    // SAFETY: these are the characters of the two types, and `is_narrow` has checked the name of the second.
+    is_narrow(array)
+        .then(|| unsafe { (view_as(array, FLOAT16), view_as(array, BFLOAT16)) })
+        .unwrap_or_default()
 }
 
-/// `T` must be the type of this character.
-fn view_as<'a, T: Stored>(array: &'a Array<'_>, character: u8) -> Option<View<'a, T>> {
+/// # Safety
+/// If the array has this character, its elements must be `T`.
+unsafe fn view_as<'a, T: Stored>(array: &'a Array<'_>, character: u8) -> Option<View<'a, T>> {
     let (first, layout) = parts(array, character)?;
     // SAFETY: these are the elements of an array that we keep alive. As with NumPy's own functions,
     // it is for the caller to keep other threads and signal handlers from changing it.

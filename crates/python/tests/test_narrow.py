@@ -15,6 +15,7 @@ CALLS = [
     lambda x, w: unsnag.matmul(x, w, order="F"),
     lambda x, w: unsnag.matmul(x, w, out=np.ones((3, 500), np.float32), alpha=2, beta=3),
     lambda x, w: unsnag.dot(x[0], w[::-1]),
+    lambda x, w: unsnag.dot(w.T, x.T, out=np.ones((500, 3), np.float32), alpha=2),
     lambda x, w: unsnag.tensordot(w, x, (0, 1)),
     lambda x, w: unsnag.einsum("ij,jk,lk->il", x, w, w[:2]),
     lambda x, w: unsnag.einsum("j,jk->", x[0], w, casting="same_kind"),
@@ -23,7 +24,9 @@ CALLS = [
 
 def operands(narrow):
     random = np.random.default_rng(0)
-    return random.standard_normal((3, 600), np.float32), random.standard_normal((600, 500)).astype(narrow)
+    return random.standard_normal((3, 600), np.float32), random.standard_normal((600, 500)).astype(
+        narrow
+    )
 
 
 @pytest.mark.parametrize("call", CALLS)
@@ -61,7 +64,18 @@ def test_odd_memory_gives_the_same_result(narrow):
 
 def test_expression_packs_a_constant_without_widening_it(narrow):
     x, w = operands(narrow)
-    layers = [unsnag.contract_expression("bi,io,o,o->bo", x.shape, it, it[0], it[1], constants=[1, 2, 3], optimize=["einsum_path", (2, 3), (0, 1), (0, 1)]) for it in (w, w.astype(np.float32))]
+    layers = [
+        unsnag.contract_expression(
+            "bi,io,o,o->bo",
+            x.shape,
+            it,
+            it[0],
+            it[1],
+            constants=[1, 2, 3],
+            optimize=["einsum_path", (2, 3), (0, 1), (0, 1)],
+        )
+        for it in (w, w.astype(np.float32))
+    ]
     tracemalloc.start()
     got = layers[0](x)
     peak = tracemalloc.get_traced_memory()[1]

@@ -228,10 +228,7 @@ impl<'a, T: Element> Conv<'a, T> {
             refuse!(Unsupported, "convolution is not implemented for complex numbers");
         }
         if !self.options.a.is_plain() {
-            refuse!(
-                Unsupported,
-                "only a convolution's filter can be narrow; store its input as f32"
-            );
+            refuse!(Unsupported, "a convolution's input cannot be narrow; store it as f32");
         }
         let (image, other) = (&self.options.a.layout, &self.options.b.layout);
         let bias = self.bias_over(out.shape())?;

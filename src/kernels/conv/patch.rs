@@ -15,7 +15,7 @@ use crate::kernels::axes::{A, Axes, Axis, C};
 use crate::kernels::copy::Permute;
 use crate::kernels::gemm::{self, Product, Stage};
 use crate::kernels::pieces::{even_piece, next_piece};
-use crate::kernels::runtime::{Arena, Dispatcher, Limited, Purpose, Scratch};
+use crate::kernels::runtime::{Arena, Dispatcher, Purpose, Scratch};
 use crate::kernels::simd::{CACHE_LINE, SimdReal};
 use crate::kernels::tuning::conv::*;
 use crate::kernels::tuning::regions::TILE_TERMS;
@@ -231,13 +231,11 @@ impl<'a, T: SimdReal> Patches<'a, T> {
         let (len, bytes, room) = (self.len(), self.bytes(), self.room());
         let dispatcher = Dispatcher::new(executor);
         let threads = dispatcher.threads_for(self.work);
-        dispatcher.in_order(threads, len, 1, &|indices| {
-            // Threads that run out of patches help with the last ones.
-            let helpers = if indices.start + threads < len { 1 } else { threads };
+        dispatcher.with_helpers(threads, len, &|index, executor| {
             Arena::with(Purpose::Patch, bytes, |mut arena| {
                 let room = room.map(|len| arena.take_elements::<T>(len));
                 // SAFETY: the caller promises valid windows, and each patch is given to one thread.
-                unsafe { self.compute(indices.start, room, &Limited(executor, helpers)) }
+                unsafe { self.compute(index, room, executor) }
             })?
         })
     }

@@ -7,7 +7,7 @@ use crate::Executor;
 use crate::kernels::axes::{Axes, Axis, B, C};
 use crate::kernels::gemm::{Form, PanelFormat, Piece};
 use crate::kernels::pieces::{even_piece, next_piece};
-use crate::kernels::runtime::{Arena, Dispatcher, Limited, Purpose};
+use crate::kernels::runtime::{Arena, Dispatcher, Purpose};
 use crate::kernels::simd::{CACHE_LINE, SimdReal};
 use crate::kernels::tuning::conv::WIDENED_BYTES;
 use crate::tensor::Error;
@@ -46,13 +46,11 @@ impl<'a, T: SimdReal> Widened<'a, T> {
         let (whole, dispatcher) = (self.windows.whole, Dispatcher::new(executor));
         let len = whole.outs.len.div_ceil(self.outs) * whole.groups.len.div_ceil(self.groups);
         let threads = dispatcher.threads_for(usize::MAX);
-        dispatcher.in_order(threads, len, 1, &|indices| {
-            // Threads that run out of slices help with the last ones.
-            let helpers = if indices.start + threads < len { 1 } else { threads };
+        dispatcher.with_helpers(threads, len, &|index, executor| {
             Arena::with(Purpose::Stage, self.bytes(), |mut arena| {
                 let to = arena.take_elements::<T>(self.bytes() / size_of::<T>());
                 // SAFETY: the caller promises valid windows, and each slice is given to one thread.
-                unsafe { self.compute(indices.start, to, memo, &Limited(executor, helpers)) }
+                unsafe { self.compute(index, to, memo, executor) }
             })?
         })
     }

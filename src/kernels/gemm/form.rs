@@ -64,8 +64,8 @@ pub struct Prepared {
     pub step: usize,
 }
 
-/// What the blocked route asks of a coded B. It is a trait object, so that the route is compiled once, and a
-/// program links only the codes that it packs.
+/// What the blocked route asks of a coded B. It is a trait object, so that the route is compiled once, and does
+/// not link the kernels.
 pub trait Coded: Send + Sync + RefUnwindSafe {
     fn code(&self) -> &'static Code;
 

@@ -6,6 +6,7 @@ use std::fmt;
 use super::first_use;
 use crate::kernels::gemm::coded::{self, Arithmetic, Panels};
 use crate::kernels::packed::PackedMatrix;
+use crate::kernels::runtime::float_modes;
 use crate::tensor::{Error, Layout, Tensor, refuse};
 
 /// How many bits a weight has, and how many terms of a column share a scale.
@@ -101,7 +102,7 @@ impl<'a> QuantizedMatrix<'a> {
     /// none. Of two 4-bit numbers, the first is in the low bits.
     ///
     /// # Errors
-    /// If a list does not have the length that the shape needs.
+    /// If a list does not have the length that the shape needs, or a scale is not finite.
     pub fn new(
         format: BlockFormat,
         shape @ [terms, columns]: [usize; 2],
@@ -120,6 +121,9 @@ impl<'a> QuantizedMatrix<'a> {
                     "{terms} terms of {bits} bits in blocks of {block} need {each} {name} for each of {columns} columns, but there are {given}"
                 );
             }
+        }
+        if let Some((index, scale)) = scales.iter().enumerate().find(|it| !it.1.is_finite()) {
+            refuse!(Unsupported, "scale {index} of the quantised weights is {scale}");
         }
         let zero_points = zero_points.map(Cow::from);
         Ok(Self { format, shape, data: data.into(), scales: scales.into(), zero_points })
@@ -155,11 +159,12 @@ impl<'a> QuantizedMatrix<'a> {
     /// # Errors
     /// If the memory cannot be had.
     pub fn dequantize(&self) -> Result<Tensor<f32>, Error> {
-        Tensor::from_fn(&self.shape, |index| {
+        let weight = |index: usize| {
             let (term, column) = (index / self.shape[1], index % self.shape[1]);
             let (scale, zero) = self.header([term / self.format.block, column]);
             (f32::from(self.integers(term)(column)) - f32::from(zero)) * scale
-        })
+        };
+        float_modes::with_default(|| Tensor::from_fn(&self.shape, weight))
     }
 
     /// Those of a term, by column.

@@ -88,7 +88,7 @@ impl PackedMatrix<f32> {
     }
 
     /// The same, for products that may round the other factor to bf16 too. They do so on CPUs where that is
-    /// faster, and so **their bits depend on the CPU**.
+    /// faster, and so **their bits depend on the CPU and on the number of rows**.
     ///
     /// # Errors
     /// If it does not have two axes, or the memory cannot be had.

@@ -11,8 +11,9 @@ use crate::kernels::gemm::coded::{Arithmetic, Integers, Panels};
 use crate::kernels::matmul::Matmul;
 use crate::kernels::operand::Operand;
 use crate::kernels::packed::matrix_shape;
+use crate::kernels::pieces::pieces;
 use crate::kernels::runtime::Scratch;
-use crate::tensor::{Error, Layout, Stored, View, ViewMut, refuse};
+use crate::tensor::{CACHE_LINE, Error, Layout, Stored, Tensor, View, ViewMut, refuse};
 
 /// `u8` or `i8`. No other type can implement it.
 #[expect(private_bounds)]
@@ -83,25 +84,33 @@ impl PackedIntegers {
         check_len("zero points", zero_points.len(), "columns", columns)?;
         let (first, strides) = (matrix.as_ptr(), matrix.layout().strides());
         let zero = |column: usize| zero_points.get(column).unwrap_or(&zero_points[0]) ^ sign;
-        let mut totals = bytemuck::try_zeroed_vec::<[i64; 2]>(columns).map_err(|()| {
-            Error::OutOfMemory { bytes: columns.saturating_mul(size_of::<[i64; 2]>()) }
-        })?;
-        let sums = std::cell::Cell::from_mut(&mut totals[..]).as_slice_of_cells();
+        let byte = move |term: usize, column: usize| {
+            let offset = term as isize * strides[0] + column as isize * strides[1];
+            // SAFETY: it is asked only for terms and columns that there are.
+            sign ^ unsafe { *first.offset(offset) }
+        };
         let panels = Panels::new(arithmetic, [1, terms, columns], 1, |_, term| {
-            move |column| {
-                // SAFETY: the packer asks only for terms and columns that there are.
-                let byte = unsafe {
-                    *first.offset(term as isize * strides[0] + column as isize * strides[1])
-                } ^ sign;
-                // It asks for each once, too.
-                let centred = i64::from(byte) - i64::from(zero(column));
-                sums[column].update(|[sum, reach]| [sum + centred, reach + centred.abs()]);
-                byte.into()
-            }
+            move |column| byte(term, column).into()
         })?;
-        let header =
-            |[_, column]: [usize; 2]| (f32::from_bits(totals[column][0] as u32), zero(column));
-        let reach = totals.iter().map(|it| it[1].unsigned_abs()).max().unwrap_or(0);
+        // Some terms of every column at a time, which suits either order in memory.
+        let (mut sums, mut reaches) =
+            (Tensor::<i32>::zeros(&[columns])?, vec![0; if terms > 0 { columns } else { 0 }]);
+        for own in pieces(0..terms, CACHE_LINE) {
+            for (column, (sum, reach)) in
+                sums.as_mut_slice().iter_mut().zip(&mut reaches).enumerate()
+            {
+                for centred in
+                    own.clone().map(|term| i32::from(byte(term, column)) - i32::from(zero(column)))
+                {
+                    (*sum, *reach) =
+                        (sum.wrapping_add(centred), *reach + u64::from(centred.unsigned_abs()));
+                }
+            }
+        }
+        let header = |[_, column]: [usize; 2]| {
+            (f32::from_bits(sums.as_slice()[column] as u32), zero(column))
+        };
+        let reach = reaches.into_iter().max().unwrap_or(0);
         Ok(Self {
             panels: panels.with_headers(None, columns, header)?,
             layout: Layout::row_major(&shape)?,

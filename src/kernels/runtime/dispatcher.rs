@@ -145,7 +145,19 @@ impl<'a> Dispatcher<'a> {
         pieces(0..len, most).try_for_each(|it| self.check_cancel().and_then(|()| work(it)))
     }
 
-    /// The same, on the threads where `prepare` succeeds. If that is none, no work is done.
+    /// Gives `work` each index alone, with an executor. Threads that run out of indices help with the last ones.
+    pub fn with_helpers(
+        &self,
+        threads: usize,
+        len: usize,
+        work: &(dyn Fn(usize, &dyn Executor) -> Result<(), Error> + Sync),
+    ) -> Result<(), Error> {
+        self.in_order(threads, len, 1, &|Range { start, .. }| {
+            work(start, &Limited(self.executor, if start + threads < len { 1 } else { threads }))
+        })
+    }
+
+    /// As `in_order`, on the threads where `prepare` succeeds. If that is none, no work is done.
     pub fn in_order_after(
         &self,
         prepare: &(dyn Fn() -> Result<(), Error> + Sync),

@@ -1,16 +1,12 @@
 //! The ops that narrow weights need beside the engine's products.
 
-use std::sync::Arc;
-
 use unsnag::{
     Error, Executor, Half, IntegerMatmul, Layout, PackedIntegers, Scratch, View, ViewMut,
 };
 
 use super::math::{fold, vectorised};
 use super::parallel::{Pointers, for_each_range};
-
-/// With the scales of their columns.
-pub type IntegerWeights = (Arc<PackedIntegers>, Vec<f32>);
+use crate::op::IntegerWeights;
 
 const COST_PER_TERM: usize = 2;
 

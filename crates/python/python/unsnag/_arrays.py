@@ -33,7 +33,8 @@ def have_no_overrides(operands: Iterable[object]) -> bool:
 
 def is_narrow(dtype: np.dtype[Any]) -> bool:
     """Whether kernels of float32 read it as it lies."""
-    return dtype.isnative and (dtype.char == "e" or dtype.type.__name__ == "bfloat16")
+    is_bfloat16 = (dtype.char, dtype.itemsize, dtype.type.__name__) == ("E", 2, "bfloat16")
+    return dtype.isnative and (dtype.char == "e" or is_bfloat16)
 
 
 def _is_number(dtype: np.dtype[Any]) -> bool:

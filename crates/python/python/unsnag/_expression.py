@@ -62,7 +62,9 @@ def _pack(
 class _Program:
     """The steps of a call in one dtype. Products of constants alone are computed here, once."""
 
-    def __init__(self, nodes: list[_Node], output: Labels, pairs: _einsum.Pairs, dtype: np.dtype[Any]) -> None:
+    def __init__(
+        self, nodes: list[_Node], output: Labels, pairs: _einsum.Pairs, dtype: np.dtype[Any]
+    ) -> None:
         self.dtype = dtype
         self.nodes, self.output, self.steps = nodes, output, dict[int, _Step]()
         self.variables = [index for index, it in enumerate(nodes) if it.constant is None]
@@ -97,7 +99,9 @@ class _Program:
             extents[label] = extents.get(label, 1) if extent == 1 else extent
         labels, constant = [label for label in extents if uses[label] > 0], None
         if a.constant is not None and b.constant is not None:
-            constant = np.asarray(einsum(a.constant, a.labels, b.constant, b.labels, labels, dtype=self.dtype))
+            constant = np.asarray(
+                einsum(a.constant, a.labels, b.constant, b.labels, labels, dtype=self.dtype)
+            )
             for spent in (one, other):
                 self.nodes[spent] = self.nodes[spent]._replace(constant=None)
         else:
@@ -166,7 +170,11 @@ class Expression:
             given = [np.asarray(it) for it in operands]
             outs = [out] if type(out) is np.ndarray else []
             dtype = _arrays.common_type(given + self._samples + outs)
-            arrays = None if dtype is None else _arrays.promote(given, dtype, out=out, keeps_narrow=False)
+            arrays = (
+                None
+                if dtype is None
+                else _arrays.promote(given, dtype, out=out, keeps_narrow=False)
+            )
 
         def kernel(arrays: Sequence[Array], out: Array | None, scales: _arrays.Scales) -> Any:
             return self._program(np.dtype(dtype)).run(arrays, out, scales)
@@ -188,7 +196,9 @@ class Expression:
     def _program(self, dtype: np.dtype[Any]) -> _Program:
         if dtype.char not in self._programs:
             typed = {
-                index: it if dtype.char == "f" and _arrays.is_narrow(it.dtype) else it.astype(dtype, copy=False)
+                index: it
+                if dtype.char == "f" and _arrays.is_narrow(it.dtype)
+                else it.astype(dtype, copy=False)
                 for index, it in self._constants.items()
             }
             tensors = enumerate(zip(self._inputs, self._shapes))

@@ -172,7 +172,8 @@ def dot(
     arrays = _arrays.promote((a, b), out=out) if _arrays.are_plain((a, b)) else None
     if arrays is not None:
         # Any other is refused, or not returned.
-        is_out_exact = out is None or out.ndim and out.flags.carray and out.dtype == arrays[0].dtype
+        dtype = next(it.dtype for it in arrays if not _arrays.is_narrow(it.dtype))
+        is_out_exact = out is None or out.ndim and out.flags.carray and out.dtype == dtype
         if not is_out_exact or 0 in (arrays[0].ndim, arrays[1].ndim):
             arrays = None
     return _arrays.compute(kernel, by_numpy, arrays, out, _arrays.scales(alpha, beta, out))
