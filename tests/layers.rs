@@ -106,7 +106,7 @@ fn engine_imports_downwards() {
     assert_layers(
         "src",
         &["kernels", "gemm"],
-        "coded driver plan operands form product ukernel pack order",
+        "coded driver plan operands form widening product ukernel pack order",
     );
 }
 

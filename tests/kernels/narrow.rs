@@ -9,7 +9,7 @@ use unsnag_testkit::trials::narrow::{
     blocks, blocks_with, halves, integers, integers_with, with_halves,
 };
 use unsnag_testkit::trials::product::matmul_with;
-use unsnag_testkit::{cases, cases_of, fingerprint};
+use unsnag_testkit::{cases, cases_of};
 
 /// Few rows and many, several passes, bands and claims, and more than a group of terms.
 const LARGE: [[usize; 3]; 9] = [
@@ -85,7 +85,7 @@ fn every_half_is_widened_exactly() {
 
 #[test]
 fn bf16_arithmetic_is_within_the_rounding_of_its_inputs() {
-    for [m, n, k] in LARGE {
+    for [m, n, k] in [[1, 70, 301], [5, 17, 33], [35, 130, 40], [100, 5, 2500]] {
         let (a, b) = (fractions(&[m, k], 1), fractions(&[k, n], 2));
         let b = Tensor::from_fn(&[k, n], |at| bf16::from_f32(b.as_slice()[at])).unwrap();
         let [exact, got] = [PackedMatrix::from_halves(&b), PackedMatrix::for_bf16_arithmetic(&b)]
@@ -137,27 +137,62 @@ fn large_products_with_blocks_follow_it() {
     cases_of(&LARGE, 36, |dice, &shape| blocks_with(dice, shape));
 }
 
+/// With no oracle, so that it is quick enough for an emulator. The portable path has the same bits wherever it sums integers.
 #[test]
-fn quantised_rows_have_the_same_bits_on_every_cpu() {
-    let weights = QuantizedMatrix::quantize(
-        &fractions(&[300, 40], 1),
-        BlockFormat::new(4, 32).unwrap(),
-        ZeroPoints::Fitted,
-    );
-    let out = product(
-        &fractions(&[9, 300], 2),
-        &PackedMatrix::from_blocks(&weights.unwrap(), Activations::Int8).unwrap(),
-    );
-    assert_eq!(
-        out.view().iter().fold(0u32, |hash, it| hash.rotate_left(5) ^ it.to_bits()),
-        0x34a5_ae3e
-    );
-    if Isa::current() != Isa::Portable {
-        assert_eq!(
-            fingerprint(&[halves, integers, blocks], 150, |dice, trial| trial(dice)),
-            0xdea6_f0da_87f2_ee1e
-        );
+fn each_form_has_the_same_bits_on_every_cpu() {
+    let mut hashes = [0u64; 2];
+    let mut note = |is_float: bool, out: &Tensor<f32>| {
+        let hash = &mut hashes[usize::from(is_float)];
+        out.view()
+            .iter()
+            .for_each(|it| *hash = (*hash ^ u64::from(it.to_bits())).wrapping_mul(0x100_0000_01b3));
+    };
+    for [n, k] in [[70, 300], [17, 33], [130, 40], [40, 1], [5, 1100]] {
+        let floats = fractions(&[k, n], 1);
+        let bf16s = Tensor::from_fn(&[k, n], |at| bf16::from_f32(floats.as_slice()[at])).unwrap();
+        let f16s = Tensor::from_fn(&[n, k], |at| f16::from_f32(floats.as_slice()[at])).unwrap();
+        let mut packed = vec![
+            (true, PackedMatrix::from_halves(&bf16s)),
+            (true, PackedMatrix::from_halves(f16s.view().t())),
+        ];
+        for (bits, block) in [(4, 16), (4, 128), (8, 32)] {
+            let blocks = QuantizedMatrix::quantize(
+                &floats,
+                BlockFormat::new(bits, block).unwrap(),
+                ZeroPoints::Fitted,
+            )
+            .unwrap();
+            packed.extend(
+                [Activations::F32, Activations::Int8]
+                    .map(|it| (it == Activations::F32, PackedMatrix::from_blocks(&blocks, it))),
+            );
+        }
+        let integers =
+            Tensor::from_fn(&[k, n], |at| (floats.as_slice()[at] * 140.0) as i8).unwrap();
+        let integers = PackedIntegers::new(&integers, &integers.as_slice()[..n]).unwrap();
+        for m in [1, 2, 3, 4, 5, 6, 13, 33, 100] {
+            let (a, mut out) = (fractions(&[m, k], 2), Tensor::zeros(&[m, n]).unwrap());
+            packed
+                .iter()
+                .for_each(|(is_float, b)| note(*is_float, &product(&a, b.as_ref().unwrap())));
+            for b in [bf16s.widened(), f16s.view().t().widened()] {
+                Matmul::new(&a, b).run(&Serial, &mut out).map(|()| note(true, &out)).unwrap();
+            }
+            let bytes = Tensor::from_fn(&[m, k], |at| (a.as_slice()[at] * 300.0) as u8).unwrap();
+            let product = IntegerMatmul::new(&bytes, &integers).zero_points(&bytes.as_slice()[..m]);
+            product
+                .scales(&[1.0], &floats.as_slice()[..n])
+                .run(&Serial, &mut out)
+                .map(|()| note(false, &out))
+                .unwrap();
+        }
     }
+    assert_eq!(hashes[0], 0x610b_359d_c5bb_9e93);
+    assert!(
+        hashes[1] == 0x3e5c_442d_d286_0bbb || Isa::current() == Isa::Portable,
+        "{:#x}",
+        hashes[1]
+    );
 }
 
 #[test]

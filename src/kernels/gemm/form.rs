@@ -3,8 +3,9 @@
 use std::ops::Range;
 use std::panic::RefUnwindSafe;
 
-use super::pack::{Code, PanelFormat, Widening};
+use super::pack::{Code, PanelFormat};
 use super::ukernel::Output;
+use super::widening::Widening;
 
 /// All but the first are only for products of `f32`.
 #[derive(Clone, Copy)]

@@ -13,14 +13,16 @@ mod pack;
 mod plan;
 mod product;
 mod ukernel;
+mod widening;
 
 pub use driver::Region;
 pub use form::{Coded, Form, Piece};
 pub use operands::Operands;
 pub use order::BLOCK;
-pub use pack::{PanelFormat, Stage, Widening};
+pub use pack::{PanelFormat, Stage};
 pub use product::{MAX_MULTIPLICATIONS, Product, Regions, is_countable};
 pub use ukernel::{Bias, Conjugate, Epilogue, Run};
+pub use widening::Widening;
 
 use super::runtime::{self, Dispatcher, Scratch};
 use crate::Executor;

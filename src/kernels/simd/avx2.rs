@@ -144,6 +144,10 @@ words! {
     fn add_words(a: __m256i, b: __m256i) = _mm256_add_epi32(a, b);
     fn mul_words(a: __m256i, b: __m256i) = _mm256_mullo_epi32(a, b);
     fn to_floats(words: __m256i) = _mm256_cvtepi32_ps(words);
+    fn widen_f16(words: __m256i) = {
+        let lows = _mm256_shuffle_epi8(words, _mm256_set1_epi64x(0x0d0c_0908_0504_0100));
+        _mm256_cvtph_ps(_mm256_castsi256_si128(_mm256_permute4x64_epi64(lows, 0x08)))
+    };
     load load_bytes(bytes: u8) = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(cast(bytes)));
     load load_shorts(shorts: u16) = _mm256_cvtepu16_epi32(cast(shorts));
     load load_f16(halves: half::f16) = _mm256_cvtph_ps(cast(halves));

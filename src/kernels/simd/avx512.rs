@@ -110,6 +110,7 @@ words! {
     fn add_words(a: __m512i, b: __m512i) = _mm512_add_epi32(a, b);
     fn mul_words(a: __m512i, b: __m512i) = _mm512_mullo_epi32(a, b);
     fn to_floats(words: __m512i) = _mm512_cvtepi32_ps(words);
+    fn widen_f16(words: __m512i) = _mm512_cvtph_ps(_mm512_cvtepi32_epi16(words));
     load load_bytes(bytes: u8) = _mm512_cvtepu8_epi32(cast(bytes));
     load load_shorts(shorts: u16) = _mm512_cvtepu16_epi32(cast(shorts));
     load load_f16(halves: half::f16) = _mm512_cvtph_ps(cast(halves));

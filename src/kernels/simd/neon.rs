@@ -79,12 +79,19 @@ words! {
     fn add_words(a: uint32x4_t, b: uint32x4_t) = vaddq_u32(a, b);
     fn mul_words(a: uint32x4_t, b: uint32x4_t) = vmulq_u32(a, b);
     fn to_floats(words: uint32x4_t) = vcvtq_f32_s32(vreinterpretq_s32_u32(words));
+    fn widen_f16(words: uint32x4_t) = fcvtl(vmovn_u32(words));
     load load_bytes(bytes: u8) = vmovl_u16(vget_low_u16(vmovl_u8(bytemuck::cast([bytes; 2]))));
     load load_shorts(shorts: u16) = vmovl_u16(bytemuck::cast(shorts));
-    load load_f16(halves: half::f16) = {
-        // The intrinsic is newer than our oldest Rust.
-        let mut vector: uint32x4_t = bytemuck::cast([halves; 2]);
-        std::arch::asm!("fcvtl {0:v}.4s, {0:v}.4h", inout(vreg) vector, options(pure, nomem, nostack));
-        vector
+    load load_f16(halves: half::f16) = fcvtl(bytemuck::cast(halves));
+}
+
+/// Its intrinsic is newer than our oldest Rust.
+#[inline(always)]
+fn fcvtl(halves: uint16x4_t) -> uint32x4_t {
+    let floats;
+    // SAFETY: it uses only these registers, and every 64-bit Arm CPU with NEON has it.
+    unsafe {
+        std::arch::asm!("fcvtl {:v}.4s, {:v}.4h", lateout(vreg) floats, in(vreg) halves, options(pure, nomem, nostack))
     };
+    floats
 }

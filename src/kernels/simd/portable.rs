@@ -106,6 +106,11 @@ impl<const LANES: usize> Words for Arrays<LANES> {
     }
 
     #[inline(always)]
+    fn widen_f16(self, words: [u32; 4]) -> [u32; 4] {
+        words.map(|word| half::f16::from_bits(word as u16).to_f32_const().to_bits())
+    }
+
+    #[inline(always)]
     unsafe fn load_bytes(self, from: *const u8) -> [u32; 4] {
         // SAFETY: the caller promises a number for each lane.
         unsafe { from.cast::<[u8; 4]>().read() }.map(u32::from)

@@ -85,15 +85,8 @@ pub trait Simd<T: Real>: Words {
     /// `len` elements must be readable, and be at most `LANES`.
     #[inline(always)]
     unsafe fn load_first(self, from: *const T, len: usize) -> Self::Vector {
-        let mut lanes = [T::ZERO; MAX_LANES];
-        // SAFETY: the caller promises `len` readable elements, and `lanes` holds any vector.
-        unsafe {
-            if len == Self::LANES {
-                return self.load(from);
-            }
-            from.copy_to_nonoverlapping(lanes.as_mut_ptr(), len);
-            self.load(lanes.as_ptr())
-        }
+        // SAFETY: the caller promises `len` readable elements, which fit a vector.
+        unsafe { if len == Self::LANES { self.load(from) } else { read_first(from, len) } }
     }
 
     /// Stores `len` lanes.
@@ -102,16 +95,31 @@ pub trait Simd<T: Real>: Words {
     /// `len` elements must be writable, and be at most `LANES`.
     #[inline(always)]
     unsafe fn store_first(self, to: *mut T, len: usize, vector: Self::Vector) {
-        let mut lanes = [T::ZERO; MAX_LANES];
-        // SAFETY: the caller promises `len` writable elements, and `lanes` holds any vector.
+        // SAFETY: the caller promises `len` writable elements, which fit a vector.
         unsafe {
-            if len == Self::LANES {
-                return self.store(to, vector);
-            }
-            self.store(lanes.as_mut_ptr(), vector);
-            to.copy_from_nonoverlapping(lanes.as_ptr(), len);
+            if len == Self::LANES { self.store(to, vector) } else { write_first(to, len, vector) }
         }
     }
+}
+
+/// It is not inlined, since every size of tile would have many copies.
+///
+/// # Safety
+/// `len` elements must be readable, and fit a `V`.
+#[inline(never)]
+unsafe fn read_first<T, V: bytemuck::Pod>(from: *const T, len: usize) -> V {
+    let mut vector = V::zeroed();
+    // SAFETY: the caller promises the elements, and any bits are a vector.
+    unsafe { from.copy_to_nonoverlapping((&raw mut vector).cast(), len) };
+    vector
+}
+
+/// # Safety
+/// `len` elements must be writable, and fit a `V`.
+#[inline(never)]
+unsafe fn write_first<T, V>(to: *mut T, len: usize, vector: V) {
+    // SAFETY: the caller promises the elements.
+    unsafe { to.copy_from_nonoverlapping((&raw const vector).cast(), len) };
 }
 
 /// Returns `index`, and hides how it grows. The compiler would otherwise set up a pointer for each

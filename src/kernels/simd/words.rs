@@ -1,5 +1,6 @@
 //! Vectors of 32-bit words, from which narrow numbers are unpacked.
 
+use bytemuck::cast;
 use half::{bf16, f16};
 
 use super::vector::{MAX_LANES, Simd};
@@ -17,6 +18,8 @@ pub trait Words: Copy {
     fn mul_words(self, a: Self::Words, b: Self::Words) -> Self::Words;
     /// The bits of the `f32` that is nearest to each signed word.
     fn to_floats(self, words: Self::Words) -> Self::Words;
+    /// The bits of the `f32` that the low half of each word stands for as an f16.
+    fn widen_f16(self, words: Self::Words) -> Self::Words;
 
     /// These two extend each number with zeros.
     ///
@@ -36,6 +39,9 @@ pub trait Words: Copy {
 /// A number that is read as a `T`, with the same value.
 pub trait Load<T: Real>: Copy + Default + 'static {
     fn widen(self) -> T;
+
+    /// From a vector that was loaded as `T`, the number at an index within each lane.
+    fn within<S: Simd<T>>(simd: S, lanes: S::Vector, index: usize) -> S::Vector;
 
     /// # Safety
     /// One must be readable for each lane.
@@ -66,6 +72,11 @@ impl<T: Real> Load<T> for T {
     }
 
     #[inline(always)]
+    fn within<S: Simd<T>>(_: S, lanes: S::Vector, _: usize) -> S::Vector {
+        lanes
+    }
+
+    #[inline(always)]
     unsafe fn load<S: Simd<T>>(simd: S, from: *const T) -> S::Vector {
         // SAFETY: the caller promises a readable vector.
         unsafe { simd.load(from) }
@@ -78,6 +89,11 @@ impl<T: Real> Load<T> for T {
     }
 }
 
+#[inline(always)]
+fn is_low_half(index: usize) -> bool {
+    (index == 0) == cfg!(target_endian = "little")
+}
+
 impl Load<f32> for bf16 {
     #[inline(always)]
     fn widen(self) -> f32 {
@@ -85,9 +101,17 @@ impl Load<f32> for bf16 {
     }
 
     #[inline(always)]
+    fn within<S: Simd<f32>>(simd: S, lanes: S::Vector, index: usize) -> S::Vector {
+        cast(match is_low_half(index) {
+            true => simd.shift_left(cast(lanes), 16),
+            false => simd.and(cast(lanes), simd.splat_word(0xffff_0000)),
+        })
+    }
+
+    #[inline(always)]
     unsafe fn load<S: Simd<f32>>(simd: S, from: *const Self) -> S::Vector {
         // SAFETY: the caller promises a number for each lane.
-        bytemuck::cast(simd.shift_left(unsafe { simd.load_shorts(from.cast()) }, 16))
+        cast(simd.shift_left(unsafe { simd.load_shorts(from.cast()) }, 16))
     }
 }
 
@@ -98,9 +122,14 @@ impl Load<f32> for f16 {
     }
 
     #[inline(always)]
+    fn within<S: Simd<f32>>(simd: S, lanes: S::Vector, index: usize) -> S::Vector {
+        cast(simd.widen_f16(simd.shift_right(cast(lanes), if is_low_half(index) { 0 } else { 16 })))
+    }
+
+    #[inline(always)]
     unsafe fn load<S: Simd<f32>>(simd: S, from: *const Self) -> S::Vector {
         // SAFETY: the caller promises a number for each lane.
-        bytemuck::cast(unsafe { simd.load_f16(from) })
+        cast(unsafe { simd.load_f16(from) })
     }
 }
 

@@ -30,7 +30,6 @@ pub struct MacroKernel<'a, T> {
 impl<'a, T: SimdReal> MacroKernel<'a, T> {
     /// # Safety
     /// It must be valid.
-    #[inline]
     pub unsafe fn run(&self) {
         // SAFETY: the caller promises that it is valid.
         unsafe { if self.tiles.goes_by_panels { self.by_panels() } else { self.by_rows() } }
@@ -40,7 +39,6 @@ impl<'a, T: SimdReal> MacroKernel<'a, T> {
     ///
     /// # Safety
     /// It must be valid.
-    #[inline]
     unsafe fn by_rows(&self) {
         // SAFETY: the caller promises that it is valid.
         let done = unsafe { self.short_tiles() };

@@ -5,11 +5,9 @@ mod format;
 mod stage;
 mod strips;
 mod transfer;
-mod widening;
 
 pub use code::{Cells, Code};
 pub use format::{Panel, PanelFormat, padded};
 pub use stage::Stage;
 pub use strips::{Spacing, Strip, StripTable, Strips};
 pub use transfer::Transfer;
-pub use widening::Widening;

@@ -51,6 +51,8 @@ pub struct Blocked {
     pub c: Access,
     /// Whether it sums only the upper half of C, and mirrors that.
     pub is_mirrored: bool,
+    /// Whether A is narrow, and is widened a tile of rows at a time in place of being packed.
+    pub widens_rows: bool,
     /// For A, B and C.
     pub why: [Why; 3],
 }
@@ -124,6 +126,7 @@ impl Rules<'_> {
             && self.terms.min(product.m.len()) >= MIN_MIRRORED;
         Blocked {
             is_mirrored,
+            widens_rows: self.widens_rows(b),
             tiles,
             depth,
             width,
@@ -157,6 +160,7 @@ impl Rules<'_> {
             b: AccessB::Coded,
             c,
             is_mirrored: false,
+            widens_rows: false,
             why: ["it is then prepared for the kernel", code.name, why_c],
         }
     }
@@ -237,7 +241,7 @@ impl Rules<'_> {
                 BLOCK
             }
             AccessB::Streamed => STREAMED_DEPTH_IF_NARROW,
-            _ if a == Access::Packed => self.reals(PACKED_A_DEPTH_BYTES),
+            _ if a == Access::Packed && !self.widens_rows(b) => self.reals(PACKED_A_DEPTH_BYTES),
             _ if n.len() <= tile.width => {
                 self.reals(NARROW_DEPTH_BYTES) / tile.strips.min(MAX_STRIPS)
             }
@@ -269,6 +273,11 @@ impl Rules<'_> {
             () if self.has_narrow_vectors() => STREAMED_TILES_IF_NARROW,
             () => STREAMED_TILES,
         }
+    }
+
+    fn widens_rows(&self, b: AccessB) -> bool {
+        let Product { m, k, is_narrow, .. } = self.product;
+        is_narrow[A] && k.step(A) == Some(1) && m.step(A).is_some() && b != AccessB::Streamed
     }
 
     /// Whether tiles go down each panel of a prepacked B, and prefetch the next meanwhile.

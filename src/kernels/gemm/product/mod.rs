@@ -47,7 +47,7 @@ pub struct Product {
     pub has_fixed_order: bool,
 
     // What a route depends on in the operands.
-    /// Whether A and B are stored as bf16 or f16. Routes then read them only by packing.
+    /// Whether A and B are stored as bf16 or f16.
     pub(super) is_narrow: [bool; 2],
     /// Present if B's panels are coded.
     pub(super) code: Option<&'static Code>,

@@ -3,12 +3,13 @@
 //! It sweeps a few terms at a time across many outputs, whose chains wait in the nearest cache. So it
 //! reads B in long runs, which memory delivers fastest.
 
+use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::complex::{Conjugate, spread_parts};
 use super::epilogue::{add_to_totals, store};
 use crate::kernels::pieces::pieces;
-use crate::kernels::simd::{self, CACHE_LINE, Routine, Simd, SimdReal, prefetch_far};
+use crate::kernels::simd::{self, CACHE_LINE, Load, Routine, Simd, SimdReal, prefetch_far};
 use crate::kernels::tuning::direct::TURN_BYTES;
 use crate::tensor::Real;
 
@@ -48,7 +49,8 @@ pub struct Across<'a, T> {
     pub adds: bool,
 }
 
-struct Kind<'a, T, const UNIT: usize, const HAS_LANES: bool>(&'a Across<'a, T>);
+/// B's elements are really of type `E`.
+struct Kind<'a, T, E, const UNIT: usize, const HAS_LANES: bool>(&'a Across<'a, T>, PhantomData<E>);
 
 impl<T: SimdReal> Across<'_, T> {
     /// # Safety
@@ -57,20 +59,27 @@ impl<T: SimdReal> Across<'_, T> {
         // SAFETY: the caller promises that it is valid, and each arm is of its kind.
         unsafe {
             match (self.complex, self.has_lanes) {
-                (None, false) => simd::enter(&Kind::<T, 1, false>(self)),
-                (None, true) => simd::enter(&Kind::<T, 1, true>(self)),
-                (Some(_), false) => simd::enter(&Kind::<T, 2, false>(self)),
-                (Some(_), true) => simd::enter(&Kind::<T, 2, true>(self)),
+                (None, false) => simd::enter(&Kind::<T, T, 1, false>(self, PhantomData)),
+                (None, true) => simd::enter(&Kind::<T, T, 1, true>(self, PhantomData)),
+                (Some(_), false) => simd::enter(&Kind::<T, T, 2, false>(self, PhantomData)),
+                (Some(_), true) => simd::enter(&Kind::<T, T, 2, true>(self, PhantomData)),
             }
         }
+    }
+
+    /// # Safety
+    /// It must be valid for a B of type `E`, and be real, with no lanes in A.
+    pub unsafe fn run_widening<E: Load<T>>(&self) {
+        // SAFETY: the caller promises that it is valid, and of this kind.
+        unsafe { simd::enter(&Kind::<T, E, 1, false>(self, PhantomData)) }
     }
 }
 
 /// Some terms of one row.
 #[derive(Clone, Copy)]
-struct Sweep<'a, T> {
+struct Sweep<'a, T, E> {
     a: (*const T, &'a [isize]),
-    b: (*const T, &'a [isize]),
+    b: (*const E, &'a [isize]),
     ahead: isize,
     chains: *mut T,
     starts: bool,
@@ -79,8 +88,8 @@ struct Sweep<'a, T> {
     complex: Conjugate,
 }
 
-impl<T: Real, const UNIT: usize, const HAS_LANES: bool> Routine<T>
-    for Kind<'_, T, UNIT, HAS_LANES>
+impl<T: Real, E: Load<T>, const UNIT: usize, const HAS_LANES: bool> Routine<T>
+    for Kind<'_, T, E, UNIT, HAS_LANES>
 {
     #[inline(always)]
     unsafe fn run<S: Simd<T>>(&self, simd: S) {
@@ -98,7 +107,7 @@ impl<T: Real, const UNIT: usize, const HAS_LANES: bool> Routine<T>
                     let totals = self.0.totals.wrapping_offset(total_row);
                     let sweep = Sweep {
                         a: (a.first.wrapping_offset(a_row), &a.steps[terms.clone()]),
-                        b: (b.first.wrapping_offset(b_row), &b.steps[terms.clone()]),
+                        b: (b.first.cast::<E>().wrapping_offset(b_row), &b.steps[terms.clone()]),
                         ahead: if row == 0 || b_row != b.rows[0] { self.0.ahead } else { 0 },
                         chains: self
                             .0
@@ -132,14 +141,16 @@ impl<T: Real, const UNIT: usize, const HAS_LANES: bool> Routine<T>
     }
 }
 
-impl<T: Real, const UNIT: usize, const HAS_LANES: bool> Kind<'_, T, UNIT, HAS_LANES> {
+impl<T: Real, E: Load<T>, const UNIT: usize, const HAS_LANES: bool>
+    Kind<'_, T, E, UNIT, HAS_LANES>
+{
     /// # Safety
     /// It must be of a valid whole that has these lanes, from the start of a vector. Its earlier terms
     /// must have been added.
     #[inline(always)]
     unsafe fn sweep<S: Simd<T>>(
         simd: S,
-        sweep: Sweep<'_, T>,
+        sweep: Sweep<'_, T, E>,
         Range { start: mut at, end }: Range<usize>,
     ) {
         // SAFETY: each loop stays within the lanes that the caller promises.
@@ -166,7 +177,7 @@ impl<T: Real, const UNIT: usize, const HAS_LANES: bool> Kind<'_, T, UNIT, HAS_LA
     #[inline(always)]
     unsafe fn group<S: Simd<T>, const WIDTH: usize>(
         simd: S,
-        sweep: Sweep<'_, T>,
+        sweep: Sweep<'_, T, E>,
         at: usize,
         len: usize,
     ) {
@@ -175,7 +186,8 @@ impl<T: Real, const UNIT: usize, const HAS_LANES: bool> Kind<'_, T, UNIT, HAS_LA
         if ahead != 0 {
             // One term after another, at the pace at which they are all read.
             let first = b.wrapping_offset(b_steps[0] + ahead).wrapping_add(at * b_steps.len());
-            for line in 0..(b_steps.len() * WIDTH * size_of::<S::Vector>()).div_ceil(CACHE_LINE) {
+            for line in 0..(b_steps.len() * WIDTH * S::LANES * size_of::<E>()).div_ceil(CACHE_LINE)
+            {
                 prefetch_far(first.wrapping_byte_add(line * CACHE_LINE));
             }
         }
@@ -197,7 +209,7 @@ impl<T: Real, const UNIT: usize, const HAS_LANES: bool> Kind<'_, T, UNIT, HAS_LA
                         true => spread_parts::<T, S, UNIT>(simd, simd.load_first(a.add(lane), len)),
                         false => [simd.splat(a.read()), simd.splat(a.add(UNIT - 1).read())],
                     };
-                    (a, simd.load_first(b.add(lane), len))
+                    (a, E::load_first(simd, b.add(lane), len))
                 };
                 for part in 0..UNIT {
                     sums[part][vector] = simd.mul_add(a[part], b, sums[part][vector]);

@@ -2,6 +2,7 @@
 //!
 //! A vector must not run along one sum, so it reads a few terms of many outputs and transposes them.
 
+use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::complex::{Conjugate, spread_parts};
@@ -9,7 +10,7 @@ use crate::kernels::axes::{A, Axes, B};
 use crate::kernels::gemm::order::BLOCK;
 use crate::kernels::pieces::pieces;
 use crate::kernels::simd::{
-    self, CACHE_LINE, PIECE_BYTES, Routine, Simd, SimdReal, load_transposed, opaque_pointer,
+    self, CACHE_LINE, Load, PIECE_BYTES, Routine, Simd, SimdReal, load_transposed, opaque_pointer,
     prefetch_far,
 };
 use crate::tensor::Real;
@@ -53,15 +54,16 @@ pub struct Along<'a, T> {
 }
 
 /// `CHAINS` counts each part of each row. A group has at least `BYTES` of each term, which with the chains
-/// should hide the latency of a multiply-add.
+/// should hide the latency of a multiply-add. B's elements are really of type `E`, which is `T` if A has lanes.
 struct Kind<
     'a,
     T,
+    E,
     const UNIT: usize,
     const CHAINS: usize,
     const HAS_LANES: bool,
     const BYTES: usize,
->(&'a Along<'a, T>);
+>(&'a Along<'a, T>, PhantomData<E>);
 
 impl<T: SimdReal> Along<'_, T> {
     /// # Safety
@@ -70,16 +72,29 @@ impl<T: SimdReal> Along<'_, T> {
         // SAFETY: the caller promises that it is valid, and each arm is of its kind.
         unsafe {
             match (self.complex, self.a_lanes, self.a_rows.len()) {
-                (None, [], 1) if self.walk.collides => {
-                    simd::enter(&Kind::<T, 1, 1, false, 32>(self))
+                (None, [], _) => self.run_widening::<T>(),
+                (None, _, _) => simd::enter(&Kind::<T, T, 1, 1, true, 32>(self, PhantomData)),
+                (Some(_), [], 1) => simd::enter(&Kind::<T, T, 2, 2, false, 64>(self, PhantomData)),
+                (Some(_), [], _) => {
+                    simd::enter(&Kind::<T, T, 2, MAX_ROWS, false, 32>(self, PhantomData))
                 }
-                (None, [], 1) => simd::enter(&Kind::<T, 1, 1, false, 64>(self)),
-                (None, [], 2) => simd::enter(&Kind::<T, 1, 2, false, 32>(self)),
-                (None, [], _) => simd::enter(&Kind::<T, 1, MAX_ROWS, false, 32>(self)),
-                (None, _, _) => simd::enter(&Kind::<T, 1, 1, true, 32>(self)),
-                (Some(_), [], 1) => simd::enter(&Kind::<T, 2, 2, false, 64>(self)),
-                (Some(_), [], _) => simd::enter(&Kind::<T, 2, MAX_ROWS, false, 32>(self)),
-                (Some(_), _, _) => simd::enter(&Kind::<T, 2, 2, true, 32>(self)),
+                (Some(_), _, _) => simd::enter(&Kind::<T, T, 2, 2, true, 32>(self, PhantomData)),
+            }
+        }
+    }
+
+    /// # Safety
+    /// It must be valid for a B of type `E`, and be real, with no lanes in A.
+    pub unsafe fn run_widening<E: Load<T>>(&self) {
+        // SAFETY: the caller promises that it is valid, and each arm is of its kind.
+        unsafe {
+            match self.a_rows.len() {
+                1 if self.walk.collides => {
+                    simd::enter(&Kind::<T, E, 1, 1, false, 32>(self, PhantomData))
+                }
+                1 => simd::enter(&Kind::<T, E, 1, 1, false, 64>(self, PhantomData)),
+                2 => simd::enter(&Kind::<T, E, 1, 2, false, 32>(self, PhantomData)),
+                _ => simd::enter(&Kind::<T, E, 1, MAX_ROWS, false, 32>(self, PhantomData)),
             }
         }
     }
@@ -94,7 +109,7 @@ struct Term<'a, T> {
     step: isize,
 }
 
-impl<T: Real> Term<'_, T> {
+impl<T: Copy> Term<'_, T> {
     #[inline(always)]
     fn later(self, terms: usize) -> Self {
         Self { first: self.first.wrapping_offset(terms as isize * self.step), ..self }
@@ -115,27 +130,54 @@ impl<T: Real> Term<'_, T> {
     /// # Safety
     /// They must be adjacent and readable.
     #[cold]
-    unsafe fn padded(self, terms: usize, room: &mut [[T; 4]; GROUP_LANES]) -> Self {
-        const OFFSETS: [isize; GROUP_LANES] =
-            [0, 4, 8, 12, 16, 20, 24, 28, 32, 36, 40, 44, 48, 52, 56, 60];
+    unsafe fn padded(self, terms: usize, room: &mut [[u64; 2]; GROUP_LANES]) -> Self {
         for (lane, room) in room.iter_mut().enumerate() {
             // SAFETY: the caller promises these terms, which are less than a piece.
             unsafe {
                 room.as_mut_ptr()
+                    .cast::<T>()
                     .copy_from_nonoverlapping(self.at(lane), terms * self.step as usize)
             };
         }
-        Self { first: room.as_ptr().cast(), offsets: &OFFSETS, step: self.step }
+        let offsets = &const {
+            let (mut offsets, mut lane) = ([0; GROUP_LANES], 0);
+            while lane < GROUP_LANES {
+                offsets[lane] = (lane * PIECE_BYTES / size_of::<T>()) as isize;
+                lane += 1;
+            }
+            offsets
+        };
+        Self { first: room.as_ptr().cast(), offsets, step: self.step }
+    }
+
+    /// Its share of the lanes that are so far ahead, for one piece of each of so many lanes. That takes one lane after
+    /// another, at the pace at which they are all read.
+    #[inline(always)]
+    fn prefetch(self, terms: usize, lanes: usize, ahead: isize) {
+        if ahead != 0 {
+            let from = self.later(terms * (lanes - 1)).at(0).wrapping_offset(ahead);
+            for line in 0..(lanes * PIECE_BYTES).div_ceil(CACHE_LINE) {
+                prefetch_far(from.wrapping_byte_add(line * CACHE_LINE));
+            }
+        }
     }
 }
 
 type Sums<T, S, const CHAINS: usize> = [[<S as Simd<T>>::Vector; MAX_VECTORS]; CHAINS];
 
-impl<T: Real, const UNIT: usize, const CHAINS: usize, const HAS_LANES: bool, const BYTES: usize>
-    Kind<'_, T, UNIT, CHAINS, HAS_LANES, BYTES>
+impl<
+    T: Real,
+    E: Load<T>,
+    const UNIT: usize,
+    const CHAINS: usize,
+    const HAS_LANES: bool,
+    const BYTES: usize,
+> Kind<'_, T, E, UNIT, CHAINS, HAS_LANES, BYTES>
 {
     /// How many terms one load takes from a lane.
-    const TERMS: usize = PIECE_BYTES / size_of::<T>() / UNIT;
+    const TERMS: usize = PIECE_BYTES / size_of::<E>() / UNIT;
+    /// How many of those are transposed as one.
+    const PAIRED: usize = size_of::<T>() / size_of::<E>();
 
     /// How many vectors a group has.
     #[inline(always)]
@@ -151,7 +193,7 @@ impl<T: Real, const UNIT: usize, const CHAINS: usize, const HAS_LANES: bool, con
     unsafe fn add<S: Simd<T>>(
         simd: S,
         sums: &mut Sums<T, S, CHAINS>,
-        [a, b]: [Term<'_, T>; 2],
+        (a, b): (Term<'_, T>, Term<'_, E>),
         wanted: Range<usize>,
     ) {
         // Vectors take turns, since each multiply-add waits for the last of its chain.
@@ -161,7 +203,9 @@ impl<T: Real, const UNIT: usize, const CHAINS: usize, const HAS_LANES: bool, con
             for (index, square) in squares[..together].iter_mut().enumerate() {
                 let first = (first + index) * S::LANES / UNIT;
                 // SAFETY: the caller promises a piece from each lane.
-                *square = unsafe { load_transposed::<T, S, UNIT>(simd, |lane| b.at(first + lane)) };
+                *square = unsafe {
+                    load_transposed::<T, S, UNIT>(simd, |lane| b.at(first + lane).cast())
+                };
             }
             if HAS_LANES {
                 let first = first * S::LANES / UNIT;
@@ -177,7 +221,8 @@ impl<T: Real, const UNIT: usize, const CHAINS: usize, const HAS_LANES: bool, con
                         false => simd.splat(unsafe { a.later(term).at(chain).read() }),
                     };
                     for (sum, square) in sums[first..].iter_mut().zip(&squares[..together]) {
-                        *sum = simd.pin(simd.mul_add(a, square[term], *sum));
+                        let b = E::within(simd, square[term / Self::PAIRED], term % Self::PAIRED);
+                        *sum = simd.pin(simd.mul_add(a, b, *sum));
                     }
                 }
             }
@@ -191,42 +236,37 @@ impl<T: Real, const UNIT: usize, const CHAINS: usize, const HAS_LANES: bool, con
         &self,
         simd: S,
         sums: &mut Sums<T, S, CHAINS>,
-        [a, b]: [Term<'_, T>; 2],
+        (a, b): (Term<'_, T>, Term<'_, E>),
         len: usize,
     ) {
         let ([a_ahead, b_ahead], rest) = (self.0.walk.ahead, len % Self::TERMS);
         for piece in 0..len / Self::TERMS {
-            let [a, b] =
-                [a.later(piece * Self::TERMS).opaque(), b.later(piece * Self::TERMS).opaque()];
-            let lanes = Self::vectors::<S>() * S::LANES / UNIT;
-            for (factor, ahead) in [(b, b_ahead), (a, if HAS_LANES { a_ahead } else { 0 })] {
-                if ahead != 0 {
-                    // One lane after another, at the pace at which they are all read.
-                    let from = factor
-                        .later(piece * Self::TERMS * (lanes - 1))
-                        .at(0)
-                        .wrapping_offset(ahead);
-                    for line in 0..(lanes * PIECE_BYTES).div_ceil(CACHE_LINE) {
-                        prefetch_far(from.wrapping_byte_add(line * CACHE_LINE));
-                    }
-                }
-            }
+            let (terms, lanes) = (piece * Self::TERMS, Self::vectors::<S>() * S::LANES / UNIT);
+            let (a, b) = (a.later(terms).opaque(), b.later(terms).opaque());
+            b.prefetch(terms, lanes, b_ahead);
+            a.prefetch(terms, lanes, if HAS_LANES { a_ahead } else { 0 });
             // SAFETY: these terms are among those that the caller promises.
-            unsafe { Self::add(simd, sums, [a, b], 0..Self::TERMS) };
+            unsafe { Self::add(simd, sums, (a, b), 0..Self::TERMS) };
         }
         if rest > 0 {
             // The last piece overlaps the one before, or has the padding of a copy.
             let last = len.saturating_sub(Self::TERMS);
             // SAFETY: the caller promises that piece.
             unsafe {
-                Self::add(simd, sums, [a.later(last), b.later(last)], len - rest - last..len - last)
+                Self::add(simd, sums, (a.later(last), b.later(last)), len - rest - last..len - last)
             };
         }
     }
 }
 
-impl<T: Real, const UNIT: usize, const CHAINS: usize, const HAS_LANES: bool, const BYTES: usize>
-    Routine<T> for Kind<'_, T, UNIT, CHAINS, HAS_LANES, BYTES>
+impl<
+    T: Real,
+    E: Load<T>,
+    const UNIT: usize,
+    const CHAINS: usize,
+    const HAS_LANES: bool,
+    const BYTES: usize,
+> Routine<T> for Kind<'_, T, E, UNIT, CHAINS, HAS_LANES, BYTES>
 {
     #[inline(always)]
     unsafe fn run<S: Simd<T>>(&self, simd: S) {
@@ -242,7 +282,7 @@ impl<T: Real, const UNIT: usize, const CHAINS: usize, const HAS_LANES: bool, con
         let groups = len.div_ceil(together) | usize::from(self.0.walk.is_spread);
         let [group_step, lane_step] =
             if self.0.walk.is_spread { [1, groups] } else { [together, 1] };
-        let mut rooms = [[[T::ZERO; 4]; GROUP_LANES]; 2];
+        let mut rooms = [[[0; 2]; GROUP_LANES]; 2];
         for first in (0..groups).map(|group| group * group_step).filter(|&first| first < len) {
             let b_offsets = table(b_lanes, first, lane_step);
             if HAS_LANES {
@@ -255,7 +295,7 @@ impl<T: Real, const UNIT: usize, const CHAINS: usize, const HAS_LANES: bool, con
                     let step = if HAS_LANES { UNIT as isize } else { run.strides[A] };
                     let mut a = Term { first: a.wrapping_offset(at[A]), offsets: &a_offsets, step };
                     let mut b = Term {
-                        first: b.wrapping_offset(at[B]),
+                        first: b.cast::<E>().wrapping_offset(at[B]),
                         offsets: &b_offsets,
                         step: UNIT as isize,
                     };
@@ -265,7 +305,7 @@ impl<T: Real, const UNIT: usize, const CHAINS: usize, const HAS_LANES: bool, con
                             a = if HAS_LANES { a.padded(run.len, &mut rooms[0]) } else { a };
                             b = b.padded(run.len, &mut rooms[1]);
                         }
-                        self.add_run(simd, &mut sums, [a, b], run.len);
+                        self.add_run(simd, &mut sums, (a, b), run.len);
                     }
                 }
                 for row in 0..CHAINS / UNIT {

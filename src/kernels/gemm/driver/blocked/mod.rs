@@ -8,6 +8,7 @@ mod read_a;
 mod read_b;
 mod read_coded;
 mod tiling;
+mod widen_a;
 
 use std::ops::Range;
 
@@ -27,6 +28,7 @@ use read_a::ReaderA;
 use read_b::ReaderB;
 use read_coded::ReaderCoded;
 use tiling::{Block, Tiling};
+use widen_a::WidenerA;
 
 /// # Safety
 /// As for [`follow`](super::follow).
@@ -73,9 +75,9 @@ struct Workspace<'a, T> {
     c: WriterC<'a, T>,
 }
 
-#[expect(clippy::large_enum_variant, reason = "a box would cost each call an allocation")]
 enum Readers<'a, T> {
     Tiles(ReaderA<'a, T>, ReaderB<'a, T>),
+    Widened(WidenerA<'a, T>, ReaderB<'a, T>),
     Coded(ReaderCoded<'a, T>),
 }
 
@@ -105,12 +107,16 @@ impl<'a, T: SimdReal> Workspace<'a, T> {
             }
         });
         let block = [(&product.m, height), (&product.n, width)];
-        let factors = match size_of::<T>() == size_of::<f32>() && plan.b == AccessB::Coded {
-            true => Readers::Coded(ReaderCoded::new(setup, height, arena)),
-            false => Readers::Tiles(
-                ReaderA::new(setup, height, width > plan.width, arena),
-                ReaderB::new(setup, width.min(plan.width), arena),
-            ),
+        // Only products of `f32` have narrow factors, so the others need no code for them.
+        let is_single = size_of::<T>() == size_of::<f32>();
+        let factors = if is_single && plan.b == AccessB::Coded {
+            Readers::Coded(ReaderCoded::new(setup, height, arena))
+        } else {
+            let b = ReaderB::new(setup, width.min(plan.width), arena);
+            match is_single && plan.widens_rows {
+                true => Readers::Widened(WidenerA::new(setup, arena), b),
+                false => Readers::Tiles(ReaderA::new(setup, height, width > plan.width, arena), b),
+            }
         };
         Self { height, factors, c: WriterC::new(product, block, (plan.c, machine.lanes), arena) }
     }
@@ -149,6 +155,7 @@ impl<'a, T: SimdReal> Workspace<'a, T> {
                     unsafe {
                         match &mut self.factors {
                             Readers::Tiles(a, b) => a.multiply(&pass, b.panels(&pass)),
+                            Readers::Widened(a, b) => a.multiply(&pass, b.panels(&pass)),
                             Readers::Coded(reader) => reader.multiply(&pass),
                         }
                     }

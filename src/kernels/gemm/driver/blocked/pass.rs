@@ -3,11 +3,14 @@
 use std::ops::Range;
 
 use crate::kernels::axes::Axes;
+use crate::kernels::gemm::driver::macro_kernel::MacroKernel;
 use crate::kernels::gemm::form::Piece;
 use crate::kernels::gemm::operands::Operands;
+use crate::kernels::gemm::pack::Panel;
 use crate::kernels::gemm::plan::{Blocked, Machine};
 use crate::kernels::gemm::product::Product;
-use crate::kernels::gemm::ukernel::Output;
+use crate::kernels::gemm::ukernel::{Output, RowsOfA};
+use crate::kernels::simd::SimdReal;
 
 /// The parts of a blocked route.
 #[derive(Clone, Copy)]
@@ -31,7 +34,30 @@ pub struct Pass<'a, T> {
     pub output: Output<'a, T>,
 }
 
-impl<T> Pass<'_, T> {
+impl<'a, T: SimdReal> Pass<'a, T> {
+    /// For some of its rows, which count from its first. The panels' offsets are from `b`.
+    #[inline]
+    pub fn kernel(
+        &self,
+        a: RowsOfA<'a, T>,
+        rows: Range<usize>,
+        (b, panels): (*const T, &'a [Panel]),
+    ) -> MacroKernel<'a, T> {
+        let Setup { product, plan, .. } = self.setup;
+        let first = (self.rows.start + rows.start) as isize * product.unit;
+        MacroKernel {
+            diagonal: plan.is_mirrored.then(|| first - self.columns.start as isize),
+            tiles: &plan.tiles,
+            a,
+            b,
+            panels,
+            b_next: None,
+            output: self.output.with_rows(rows),
+            complex: self.operands.complex(product),
+            adds: self.terms.start > 0,
+        }
+    }
+
     /// Its part of a coded B.
     #[inline]
     pub fn piece(&self) -> Piece {

@@ -2,7 +2,6 @@
 
 use super::pass::{Contents, Pass, Setup};
 use crate::kernels::axes::{A, Table, count};
-use crate::kernels::gemm::driver::macro_kernel::MacroKernel;
 use crate::kernels::gemm::pack::{Panel, PanelFormat, StripTable, Transfer};
 use crate::kernels::gemm::plan::Access;
 use crate::kernels::gemm::ukernel::{RowsOfA, Terms};
@@ -52,28 +51,14 @@ impl<'a, T: SimdReal> ReaderA<'a, T> {
         Self { rows: arena.take(height), steps, packed: Some(packed) }
     }
 
-    /// Multiplies the rows of a pass by the panels of B, whose offsets are from `b`.
+    /// Multiplies the rows of a pass by the panels of B, and the pointer that their offsets are from.
     ///
     /// # Safety
     /// The pass must be valid, and the panels be its own.
     #[inline]
-    pub unsafe fn multiply(&mut self, pass: &Pass<'_, T>, (b, panels): (*const T, &[Panel])) {
-        let Setup { product, plan, a_rows, .. } = pass.setup;
+    pub unsafe fn multiply(&mut self, pass: &Pass<'_, T>, panels: (*const T, &[Panel])) {
+        let Setup { product, a_rows, .. } = pass.setup;
         let (first, depth, unit) = (pass.operands.a, pass.terms.len(), product.unit as usize);
-        let (complex, adds) = (pass.operands.complex(product), pass.terms.start > 0);
-        let diagonal =
-            |row: usize| plan.is_mirrored.then(|| row as isize - pass.columns.start as isize);
-        let kernel = |a, output, row| MacroKernel {
-            diagonal: diagonal(row),
-            tiles: &plan.tiles,
-            a,
-            b,
-            panels,
-            b_next: None,
-            output,
-            complex,
-            adds,
-        };
         let (start, height) = (pass.rows.start * unit, pass.rows.len() * unit);
         let Some(packed) = &mut self.packed else {
             let rows = a_rows.tabulate(A, start, &mut self.rows[..height]);
@@ -84,7 +69,9 @@ impl<'a, T: SimdReal> ReaderA<'a, T> {
                 }
             };
             // SAFETY: the caller promises the pass and its panels, and these are its offsets in A.
-            return unsafe { kernel(RowsOfA { first, rows, terms }, pass.output, start).run() };
+            return unsafe {
+                pass.kernel(RowsOfA { first, rows, terms }, 0..pass.rows.len(), panels).run()
+            };
         };
 
         let steps = product.k.tabulate(A, pass.terms.start, &mut self.steps[..depth]);
@@ -103,11 +90,10 @@ impl<'a, T: SimdReal> ReaderA<'a, T> {
                 // SAFETY: these are rows and terms of a valid pass, and `new` made room for them.
                 unsafe { transfer.gather_with(pass.operands.forms[A].widening()) };
             }
-            let output = pass.output.with_rows(rows.start / unit..rows.end / unit);
-            let row = start + rows.start;
+            let own = rows.start / unit..rows.end / unit;
             let (rows, terms) = (&packed_rows[..rows.len()], Terms::Listed(packed_steps));
             // SAFETY: the caller promises the pass and its panels, and these rows are now packed.
-            unsafe { kernel(RowsOfA { first: dense, rows, terms }, output, row).run() };
+            unsafe { pass.kernel(RowsOfA { first: dense, rows, terms }, own, panels).run() };
         }
     }
 }

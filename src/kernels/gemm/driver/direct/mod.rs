@@ -115,6 +115,7 @@ impl<'a, T: SimdReal> Workspace<'a, T> {
     ) -> Result<(), Error> {
         let (Self { a: in_a, b: in_b, c, chains }, Direct { k, chunks, .. }) = (self, plan);
         let (complex, len) = (operands.complex(product), lanes * product.unit as usize);
+        let widening = operands.forms[B].widening().filter(|_| chunks.b != Reading::Packed);
         let sum = |output: Output<'_, T>| {
             let (totals, total_rows) = (output.c, output.own.rows);
             match chunks.kernel {
@@ -134,7 +135,7 @@ impl<'a, T: SimdReal> Workspace<'a, T> {
                         total_rows,
                     };
                     // SAFETY: the caller promises the chunk, and the plan found its terms to be adjacent.
-                    unsafe { along.run() };
+                    unsafe { along.run_with(widening) };
                 }
                 Kernel::Across { depth, ahead } => {
                     for (block, terms) in sweeps(chunks, depth, k.len()) {
@@ -165,7 +166,7 @@ impl<'a, T: SimdReal> Workspace<'a, T> {
                         };
                         // SAFETY: the readers gave valid lines, and `new` made room for the chains if a
                         // block has several sweeps.
-                        unsafe { across.run() };
+                        unsafe { across.run_with(widening) };
                     }
                 }
             }

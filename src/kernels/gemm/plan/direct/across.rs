@@ -17,11 +17,12 @@ impl Rules<'_> {
         let width = self.width(&all, has_own_lanes).min(widest).max(1);
         let mut lanes = Cut::new(&all, width).evened(self.elements(2 * CACHE_LINE));
         let (size, own) = (lanes.size(), lanes.full());
-        let reading =
-            |operand| match own.adjacent(operand, unit) == size && !self.is_narrow(operand) {
-                true => Reading::InPlace,
-                false => Reading::Packed,
-            };
+        let reading = |operand| match own.adjacent(operand, unit) == size
+            && !self.must_pack(operand, has_own_lanes)
+        {
+            true => Reading::InPlace,
+            false => Reading::Packed,
+        };
         let (a, b) = (if has_own_lanes { reading(A) } else { Reading::Shared }, reading(B));
         let is_packed = a == Reading::Packed || b == Reading::Packed;
         // Whether a row's terms follow each other in B. If it is narrow too, it is read front to back.
@@ -64,7 +65,7 @@ impl Rules<'_> {
         let long_run = |operand| {
             let run = lanes.adjacent(operand, self.product.unit);
             let is_long = run == lanes.len() || run >= self.elements(LONG_RUN_BYTES);
-            (is_long && !self.is_narrow(operand)).then_some(run)
+            (is_long && !self.must_pack(operand, has_own_lanes)).then_some(run)
         };
         let packed = self.elements(PACKED_BYTES) / self.k.len().clamp(1, PACKED_DEPTH);
         let in_a = if has_own_lanes { long_run(A).unwrap_or(packed) } else { usize::MAX };

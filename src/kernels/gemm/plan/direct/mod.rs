@@ -69,9 +69,10 @@ impl Direct {
     ) -> Option<Self> {
         let rows = m.len().min(n.len()) * product.unit as usize;
         let may_suit = rows <= FEW_ROWS_IF_UNCACHED || batch.len() > 1 || k.len() <= FEW_TERMS;
-        // Narrow factors are always packed, and tiles read more of each cache line when they pack.
+        // Only the larger factor can be read narrow in place, and tiles are quicker at packing the other.
+        let is_packed = product.is_narrow[if m.len() > n.len() { B } else { A }];
         let suits_forms =
-            product.is_plain() || m.len().max(n.len()) < machine.lanes || k.len() <= FEW_TERMS;
+            !is_packed || m.len().max(n.len()) < machine.lanes || k.len() <= FEW_TERMS;
         (may_suit && suits_forms && product.packed_b.is_none())
             .then(|| Rules::new(product, machine).plan())?
     }
@@ -153,7 +154,8 @@ impl<'a> Rules<'a> {
         ];
         for (has_own_lanes, _) in ways.into_iter().filter(|way| way.1) {
             let run = if has_own_lanes { run(A).min(run(B)) } else { run(B) };
-            let run = if self.product.is_plain() { run } else { 0 };
+            let run =
+                if [A, B].iter().any(|&it| self.must_pack(it, has_own_lanes)) { 0 } else { run };
             if run >= PIECE_BYTES {
                 weigh(self.along(has_own_lanes));
             }
@@ -195,6 +197,11 @@ impl<'a> Rules<'a> {
             self.kept.iter().copied().filter(is_lane).collect(),
             others(true).chain(others(false)).copied().collect(),
         ]
+    }
+
+    /// The kernels widen only B, and only where the lanes share their element of A.
+    fn must_pack(&self, factor: usize, has_own_lanes: bool) -> bool {
+        has_own_lanes && self.is_narrow(factor)
     }
 
     fn is_narrow(&self, factor: usize) -> bool {
