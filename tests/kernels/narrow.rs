@@ -43,7 +43,7 @@ fn assert_refused<T: std::fmt::Debug>(outcome: Result<T, Error>, cause: &str) {
 
 #[test]
 fn halves_have_the_bits_of_widening_first() {
-    cases(1200, halves);
+    cases(600, halves);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The kernels for AMX, on its model and with the vectors of whichever CPU this is.
+//! Kernels that no product of this CPU may use. Those for AMX run on its model, with this CPU's vectors.
 
 use std::marker::PhantomData;
 
@@ -67,4 +67,17 @@ fn amx_kernel_is_exact_at_the_extremes_and_with_zero_points() {
 fn first_use_finds_a_wrong_kernel() {
     let [.., wrong] = with_current!(kernels::<; f32>());
     assert!(!is_right(wrong, [33, 96, 65]).unwrap());
+}
+
+/// Products use it only on AMD's CPUs, but Intel's can check it too.
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn avx512_bf16_kernel_is_right_wherever_it_can_run() {
+    let kernel =
+        const { &Kernel::of::<Chains<Dotted<crate::kernels::simd::dots::x86::Bf16s512, 16>>>("") };
+    if Isa::current() == Isa::Avx512 && is_x86_feature_detected!("avx512bf16") {
+        for shape in [[1, 7, 70], [2, 600, 5], [13, 301, 130]] {
+            assert!(is_right(Arithmetic::Bf16(kernel), shape).unwrap(), "{shape:?}");
+        }
+    }
 }

@@ -14,6 +14,7 @@ use crate::kernels::{gemm::ukernel::coded::InAmx, simd::amx::Hardware, simd::dot
 #[derive(Clone, Copy)]
 pub enum Arithmetic {
     F32(&'static Kernel),
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
     Bf16(&'static Kernel),
     /// Quantised to 8 bits by block.
     Blocks(&'static Kernel),
