@@ -120,7 +120,7 @@ impl PackedFilter<f32> {
         let (packing, source) =
             (Packing::new::<f32>(filter.shape(), groups)?, in_packed_order(&filter)?);
         let data = match packing.format {
-            Some(_) => Packed::Coded(pack_halves(H::arithmetic(), &source, groups)?.into()),
+            Some(_) => Packed::Coded(pack_halves(H::for_filter(), &source, groups)?.into()),
             None => {
                 Packed::Narrow(Tensor::from_vec(source.to_vec()?, source.shape())?, H::widening())
             }

@@ -32,7 +32,7 @@ pub fn bf16_arithmetic() -> Result<Arithmetic, Error> {
     static IS_TRUSTED: OnceBool = OnceBool::new();
     Ok(match coded::bf16_arithmetic() {
         Some(own) if IS_TRUSTED.get_or_try_init(|| are_trusted(&[own]))? => own,
-        _ => bf16::arithmetic(),
+        _ => bf16::for_matrix(),
     })
 }
 

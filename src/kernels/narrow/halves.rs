@@ -35,11 +35,13 @@ pub trait Half: Stored + Routines {}
 /// These are compiled here, and not in each crate that names the type.
 pub(crate) trait Routines {
     fn widening() -> &'static Widening;
-    fn arithmetic() -> Arithmetic;
+    fn for_matrix() -> Arithmetic;
+    /// The passes of a convolution start at any term.
+    fn for_filter() -> Arithmetic;
 }
 
 macro_rules! halves {
-    ($($half:ty),*) => {$(
+    ($($half:ty: $for_matrix:expr),*) => {$(
         impl Half for $half {}
 
         impl Routines for $half {
@@ -48,13 +50,17 @@ macro_rules! halves {
                 &WIDENING
             }
 
-            fn arithmetic() -> Arithmetic {
+            fn for_matrix() -> Arithmetic {
+                $for_matrix
+            }
+
+            fn for_filter() -> Arithmetic {
                 coded::widening::<$half>()
             }
         }
     )*};
 }
-halves!(bf16, f16);
+halves!(bf16: coded::widening_pairs(), f16: coded::widening::<f16>());
 
 impl<'a, H: Half> Operand<'a, H> {
     /// As [`View::widened`], and also for a layout alone.
@@ -79,12 +85,12 @@ impl<H: Half> Tensor<H> {
 
 impl PackedMatrix<f32> {
     /// Copies a matrix of bf16 or f16, which stays narrow. It keeps half of what
-    /// [`bytes_for`](Self::bytes_for) says.
+    /// [`bytes_for`](Self::bytes_for) says for an even number of terms.
     ///
     /// # Errors
     /// If it does not have two axes, or the memory cannot be had.
     pub fn from_halves<'a, H: Half>(matrix: impl Into<View<'a, H>>) -> Result<Self, Error> {
-        Self::with_arithmetic(H::arithmetic(), &raw_halves(&matrix.into()))
+        Self::with_arithmetic(H::for_matrix(), &raw_halves(&matrix.into()))
     }
 
     /// The same, for products that may round the other factor to bf16 too. They do so on CPUs where that is

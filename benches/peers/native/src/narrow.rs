@@ -3,8 +3,8 @@
 use std::slice::from_raw_parts;
 
 use unsnag::{
-    Activations, BlockFormat, CurrentPool, IntegerMatmul, Matmul, PackedIntegers, PackedMatrix, QuantizedMatrix, Tensor,
-    View, ViewMut, bf16, f16,
+    Activations, BlockFormat, CurrentPool, IntegerMatmul, Matmul, PackedIntegers, PackedMatrix,
+    QuantizedMatrix, Tensor, View, ViewMut, bf16, f16,
 };
 
 pub enum Weights {
@@ -17,7 +17,12 @@ pub enum Weights {
 /// # Safety
 /// It has this shape.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn narrow_pack(kind: usize, terms: usize, columns: usize, matrix: *const f32) -> Box<Weights> {
+pub unsafe extern "C" fn narrow_pack(
+    kind: usize,
+    terms: usize,
+    columns: usize,
+    matrix: *const f32,
+) -> Box<Weights> {
     // SAFETY: the caller's promise.
     let (floats, shape) = (unsafe { from_raw_parts(matrix, terms * columns) }, &[terms, columns]);
     macro_rules! converted {
@@ -45,8 +50,17 @@ pub unsafe extern "C" fn narrow_pack_blocks(
     is_int8: bool,
 ) -> Box<Weights> {
     // SAFETY: the caller's promise.
-    let (data, scales) = unsafe { (from_raw_parts(data, terms * columns / 2), from_raw_parts(scales, terms * columns / block)) };
-    let matrix = QuantizedMatrix::new(BlockFormat::new(4, block).unwrap(), [terms, columns], data, scales, None).unwrap();
+    let (data, scales) = unsafe {
+        (from_raw_parts(data, terms * columns / 2), from_raw_parts(scales, terms * columns / block))
+    };
+    let matrix = QuantizedMatrix::new(
+        BlockFormat::new(4, block).unwrap(),
+        [terms, columns],
+        data,
+        scales,
+        None,
+    )
+    .unwrap();
     let activations = if is_int8 { Activations::Int8 } else { Activations::F32 };
     Box::new(Weights::Floats(PackedMatrix::from_blocks(&matrix, activations).unwrap()))
 }
@@ -56,13 +70,22 @@ pub unsafe extern "C" fn narrow_pack_blocks(
 /// # Safety
 /// A and the output are row-major with this m, n and k. They are `f32`, or `u8` and `i32` for integers.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn narrow_run(weights: &Weights, &[m, n, k]: &[usize; 3], a: *const u8, out: *mut u8, calls: usize) {
+pub unsafe extern "C" fn narrow_run(
+    weights: &Weights,
+    &[m, n, k]: &[usize; 3],
+    a: *const u8,
+    out: *mut u8,
+    calls: usize,
+) {
     macro_rules! operands {
         () => {
             // SAFETY: the caller's promise.
             unsafe {
                 let out = std::slice::from_raw_parts_mut(out.cast(), m * n);
-                (View::new(from_raw_parts(a.cast(), m * k), &[m, k]).unwrap(), ViewMut::new(out, &[m, n]).unwrap())
+                (
+                    View::new(from_raw_parts(a.cast(), m * k), &[m, k]).unwrap(),
+                    ViewMut::new(out, &[m, n]).unwrap(),
+                )
             }
         };
     }

@@ -29,7 +29,7 @@ impl Program {
     }
 
     fn packed_bytes(&self, (weights, groups): &Weights) -> Result<usize, unsnag::Error> {
-        let shape = weights.layout.shape();
+        let (shape, bytes) = (weights.layout.shape(), self.dtype(weights.storage).bytes());
         let (all, fixed) = match *groups {
             // An empty filter has only the part that does not shrink with its elements.
             Some(groups) => {
@@ -39,9 +39,16 @@ impl Program {
                     PackedFilter::<f32>::bytes_for(&empty, groups)?,
                 )
             }
-            None => (PackedMatrix::<f32>::bytes_for(shape)?, 0),
+            // Narrow terms may be packed in pairs.
+            None => (
+                PackedMatrix::<f32>::bytes_for(&[
+                    shape[0].next_multiple_of(size_of::<f32>() / bytes),
+                    shape[1],
+                ])?,
+                0,
+            ),
         };
-        Ok(fixed + (all - fixed) / size_of::<f32>() * self.dtype(weights.storage).bytes())
+        Ok(fixed + (all - fixed) / size_of::<f32>() * bytes)
     }
 
     /// Of the weights that the user has packed, each counted once.

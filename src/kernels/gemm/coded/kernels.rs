@@ -1,7 +1,7 @@
 //! Which kernel reads each code on this CPU.
 
 use crate::kernels::gemm::ukernel::coded::{
-    Chains, Dequantized, Dotted, Exact, Kernel, Scaled, Widened,
+    Chains, Dequantized, Dotted, Exact, Kernel, Paired, Scaled, Widened,
 };
 #[cfg(target_arch = "aarch64")]
 use crate::kernels::simd::dots::arm;
@@ -35,9 +35,17 @@ impl Arithmetic {
 /// For floats of type `E`.
 pub fn widening<E: Load<f32>>() -> Arithmetic {
     fn of<E: Load<f32>, S: Simd<f32> + 'static>() -> &'static Kernel {
-        const { &Kernel::of::<Chains<Widened<S, E>>>("floats") }
+        const { &Kernel::of::<Chains<Widened<S, E>>>("halves") }
     }
     Arithmetic::F32(with_current!(of::<E; f32>()))
+}
+
+/// For bf16, where every piece starts at an even term.
+pub fn widening_pairs() -> Arithmetic {
+    fn of<S: Simd<f32> + 'static>() -> &'static Kernel {
+        const { &Kernel::of::<Chains<Paired<S>>>("pairs of bf16") }
+    }
+    Arithmetic::F32(with_current!(of::<; f32>()))
 }
 
 /// For blocks of 4 or 8 bits, and rows of `f32`.

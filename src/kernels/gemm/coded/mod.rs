@@ -7,7 +7,7 @@ mod panels;
 mod prepare;
 
 pub use integers::Integers;
-pub use kernels::{Arithmetic, Dots, bf16_arithmetic, dequantizing, widening};
+pub use kernels::{Arithmetic, Dots, bf16_arithmetic, dequantizing, widening, widening_pairs};
 pub use panels::Panels;
 
 #[cfg(test)]

@@ -7,6 +7,9 @@ use super::tile::Headers;
 use crate::kernels::pieces::pieces;
 use crate::kernels::simd::{CACHE_LINE, Routine, Simd, opaque_pointer, prefetch_far};
 
+/// Without blocks, so many terms of a strip are taken before the next strip, which shares their cache lines.
+const TURN: usize = 32;
+
 /// It is valid if the panel has the cells and headers of these terms, which start a block, and `dense` has a
 /// row as wide as the panel for each.
 pub struct Decoding<'a> {
@@ -40,7 +43,7 @@ impl<K: Step> Routine<f32> for With<'_, K> {
             dense,
         } = *self.0;
         let (none, strip_bytes) = ([simd.splat(0.0); 2], S::LANES * K::CELLS.bytes());
-        if !K::HAS_HEADER {
+        if K::CELLS.terms == 1 {
             // The cells lie as the floats do.
             let (mut at, per_line) = (0, CACHE_LINE / strip_bytes);
             macro_rules! widen {
@@ -66,11 +69,15 @@ impl<K: Step> Routine<f32> for With<'_, K> {
             widen!(1);
             return;
         }
-        for (index, own) in pieces(0..terms, block).enumerate() {
+        for (index, own) in pieces(0..terms, if K::HAS_HEADER { block } else { TURN }).enumerate() {
             for column in (0..width).step_by(S::LANES) {
-                // SAFETY: a valid decoding has the headers of each block.
-                let header =
-                    unsafe { headers.load::<K, S>(simd, header_at + index * width + column) };
+                let header = match K::HAS_HEADER {
+                    // SAFETY: a valid decoding has the headers of each block.
+                    true => unsafe {
+                        headers.load::<K, S>(simd, header_at + index * width + column)
+                    },
+                    false => none,
+                };
                 let mut cells = cells
                     .wrapping_add((own.start / K::CELLS.terms * width + column) * K::CELLS.bytes());
                 let mut dense = dense.wrapping_add(own.start * width + column);

@@ -16,7 +16,7 @@ use std::marker::PhantomData;
 pub use amx::InAmx;
 pub use decode::Decoding;
 pub use kinds::{Chains, Exact, Scaled};
-pub use steps::{Dequantized, Dotted, Step, Widened};
+pub use steps::{Dequantized, Dotted, Paired, Step, Widened};
 pub use tile::{CodedTile, Headers};
 
 use super::table::MAX_STRIPS;

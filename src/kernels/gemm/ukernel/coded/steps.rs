@@ -80,6 +80,35 @@ impl<I: Simd<f32> + 'static, E: Load<f32>> Step for Widened<I, E> {
     }
 }
 
+/// Each cell is two terms of bf16, which take half the instructions to widen that single ones do.
+pub struct Paired<I>(PhantomData<I>);
+
+impl<I: Simd<f32> + 'static> Step for Paired<I> {
+    const ISA: Isa = I::ISA;
+    const CELLS: Cells = Cells { bits: 16, terms: 2, slots: 1, is_signed: false };
+
+    unsafe fn enter<R: Routine<f32>>(routine: &R) {
+        // SAFETY: the caller promises the CPU and a valid routine.
+        unsafe { I::enter(routine) }
+    }
+
+    #[inline(always)]
+    unsafe fn part<S: Simd<f32>>(
+        simd: S,
+        cells: *const u8,
+        part: usize,
+        _: Header<S>,
+    ) -> S::Vector {
+        // SAFETY: the caller promises a cell for each lane.
+        let words = cast(unsafe { simd.load(cells.cast()) });
+        cast(if part == 0 {
+            simd.shift_left(words, 16)
+        } else {
+            simd.and(words, simd.splat_word(0xffff_0000))
+        })
+    }
+}
+
 /// Integers, which their block's zero point and scale make into floats.
 pub struct Dequantized<I, const BITS: usize>(PhantomData<I>);
 
