@@ -170,10 +170,11 @@ pub fn view<'a, T: Number>(array: &'a Array<'_>) -> Option<View<'a, T>> {
 
 /// There is one only for an array that [is narrow](is_narrow) in this way.
 pub fn narrow_views<'a>(array: &'a Array<'_>) -> (Option<View<'a, f16>>, Option<View<'a, bf16>>) {
+    if !is_narrow(array) {
+        return (None, None);
+    }
     // SAFETY: these are the characters of the two types, and `is_narrow` has checked the name of the second.
-    is_narrow(array)
-        .then(|| unsafe { (view_as(array, FLOAT16), view_as(array, BFLOAT16)) })
-        .unwrap_or_default()
+    unsafe { (view_as(array, FLOAT16), view_as(array, BFLOAT16)) }
 }
 
 /// # Safety

@@ -7,6 +7,7 @@ use unsnag::{
     QuantizedMatrix, Tensor, View, ViewMut, bf16, f16,
 };
 
+#[expect(clippy::large_enum_variant, reason = "each is in a box of its own")]
 pub enum Weights {
     Floats(PackedMatrix<f32>),
     Integers(PackedIntegers),
