@@ -113,7 +113,9 @@ fn plans_of_different_graphs_share_one_packed_copy() -> Outcome {
         let (x, weights) =
             (graph.input("x", &[batch, 2048]).unwrap(), graph.shared_constant(&weights));
         let y = graph.matmul(x, weights).unwrap();
-        measure(|| plans.push(device.compile(&graph, &[y]).unwrap())).bytes_max as usize
+        let used = measure(|| plans.push(device.compile(&graph, &[y]).unwrap()));
+        // Scratch follows the size of the CPU's cache.
+        used.bytes_max as usize - plans[batch - 1].memory().scratch
     });
     assert!(taken[0] > weights.bytes() && taken[1] < weights.bytes() / 4, "{taken:?}");
     assert_eq!(plans[1].memory().constants, weights.bytes());
