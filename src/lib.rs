@@ -39,6 +39,7 @@
 mod einsum;
 mod executor;
 mod kernels;
+pub mod math;
 mod ops;
 mod tensor;
 

@@ -51,6 +51,12 @@ impl<'a, T: Element> Matmul<'a, T> {
 
     option_setters!('a);
 
+    /// Adds a real tensor with the output's shape and strides, after the bias and before the activation.
+    pub fn residual(mut self, residual: impl Into<Operand<'a, T>>) -> Self {
+        self.options.residual = Some(residual.into());
+        self
+    }
+
     /// The shape that the output must have.
     ///
     /// # Errors
@@ -111,6 +117,7 @@ impl<'a, T: Element> Matmul<'a, T> {
     #[inline(always)]
     fn describe(&self, product: &mut Product, out: &Layout) -> Result<(), Error> {
         let (Options { a, b, .. }, bias) = (&self.options, self.options.check(out.shape())?);
+        self.options.check_residual(out)?;
         let (mut unmatched, mut fits) = (out.rank(), true);
         let (terms, strides) = output_axes(&a.layout, &b.layout, |len, [a, b]| {
             fits &= unmatched > 0 && out.shape()[unmatched - 1] == len;

@@ -1,7 +1,7 @@
 //! What every builder has: two factors, and what to do to them and to the output.
 
 use super::activation::Activation;
-use super::gemm::{self, Bias, Conjugate, Epilogue, Form, Operands, Product};
+use super::gemm::{self, Bias, Conjugate, Epilogue, Form, Operands, Product, Residual};
 use super::operand::Operand;
 use super::runtime::{Scratch, float_modes};
 use crate::Executor;
@@ -16,6 +16,7 @@ pub struct Options<'a, T: Element> {
     pub bias: Option<Operand<'a, T>>,
     /// Only with a bias.
     pub factors: Option<Operand<'a, T>>,
+    pub residual: Option<Operand<'a, T>>,
     pub activation: Activation,
     pub conjugate: Conjugate,
 }
@@ -23,8 +24,8 @@ pub struct Options<'a, T: Element> {
 impl<'a, T: Element> Options<'a, T> {
     #[inline]
     pub fn new(a: Operand<'a, T>, b: Operand<'a, T>) -> Self {
-        let (bias, factors, activation, conjugate) = Default::default();
-        Self { a, b, alpha: T::ONE, beta: T::ZERO, bias, factors, activation, conjugate }
+        let (bias, factors, residual, activation, conjugate) = Default::default();
+        Self { a, b, alpha: T::ONE, beta: T::ZERO, bias, factors, residual, activation, conjugate }
     }
 
     /// Checks that they suit an output of this shape, and gives the bias's layout over it.
@@ -39,6 +40,18 @@ impl<'a, T: Element> Options<'a, T> {
     }
 
     #[inline]
+    pub fn check_residual(&self, out: &Layout) -> Result<(), Error> {
+        let Some(residual) = &self.residual else { return Ok(()) };
+        if T::IS_COMPLEX || !residual.is_plain() {
+            refuse!(Unsupported, "a residual must be real, and cannot be narrow");
+        }
+        if !lie_alike(&residual.layout, out) {
+            refuse!(Shape, "the residual has {:?}, but the output has {out:?}", residual.layout);
+        }
+        Ok(())
+    }
+
+    #[inline]
     pub fn check_factors(&self) -> Result<(), Error> {
         if [&self.bias, &self.factors].into_iter().flatten().any(|it| !it.is_plain()) {
             refuse!(Unsupported, "a bias and its factors cannot be narrow; store them as f32");
@@ -50,8 +63,7 @@ impl<'a, T: Element> Options<'a, T> {
             refuse!(Unsupported, "factors before the bias are not implemented for complex numbers");
         }
         let (factors, bias) = (&factors.layout, &bias.layout);
-        let differs = |((len, own), &other): ((usize, isize), _)| len > 1 && own != other;
-        if factors.shape() != bias.shape() || factors.axes().zip(bias.strides()).any(differs) {
+        if !lie_alike(factors, bias) {
             refuse!(Shape, "the factors have {factors:?}, but the bias has {bias:?}");
         }
         Ok(())
@@ -60,9 +72,9 @@ impl<'a, T: Element> Options<'a, T> {
     /// Checks that the kernel has elements to run on, and not only layouts.
     #[inline]
     pub fn check_elements(&self) -> Result<(), Error> {
-        let Self { a, b, bias, factors, .. } = self;
-        let lacks = |operand: Option<&Operand<'_, T>>| operand.is_some_and(Operand::is_layout);
-        if a.is_layout() || b.is_layout() || lacks(bias.as_ref()) || lacks(factors.as_ref()) {
+        let Self { a, b, bias, factors, residual, .. } = self;
+        let mut others = [bias, factors, residual].into_iter().flatten();
+        if a.is_layout() || b.is_layout() || others.any(Operand::is_layout) {
             refuse!(Unsupported, "a kernel cannot run on a layout alone; give it a view");
         }
         Ok(())
@@ -103,7 +115,9 @@ impl<'a, T: Element> Options<'a, T> {
         let factors = self.factors.as_ref().map(Operand::first_real);
         let bias = self.bias.as_ref().map(|bias| Bias { addends: bias.first_real(), factors });
         let (alpha, beta, activation) = (self.alpha.parts(), self.beta.parts(), self.activation);
-        let epilogue = Epilogue { alpha, beta, bias, activation };
+        let residual = self.residual.as_ref();
+        let residual = residual.map(|it| Residual { first: it.first_real(), origin: c.addr() });
+        let epilogue = Epilogue { alpha, beta, bias, residual, activation };
         let (a, b) = (self.a.first_real(), self.b.first_real());
         // SAFETY: only the lifetime changes, and operands are used only while `self` is borrowed.
         let forms = unsafe {
@@ -111,6 +125,12 @@ impl<'a, T: Element> Options<'a, T> {
         };
         Operands { a, b, c: c.cast(), forms, conjugate: self.conjugate, epilogue }
     }
+}
+
+/// Whether they have one shape, and the same strides where those matter.
+fn lie_alike(one: &Layout, other: &Layout) -> bool {
+    let agrees = |((len, own), &other): ((usize, isize), _)| len < 2 || own == other;
+    one.shape() == other.shape() && one.axes().zip(other.strides()).all(agrees)
 }
 
 /// The methods of a builder that has a field `options`.

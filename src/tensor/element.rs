@@ -7,8 +7,8 @@ use bytemuck::Pod;
 use half::{bf16, f16};
 use num_complex::Complex;
 
-/// What a tensor can hold: an [`Element`], [`bf16`], [`f16`](struct@f16), `i8`, `u8` or `i32`. No other
-/// type can implement it.
+/// What a tensor can hold: an [`Element`], [`bf16`], [`f16`](struct@f16), `i8`, `u8`, `i32` or `i64`. No
+/// other type can implement it.
 #[expect(private_bounds)]
 pub trait Stored: Bits + Copy + Debug + Default + PartialEq + Send + Sync + 'static {}
 
@@ -20,7 +20,7 @@ macro_rules! stored {
         impl Bits for $type {}
     )*};
 }
-stored!(f32, f64, Complex<f32>, Complex<f64>, bf16, f16, i8, u8, i32);
+stored!(f32, f64, Complex<f32>, Complex<f64>, bf16, f16, i8, u8, i32, i64);
 
 /// `f32`, `f64`, or a [`Complex`] of either. No other type can implement it.
 ///
@@ -51,6 +51,9 @@ pub(crate) trait Real:
 {
     /// The nearest to a constant.
     fn of(constant: f64) -> Self;
+
+    /// The one of two forms of a function that is made for this type.
+    fn apply(self, single: impl Fn(f32) -> f32, double: impl Fn(f64) -> f64) -> Self;
 
     /// Picks whichever of two values is made for this type.
     fn select<F: Family>(single: F::Of<f32>, double: F::Of<f64>) -> F::Of<Self>;
@@ -106,6 +109,11 @@ macro_rules! elements {
             #[inline(always)]
             fn of(constant: f64) -> Self {
                 constant as $real
+            }
+
+            #[inline(always)]
+            fn apply(self, single: impl Fn(f32) -> f32, double: impl Fn(f64) -> f64) -> Self {
+                (single, double).$choice(self)
             }
 
             #[inline]

@@ -107,6 +107,13 @@ impl<'a, T: Element> Conv<'a, T> {
         Self { kind: Kind::FilterGradient(size.into()), ..Self::new(input, output_gradient) }
     }
 
+    /// Adds a tensor with the output's shape and strides, after the bias and before the activation. Only a
+    /// forward convolution of one group takes one.
+    pub fn residual(mut self, residual: impl Into<Operand<'a, T>>) -> Self {
+        self.options.residual = Some(residual.into());
+        self
+    }
+
     /// How far the window moves along each axis of space.
     pub fn stride(mut self, stride: &[usize]) -> Self {
         self.geometry.stride = Some(stride.into());
@@ -232,6 +239,7 @@ impl<'a, T: Element> Conv<'a, T> {
         }
         let (image, other) = (&self.options.a.layout, &self.options.b.layout);
         let bias = self.bias_over(out.shape())?;
+        self.options.check_residual(out)?;
         // As the forward convolution has them.
         let [input, filter, output] = match &self.kind {
             Kind::Forward(_) => [image, other, out],
@@ -242,7 +250,11 @@ impl<'a, T: Element> Conv<'a, T> {
         geometry::check_output(&spans, input.shape(), filter.shape(), output.shape())?;
         let (groups, shape) = (self.geometry.groups, out.shape());
         let finishes = bias.is_some() || self.options.activation != Activation::Identity;
+        let takes_residual = groups == 1 && matches!(self.kind, Kind::Forward(_));
         match &self.kind {
+            _ if self.options.residual.is_some() && !takes_residual => {
+                refuse!(Unsupported, "only a forward convolution of one group takes a residual")
+            }
             Kind::Forward(Some(Packing { groups: packed, .. })) if *packed != groups => {
                 refuse!(Shape, "the filter was packed for {packed} groups, not {groups}")
             }

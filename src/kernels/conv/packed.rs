@@ -96,6 +96,11 @@ impl<T: Element> PackedFilter<T> {
         Ok(elements.saturating_add(memo_bytes(Layout::row_major(&shape[2..])?.len())))
     }
 
+    /// The memory that it keeps.
+    pub fn bytes(&self) -> usize {
+        self.data.bytes()
+    }
+
     /// The shape of the filter.
     pub fn shape(&self) -> &[usize] {
         self.packing.layout.shape()

@@ -21,7 +21,7 @@ pub use operands::Operands;
 pub use order::BLOCK;
 pub use pack::{PanelFormat, Stage};
 pub use product::{MAX_MULTIPLICATIONS, Product, Regions, is_countable};
-pub use ukernel::{Bias, Conjugate, Epilogue, Run};
+pub use ukernel::{Bias, Conjugate, Epilogue, Residual, Run};
 pub use widening::Widening;
 
 use super::runtime::{self, Dispatcher, Scratch};

@@ -31,6 +31,7 @@ impl<T: Real> Operands<T> {
     #[inline(always)]
     pub fn bind(mut self, product: &mut Product) -> Self {
         (product.reads_c, product.finishes) = (self.epilogue.reads_c(), self.epilogue.finishes());
+        product.has_residual = self.epilogue.residual.is_some();
         product.line_offsets = Some([self.a.addr() % CACHE_LINE, self.b.addr() % CACHE_LINE]);
         if self.epilogue.alpha == [T::ZERO; 2] || product.k.len() == 0 {
             self.forms = [Form::Plain; 2];

@@ -186,6 +186,11 @@ impl<'a, A: Byte> IntegerMatmul<'a, A, f32> {
         Self { inner: self.inner.bias(bias), ..self }
     }
 
+    /// Adds a tensor with the output's shape and strides, after the bias.
+    pub fn residual(self, residual: impl Into<Operand<'a, f32>>) -> Self {
+        Self { inner: self.inner.residual(residual), ..self }
+    }
+
     /// Applies a function to each element, last of all.
     pub fn activation(self, activation: Activation) -> Self {
         Self { inner: self.inner.activation(activation), ..self }

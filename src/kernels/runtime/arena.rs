@@ -18,15 +18,20 @@ pub enum Purpose {
     Stage,
     Patch,
     Parts,
+    /// For [`Scratch::with_floats`](crate::Scratch::with_floats).
+    Caller,
 }
+
+pub const PURPOSES: [Purpose; 5] =
+    [Purpose::Blocks, Purpose::Stage, Purpose::Patch, Purpose::Parts, Purpose::Caller];
 
 thread_local! {
     /// A buffer is taken out while it is in use, so a kernel that an executor nests gets another.
-    static KEPT: [Cell<Option<Tensor<f64>>>; 4] = const { [const { Cell::new(None) }; 4] };
+    static KEPT: [Cell<Option<Tensor<f64>>>; PURPOSES.len()] = const { [const { Cell::new(None) }; PURPOSES.len()] };
 }
 
 /// A buffer for each purpose, which a thread can use in place of its own.
-pub struct Buffers(pub(super) [Cell<Option<Tensor<f64>>>; 4]);
+pub struct Buffers(pub(super) [Cell<Option<Tensor<f64>>>; PURPOSES.len()]);
 
 impl Buffers {
     pub fn swap_with_threads(&mut self) {

@@ -1,6 +1,6 @@
 //! What kernels say of their scratch before they run.
 
-use super::arena::{Buffers, Purpose, borrow, kept_bytes};
+use super::arena::{Buffers, PURPOSES, Purpose, borrow, kept_bytes};
 use crate::tensor::{Error, Tensor};
 
 /// The memory that a thread needs to work on some kernels. It keeps most of that for the next,
@@ -17,7 +17,7 @@ use crate::tensor::{Error, Tensor};
 /// # Ok::<(), unsnag::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Scratch([usize; 5]);
+pub struct Scratch([usize; PURPOSES.len() + 1]);
 
 impl Scratch {
     pub(crate) fn of(purpose: Purpose, bytes: usize) -> Self {
@@ -28,13 +28,12 @@ impl Scratch {
 
     /// What a call holds on the heap, beside an arena for each purpose.
     pub(crate) fn of_lists(bytes: usize) -> Self {
-        Self([0, 0, 0, 0, bytes])
+        Self([0, 0, 0, 0, 0, bytes])
     }
 
     /// Makes sure that this thread has it.
     pub(crate) fn reserve(self) -> Result<(), Error> {
-        let purposes = [Purpose::Blocks, Purpose::Stage, Purpose::Patch, Purpose::Parts];
-        let mut needed = purposes.into_iter().zip(self.0).filter(|it| it.1 > 0);
+        let mut needed = PURPOSES.into_iter().zip(self.0).filter(|it| it.1 > 0);
         needed.try_for_each(|(purpose, bytes)| borrow(purpose, bytes).map(drop))
     }
 
@@ -44,6 +43,28 @@ impl Scratch {
             buffer.set(Some(Tensor::zeros(&[bytes / size_of::<f64>()])?));
         }
         Ok(buffers)
+    }
+
+    /// What [`with_floats`](Self::with_floats) takes.
+    pub fn of_floats(len: usize) -> Self {
+        let mut scratch = Self::default();
+        scratch.0[Purpose::Caller as usize] = len.div_ceil(2).saturating_mul(size_of::<f64>());
+        scratch
+    }
+
+    /// Lends `len` numbers of this thread's scratch to a kernel of your own, which may call ours. They start
+    /// at a cache line, and hold leftovers.
+    ///
+    /// # Errors
+    /// If the memory cannot be had.
+    ///
+    /// ```
+    /// assert_eq!(unsnag::Scratch::with_floats(99, |floats| floats.len())?, 99);
+    /// # Ok::<(), unsnag::Error>(())
+    /// ```
+    pub fn with_floats<R>(len: usize, body: impl FnOnce(&mut [f32]) -> R) -> Result<R, Error> {
+        let mut buffer = borrow(Purpose::Caller, Self::of_floats(len).bytes())?;
+        Ok(body(&mut bytemuck::cast_slice_mut(buffer.as_mut_slice())[..len]))
     }
 
     /// For the kernels of both.

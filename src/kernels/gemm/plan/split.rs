@@ -119,6 +119,7 @@ impl Split {
         let mut product = Product {
             reads_c: false,
             finishes: false,
+            has_residual: false,
             scales: Scales::None,
             is_gram: whole.is_gram && self.boxes() == 1,
             level: Level::Split,

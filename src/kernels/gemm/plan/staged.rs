@@ -44,7 +44,7 @@ impl Staged {
         let (outputs, terms) = (product.outputs(), product.k.len());
         let is_large = product.output_bytes() >= MIN_BOX_BYTES
             || outputs.saturating_mul(terms) >= MIN_MULTIPLICATIONS;
-        (product.packed_b.is_none() && terms <= MAX_TERMS && is_large)
+        (product.packed_b.is_none() && !product.has_residual && terms <= MAX_TERMS && is_large)
             .then(|| Self::cut(product, direct, machine))?
     }
 

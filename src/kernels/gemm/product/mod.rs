@@ -54,6 +54,8 @@ pub struct Product {
     pub(super) reads_c: bool,
     /// Whether there is a bias or an activation.
     pub(super) finishes: bool,
+    /// A residual lies as C does, so C cannot be taken in staged boxes.
+    pub(super) has_residual: bool,
     pub(super) scales: Scales,
     /// Whether B is the transpose of A, in the same memory, and there is one axis of terms.
     pub(super) is_gram: bool,

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::epilogue::{self, Epilogue};
 use super::tile::Run;
+use crate::kernels::activation::LongActivation;
 use crate::kernels::pieces::{even_piece, pieces};
 use crate::kernels::simd::{Routine, Simd, SimdReal, opaque_pointer, with_current};
 use crate::kernels::tuning::regions::DEPTHWISE_B_BYTES;
@@ -154,6 +155,7 @@ impl<T: Real, const HEIGHT: usize, const TAPS: usize, const STRIDE: usize>
             simd,
             &mut sums,
             (epilogue.bias, epilogue.activation),
+            None,
             #[inline(always)]
             |start, row, vector| {
                 let row = start.wrapping_offset(bias_rows[self.0.row + row]);
@@ -168,6 +170,13 @@ impl<T: Real, const HEIGHT: usize, const TAPS: usize, const STRIDE: usize>
         );
         // SAFETY: the caller promises that these groups of C are writable.
         unsafe { epilogue::store(simd, &sums, place) };
+        if epilogue.activation.is_long() {
+            let len = (WIDTH - 1) * S::LANES + len;
+            for c in c {
+                // SAFETY: these groups were just stored, and all vectors but the last are whole.
+                unsafe { LongActivation::apply(simd, epilogue.activation, c.add(first), len) };
+            }
+        }
     }
 
     /// # Safety

@@ -1,4 +1,4 @@
-//! What happens to a sum on its way to C: `activation((α · sum + β · c) · factor + bias)`.
+//! What happens to a sum on its way to C: `activation((α · sum + β · c) · factor + bias + residual)`.
 //!
 //! Every kernel ends each block with [`add_to_totals`]. α and β follow the last block, and then [`finish`]:
 //! either at once, or as routines of their own, which keeps them out of the many sizes of tile.
@@ -14,7 +14,24 @@ pub struct Epilogue<T> {
     pub alpha: [T; 2],
     pub beta: [T; 2],
     pub bias: Option<Bias<T>>,
+    pub residual: Option<Residual<T>>,
     pub activation: Activation,
+}
+
+/// An addend that lies as the whole of C does. So it needs no strides, but C must not be a staged box.
+#[derive(Clone, Copy)]
+pub struct Residual<T> {
+    pub first: *const T,
+    /// The address of C's first element.
+    pub origin: usize,
+}
+
+impl<T> Residual<T> {
+    /// Its element for this one of C.
+    #[inline(always)]
+    pub fn beside(self, c: *const T) -> *const T {
+        self.first.wrapping_byte_add(c.addr().wrapping_sub(self.origin))
+    }
 }
 
 /// Where the bias starts, and the factors that come before it, which have its strides.
@@ -36,7 +53,7 @@ impl<T: Real> Epilogue<T> {
     /// Writes the sum as it is.
     pub const PLAIN: Self = {
         let (alpha, beta) = ([T::ONE, T::ZERO], [T::ZERO; 2]);
-        Self { alpha, beta, bias: None, activation: Activation::Identity }
+        Self { alpha, beta, bias: None, residual: None, activation: Activation::Identity }
     };
 
     #[inline(always)]
@@ -59,7 +76,7 @@ impl<T: Real> Epilogue<T> {
     /// Whether [`finish`] does anything.
     #[inline]
     pub fn finishes(&self) -> bool {
-        self.bias.is_some() || self.activation != Activation::Identity
+        self.bias.is_some() || self.residual.is_some() || self.activation != Activation::Identity
     }
 
     /// For one of so many pieces of a sum over several axes: later ones add to C, and only the last finishes.
@@ -153,13 +170,14 @@ pub unsafe fn scale<T: Real, S: Simd<T>, const COLUMNS: usize>(
     }
 }
 
-/// `value = activation(value · factor + bias)`. `load` gives the vector at a row and a column, from
-/// the start of the factors or of the addends.
+/// `value = activation(value · factor + bias + residual)`, unless the activation is long. `load` gives the
+/// vector at a row and a column, from the start of the factors or of the addends.
 #[inline(always)]
 pub fn finish<T: Real, S: Simd<T>, const ROWS: usize, const COLUMNS: usize>(
     simd: S,
     values: &mut [[S::Vector; COLUMNS]; ROWS],
     (bias, activation): (Option<Bias<T>>, Activation),
+    residual: Option<[[S::Vector; COLUMNS]; ROWS]>,
     load: impl Fn(*const T, usize, usize) -> S::Vector,
 ) {
     if let Some(Bias { addends, factors }) = bias {
@@ -172,11 +190,16 @@ pub fn finish<T: Real, S: Simd<T>, const ROWS: usize, const COLUMNS: usize>(
             }
         }
     }
+    if let Some(residual) = residual {
+        for (value, addend) in values.as_flattened_mut().iter_mut().zip(residual.as_flattened()) {
+            *value = simd.add(*value, *addend);
+        }
+    }
     if activation != Activation::Identity {
         for value in values.as_flattened_mut() {
             // A copy, so that the values stay in registers.
             let mut lanes = [*value];
-            activation.apply_to::<T>(bytemuck::must_cast_slice_mut(&mut lanes));
+            activation.apply_short::<T>(bytemuck::must_cast_slice_mut(&mut lanes));
             *value = lanes[0];
         }
     }

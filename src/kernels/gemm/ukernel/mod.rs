@@ -17,7 +17,7 @@ pub use across::{Across, Lines};
 pub use along::{Along, GROUP_LANES, MAX_ROWS as ALONG_ROWS, Walk};
 pub use complex::Conjugate;
 pub use depthwise::{Depthwise, ROWS as DEPTHWISE_ROWS};
-pub use epilogue::{Bias, Epilogue};
+pub use epilogue::{Bias, Epilogue, Residual};
 pub use output::{Grid, Output};
 pub use prefetch::Prefetcher;
 pub use short::ShortTiles;

@@ -4,12 +4,14 @@ use std::ops::Range;
 
 use super::complex::add_imaginary;
 use super::epilogue::{self, Epilogue};
+use crate::kernels::activation::LongActivation;
 use crate::kernels::gemm::pack::{Spacing, Strips};
 use crate::kernels::simd::{self, MAX_LANES, Routine, Simd, SimdReal};
 use crate::tensor::Real;
 
 /// Where some rows and columns are summed: in C, or in a stage. It is valid if its strips are adjacent and
 /// writable. Those of the bias, if the epilogue has one, must be readable, and so must its home, unless β is 0.
+/// A residual must be readable beside C itself.
 #[derive(Clone, Copy)]
 pub struct Output<'a, T> {
     pub c: *mut T,
@@ -136,13 +138,15 @@ impl<T: Real> Routine<T> for Output<'_, T> {
             c,
             own: Grid { rows, strips: Strips { strips, lanes } },
             bias: block,
+            home,
             epilogue,
-            ..
         } = *self;
-        let Epilogue { bias, activation, .. } = *epilogue;
+        let Epilogue { bias, residual, activation, .. } = *epilogue;
+        let (real_c, in_c) = home.unwrap_or((c, self.own));
         // Usually C and the bias are both one run. Its whole vectors need no look at their strips.
         let bias_strip = block.strips.strips.first().filter(|_| bias.is_some());
-        let is_run = bias_strip.is_none_or(|it| it.spacing == Spacing::Adjacent);
+        let is_run = bias_strip.is_none_or(|it| it.spacing == Spacing::Adjacent)
+            && (residual.is_none() || home.is_none());
         let whole = match strips {
             [.., last] if is_run && lanes.is_empty() && block.strips.lanes.is_empty() => {
                 strips.len() - usize::from(last.len < S::LANES)
@@ -151,32 +155,56 @@ impl<T: Real> Routine<T> for Output<'_, T> {
         };
         for (row, &c_row) in rows.iter().enumerate() {
             let (c, bias) = (c.wrapping_offset(c_row), bias.map(|it| it.offset(block.rows[row])));
+            let residual = residual.map(|it| it.beside(real_c.wrapping_offset(in_c.rows[row])));
             macro_rules! finish {
-                ($at:expr, $len:expr, $load:expr) => {{
+                ($at:expr, $len:expr, $load:expr, $addends:ident => $addend:expr) => {{
                     let mut value = [[simd.load_first($at, $len)]];
+                    let residual = match residual {
+                        Some($addends) => Some([[$addend]]),
+                        None => None,
+                    };
                     epilogue::finish(
                         simd,
                         &mut value,
                         (bias, activation),
+                        residual,
                         #[inline(always)]
                         $load,
                     );
                     simd.store_first($at, $len, value[0][0]);
                 }};
             }
-            let (first, in_bias) =
-                (c.wrapping_offset(strips[0].offset), bias_strip.map_or(0, |it| it.offset));
+            let (start, in_bias) = (strips[0].offset, bias_strip.map_or(0, |it| it.offset));
+            let first = c.wrapping_offset(start);
             for at in (0..whole).map(|index| index * S::LANES) {
-                // SAFETY: this whole strip of this row is in a valid output, in C and in the bias.
+                // SAFETY: this whole strip of this row is in a valid output, in C, the bias and the residual.
                 unsafe {
-                    finish!(first.add(at), S::LANES, |row, _, _| simd
-                        .load(row.wrapping_offset(in_bias).add(at)))
+                    finish!(
+                        first.add(at),
+                        S::LANES,
+                        |row, _, _| simd.load(row.wrapping_offset(in_bias).add(at)),
+                        addends => simd.load(addends.wrapping_offset(start).add(at))
+                    )
                 }
+            }
+            if activation.is_long() {
+                // SAFETY: those strips were just stored, and follow each other.
+                unsafe { LongActivation::apply(simd, activation, first, whole * S::LANES) };
             }
             for (index, strip) in strips.iter().enumerate().skip(whole) {
                 let at = c.wrapping_offset(strip.offset);
-                // SAFETY: this strip of this row is in a valid output, in C and in the bias.
-                unsafe { finish!(at, strip.len, |row, _, _| block.load(simd, row, index)) }
+                // SAFETY: this strip of this row is in a valid output, in C, the bias and the residual.
+                unsafe {
+                    finish!(
+                        at,
+                        strip.len,
+                        |row, _, _| block.load(simd, row, index),
+                        addends => in_c.load(simd, addends, index)
+                    );
+                    if activation.is_long() {
+                        LongActivation::apply(simd, activation, at, strip.len);
+                    }
+                }
             }
         }
     }
