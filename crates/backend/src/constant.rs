@@ -1,18 +1,21 @@
 //! Tensors that never change, and the packed forms that their plans share.
 
+use std::any::Any;
 use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use unsnag::{Layout, PackedFilter, PackedMatrix, Stored, Tensor, View, bf16, f16};
+use once_cell::race::OnceBox;
+use unsnag::{Executor, Layout, PackedFilter, PackedMatrix, bf16, f16};
 
-use crate::Error;
+use crate::kernels::WinogradFilter;
 use crate::process::Inherited;
-use crate::step::{Dtype, Slot};
+use crate::{Array, ArrayView, Dtype, Error};
 
-/// A tensor of `f32`, `bf16` or `f16` that never changes. Clones share it, and so do the graphs that
+/// A tensor of any type that never changes. Clones share it, and so do the graphs that
 /// [use it](crate::Graph::shared_constant). It is packed once for all their plans.
 ///
-/// A narrow one stands for its values as `f32`. Products read it as it is, in half the memory.
+/// One of `bf16` or `f16` stands for its values as `f32`. Products and gathers read it as it is, in half the memory.
 ///
 /// ```
 /// use unsnag::{Tensor, View, bf16};
@@ -33,156 +36,184 @@ use crate::step::{Dtype, Slot};
 pub struct Constant(Arc<Shared>);
 
 struct Shared {
-    elements: Elements,
-    matrices: Forms<PackedMatrix<f32>>,
-    filters: Forms<PackedFilter<f32>>,
+    id: usize,
+    array: Array,
+    /// Most constants are never packed, and so never make the list.
+    forms: OnceBox<Inherited<Vec<Form>>>,
+    keeps_forms: bool,
 }
 
-enum Elements {
-    F32(Tensor<f32>),
-    Bf16(Tensor<bf16>),
-    F16(Tensor<f16>),
+/// What weights are packed for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Packing {
+    Matrix,
+    Filter { groups: usize },
+    Winograd,
 }
 
-/// The offset and the layout of the elements that were packed, and the groups of a filter.
-type Key = (usize, Layout, usize);
+/// The offset and the layout of the elements that were packed, and how.
+pub type FormKey = (usize, Layout, Packing);
 
-/// Each lives as long as a plan has it.
-struct Forms<P>(Inherited<Vec<(Key, Weak<P>)>>);
+struct Form {
+    key: FormKey,
+    packed: Weak<dyn Any + Send + Sync>,
+    _kept: Option<Arc<dyn Any + Send + Sync>>,
+}
 
-impl<P> Forms<P> {
-    /// It packs with the lock free, since that takes long. If two threads race, the first to finish wins.
-    fn get_or_pack(
-        &self,
-        key: Key,
-        pack: impl FnOnce() -> Result<P, unsnag::Error>,
-    ) -> Result<Arc<P>, Error> {
-        let find = |all: &[(Key, Weak<P>)]| {
-            all.iter().filter(|it| it.0 == key).find_map(|it| it.1.upgrade())
-        };
-        if let Some(known) = self.0.with(|all| find(all))? {
-            return Ok(known);
-        }
-        let own = Arc::new(pack()?);
-        self.0.with(|all| {
-            find(all).unwrap_or_else(|| {
-                all.retain(|it| it.1.strong_count() > 0);
-                all.reserve_exact(1);
-                all.push((key.clone(), Arc::downgrade(&own)));
-                Arc::clone(&own)
-            })
-        })
+impl<T: Into<Array>> From<T> for Constant {
+    fn from(elements: T) -> Self {
+        Self::new(elements.into(), false)
     }
 }
 
-macro_rules! from_tensors {
-    ($($variant:ident: $type:ty),*) => {$(
-        impl From<Tensor<$type>> for Constant {
-            fn from(tensor: Tensor<$type>) -> Self {
-                let (matrices, filters) = (Forms(Inherited::default()), Forms(Inherited::default()));
-                Self(Arc::new(Shared { elements: Elements::$variant(tensor), matrices, filters }))
-            }
-        }
-    )*};
-}
-from_tensors!(F32: f32, Bf16: bf16, F16: f16);
-
 impl Constant {
     /// Of its own record, and of the entry for one packed form.
-    pub(crate) const RECORD_BYTES: [usize; 2] = [size_of::<Shared>(), size_of::<(Key, Weak<()>)>()];
+    pub(crate) const RECORD_BYTES: [usize; 2] =
+        [size_of::<Shared>(), size_of::<Form>() + size_of::<Inherited<Vec<Form>>>()];
+
+    fn new(array: Array, keeps_forms: bool) -> Self {
+        static NEXT: AtomicUsize = AtomicUsize::new(0);
+        let id = NEXT.fetch_add(1, Relaxed);
+        Self(Arc::new(Shared { id, array, forms: OnceBox::new(), keeps_forms }))
+    }
+
+    /// One whose packed forms live as long as it does, for plans that come and go. Otherwise each is freed with
+    /// the last plan that uses it.
+    pub fn keeping_packed(elements: impl Into<Array>) -> Self {
+        Self::new(elements.into(), true)
+    }
+
+    /// Its elements.
+    pub fn array(&self) -> &Array {
+        &self.0.array
+    }
 
     /// The extent of each axis.
     pub fn shape(&self) -> &[usize] {
-        self.layout().shape()
+        self.array().shape()
     }
 
     /// The memory of its elements.
     pub fn bytes(&self) -> usize {
-        self.layout().len() * self.dtype().bytes()
+        self.array().as_bytes().len()
     }
 
-    fn parts(&self) -> (*const u8, Dtype, &Layout) {
-        match &self.0.elements {
-            Elements::F32(it) => (it.as_slice().as_ptr().cast(), Dtype::F32, it.layout()),
-            Elements::Bf16(it) => (it.as_slice().as_ptr().cast(), Dtype::Bf16, it.layout()),
-            Elements::F16(it) => (it.as_slice().as_ptr().cast(), Dtype::F16, it.layout()),
+    /// No other constant ever has it.
+    pub(crate) fn id(&self) -> usize {
+        self.0.id
+    }
+
+    /// Its value, if it is one float.
+    pub(crate) fn scalar(&self) -> Option<f32> {
+        let array = Some(self.array()).filter(|array| array.layout().len() == 1)?;
+        match array.dtype() {
+            Dtype::F32 => Some(array.as_slice::<f32>().ok()?[0]),
+            Dtype::Bf16 => Some(array.as_slice::<bf16>().ok()?[0].to_f32()),
+            Dtype::F16 => Some(array.as_slice::<f16>().ok()?[0].to_f32()),
+            _ => None,
         }
     }
 
-    pub(crate) fn layout(&self) -> &Layout {
-        self.parts().2
-    }
-
-    pub(crate) fn dtype(&self) -> Dtype {
-        self.parts().1
-    }
-
-    pub(crate) fn floats(&self) -> Option<&[f32]> {
-        if let Elements::F32(tensor) = &self.0.elements { Some(tensor.as_slice()) } else { None }
-    }
-
-    /// Some of its elements.
-    pub(crate) fn slot(&self, offset: usize, layout: Layout) -> Slot {
-        let (first, dtype, _) = self.parts();
-        Slot { first: first.wrapping_add(offset * dtype.bytes()).cast_mut().cast(), dtype, layout }
-    }
-
-    /// Those elements as a packed matrix.
-    pub(crate) fn matrix(
+    /// It packs with the lock free, since that takes long. If two threads race, the first to finish wins.
+    fn get_or_pack<P: Any + Send + Sync>(
         &self,
-        offset: usize,
-        layout: &Layout,
-    ) -> Result<Arc<PackedMatrix<f32>>, Error> {
-        self.0.matrices.get_or_pack((offset, layout.clone(), 1), || match &self.0.elements {
-            Elements::F32(all) => PackedMatrix::new(part(all, offset, layout)?),
-            Elements::Bf16(all) => PackedMatrix::from_halves(part(all, offset, layout)?),
-            Elements::F16(all) => PackedMatrix::from_halves(part(all, offset, layout)?),
+        key: &FormKey,
+        pack: impl FnOnce(ArrayView<'_>) -> Result<P, Error>,
+    ) -> Result<Arc<P>, Error> {
+        let forms = self.0.forms.get_or_init(Box::default);
+        let find = |all: &[Form]| {
+            all.iter()
+                .filter(|it| it.key == *key)
+                .find_map(|it| it.packed.upgrade()?.downcast().ok())
+        };
+        if let Some(known) = forms.with(|all| find(all))? {
+            return Ok(known);
+        }
+        let slot = self.array().slot(if key.1.is_empty() { 0 } else { key.0 }, key.1.clone());
+        let own = Arc::new(pack(ArrayView { slot, borrow: std::marker::PhantomData })?);
+        forms.with(|all| {
+            find(all).unwrap_or_else(|| {
+                let shared: Arc<dyn Any + Send + Sync> = own.clone();
+                let (packed, _kept) =
+                    (Arc::downgrade(&shared), self.0.keeps_forms.then_some(shared));
+                all.retain(|it| it.packed.strong_count() > 0);
+                all.reserve_exact(1);
+                all.push(Form { key: key.clone(), packed, _kept });
+                own
+            })
         })
     }
 
-    /// Those elements as a packed filter.
+    pub(crate) fn matrix(&self, key: &FormKey) -> Result<Arc<PackedMatrix<f32>>, Error> {
+        self.get_or_pack(key, |part| part.packed_matrix())
+    }
+
     pub(crate) fn filter(
         &self,
-        offset: usize,
-        layout: &Layout,
+        key: &FormKey,
         groups: usize,
     ) -> Result<Arc<PackedFilter<f32>>, Error> {
-        self.0.filters.get_or_pack((offset, layout.clone(), groups), || match &self.0.elements {
-            Elements::F32(all) => PackedFilter::new(part(all, offset, layout)?, groups),
-            Elements::Bf16(all) => PackedFilter::from_halves(part(all, offset, layout)?, groups),
-            Elements::F16(all) => PackedFilter::from_halves(part(all, offset, layout)?, groups),
-        })
+        self.get_or_pack(key, |part| part.packed_filter(groups))
+    }
+
+    pub(crate) fn winograd(
+        &self,
+        key: &FormKey,
+        executor: &dyn Executor,
+    ) -> Result<Arc<WinogradFilter>, Error> {
+        self.get_or_pack(key, |part| Ok(WinogradFilter::new(part.typed()?, executor)?))
     }
 }
 
-fn part<'a, T: Stored>(
-    all: &'a Tensor<T>,
-    offset: usize,
-    layout: &Layout,
-) -> Result<View<'a, T>, unsnag::Error> {
-    View::strided(
-        all.as_slice(),
-        if layout.is_empty() { 0 } else { offset },
-        layout.shape(),
-        layout.strides(),
-    )
+impl ArrayView<'_> {
+    /// Packs a matrix of floats for [`Graph::packed_matmul`](crate::Graph::packed_matmul). Narrow ones stay so.
+    ///
+    /// # Errors
+    /// If it is no such matrix, or the memory cannot be had.
+    pub fn packed_matrix(&self) -> Result<PackedMatrix<f32>, Error> {
+        Ok(match self.dtype() {
+            Dtype::Bf16 => PackedMatrix::from_halves(self.typed::<bf16>()?),
+            Dtype::F16 => PackedMatrix::from_halves(self.typed::<f16>()?),
+            _ => PackedMatrix::new(self.typed()?),
+        }?)
+    }
+
+    /// The same for a filter of so many groups, and [`Graph::packed_conv`](crate::Graph::packed_conv).
+    ///
+    /// # Errors
+    /// If it is no such filter, or the memory cannot be had.
+    pub fn packed_filter(&self, groups: usize) -> Result<PackedFilter<f32>, Error> {
+        Ok(match self.dtype() {
+            Dtype::Bf16 => PackedFilter::from_halves(self.typed::<bf16>()?, groups),
+            Dtype::F16 => PackedFilter::from_halves(self.typed::<f16>()?, groups),
+            _ => PackedFilter::new(self.typed()?, groups),
+        }?)
+    }
 }
 
 impl fmt::Debug for Constant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Constant");
-        fields.field("shape", &self.shape()).field("dtype", &self.dtype()).finish_non_exhaustive()
+        fields
+            .field("shape", &self.shape())
+            .field("dtype", &self.array().dtype())
+            .finish_non_exhaustive()
     }
 }
 
 #[test]
-fn packed_form_is_shared_while_it_is_used_and_then_freed() {
-    let constant = Constant::from(Tensor::<bf16>::zeros(&[8, 8]).unwrap());
-    let [plain, turned] = [[0, 1], [1, 0]].map(|order| constant.layout().permute(&order).unwrap());
-    let [first, again, other] =
-        [&plain, &plain, &turned].map(|it| constant.clone().matrix(0, it).unwrap());
-    assert!(Arc::ptr_eq(&first, &again) && !Arc::ptr_eq(&first, &other));
-    let watched = Arc::downgrade(&first);
-    drop((first, again));
-    assert!(watched.upgrade().is_none());
+fn packed_form_is_shared_while_it_is_used_and_then_freed_unless_kept() {
+    let zeros = || unsnag::Tensor::<bf16>::zeros(&[8, 8]).unwrap();
+    for (constant, is_kept) in [(zeros().into(), false), (Constant::keeping_packed(zeros()), true)]
+    {
+        let key = |order: [usize; 2]| {
+            (0, constant.array().layout().permute(&order).unwrap(), Packing::Matrix)
+        };
+        let [first, again, other] =
+            [[0, 1], [0, 1], [1, 0]].map(|it| constant.clone().matrix(&key(it)).unwrap());
+        assert!(Arc::ptr_eq(&first, &again) && !Arc::ptr_eq(&first, &other));
+        let watched = Arc::downgrade(&first);
+        drop((first, again));
+        assert_eq!(watched.upgrade().is_some(), is_kept);
+    }
 }

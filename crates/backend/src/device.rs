@@ -6,12 +6,12 @@ use std::sync::{Arc, Weak};
 
 use unsnag::{Executor, Pool, Tensor};
 
-use crate::compile::Draft;
+use crate::compile::{Draft, Ends};
 use crate::error::misuse;
 use crate::parameter::{Stored, adam_owner};
 use crate::parameter_lock::ParameterLock;
 use crate::process::{Inherited, PerProcess};
-use crate::{Error, Graph, Memory, Parameter, Plan, Value, memory};
+use crate::{Error, Graph, Memory, Parameter, Plan, SharedPlan, Value, memory};
 
 /// Runs plans, and owns their parameters. Clones are the same device.
 ///
@@ -48,6 +48,8 @@ pub(crate) struct Registry {
     pub parameters: HashMap<String, Weak<Stored>>,
     /// The size of the parameters, and of what each plan has for itself.
     pub bytes: usize,
+    /// How many plans have each constant that is counted there. Without a limit, none is listed.
+    pub users: HashMap<memory::Shared, usize>,
 }
 
 /// Configures a [`Device`]. Of [`threads`](Self::threads) and [`executor`](Self::executor), the last
@@ -119,6 +121,11 @@ impl Device {
         self.0.executor.parallelism()
     }
 
+    /// Its threads, for kernels of your own.
+    pub fn executor(&self) -> &dyn Executor {
+        &*self.0.executor
+    }
+
     /// Takes over a tensor that graphs can read and train.
     ///
     /// # Errors
@@ -155,7 +162,7 @@ impl Device {
     /// # Errors
     /// As for `compile`, but for memory.
     pub fn estimate(&self, graph: &Graph, outputs: &[Value]) -> Result<Memory, Error> {
-        Ok(Draft::new(self, graph, outputs)?.memory)
+        Ok(Draft::new(self, graph, outputs, Ends::Own)?.memory)
     }
 
     /// Compiles the ops that `outputs` need, and sets aside all the memory for their results.
@@ -165,10 +172,21 @@ impl Device {
     /// parameter, or if the memory cannot be had. Past the device's limit it refuses before it
     /// allocates any tensor.
     pub fn compile(&self, graph: &Graph, outputs: &[Value]) -> Result<Plan, Error> {
-        let room = memory::reserve_for_draft(self, Draft::least_bytes(graph, outputs)?)?;
-        let draft = Draft::new(self, graph, outputs)?;
-        drop(room);
-        draft.finish(self)
+        self.draft(graph, outputs, Ends::Own)?.into_plan(self)
+    }
+
+    /// The same for a plan that has no memory of its own, so that many cost little and each can run on several
+    /// threads at once.
+    ///
+    /// # Errors
+    /// As for [`compile`](Self::compile), and if it would update a parameter.
+    pub fn compile_shared(&self, graph: &Graph, outputs: &[Value]) -> Result<SharedPlan, Error> {
+        self.draft(graph, outputs, Ends::Callers)?.into_shared_plan(self)
+    }
+
+    fn draft(&self, graph: &Graph, outputs: &[Value], ends: Ends) -> Result<Draft, Error> {
+        let _room = memory::reserve_for_draft(self, Draft::least_bytes(graph, outputs)?)?;
+        Draft::new(self, graph, outputs, ends)
     }
 }
 

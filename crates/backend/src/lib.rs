@@ -1,4 +1,4 @@
-//! Graphs of f32 tensor operations, with gradients, compiled to a plan that runs on [`unsnag`].
+//! Graphs of tensor operations, with gradients, compiled to a plan that runs on [`unsnag`].
 //!
 //! A [`Device`] has the threads and owns the [`Parameter`]s. A [`Graph`] describes a computation,
 //! and checks shapes as it is built. A [`Plan`] runs it any number of times in memory that was set
@@ -30,12 +30,16 @@
 //! # Ok::<(), unsnag_backend::Error>(())
 //! ```
 
+mod array;
+mod cache;
 mod checkpoint;
 mod compile;
 mod constant;
 mod device;
+mod dtype;
 mod error;
 mod fair_lock;
+mod function;
 mod graph;
 mod kernels;
 mod memory;
@@ -47,18 +51,26 @@ mod parameter_lock;
 mod plan;
 mod pooling;
 mod process;
+mod shared;
+mod slot;
 mod step;
 mod trace;
+mod wave;
 mod window;
 
+pub use array::{Array, ArrayView};
+pub use cache::KeyValueCache;
 pub use checkpoint::Checkpoint;
 pub use constant::Constant;
 pub use device::{Device, DeviceBuilder};
+pub use dtype::{Dtype, Scalar};
 pub use error::Error;
-pub use graph::{Graph, Moments, Value};
+pub use function::{Function, Operator};
+pub use graph::{Attention, Border, Graph, Interpolation, Moments, Quantized, Resampling, Value};
 pub use memory::Memory;
 pub use optimizer::Optimizer;
 pub use parameter::Parameter;
 pub use plan::Plan;
+pub use shared::{SharedPlan, Workspace};
 pub use trace::Trace;
 pub use window::Window;

@@ -1,7 +1,9 @@
 //! What a plan needs, and a device's account of what is in use.
 
+use std::collections::hash_map::Entry;
 use std::fmt;
 
+use crate::constant::FormKey;
 use crate::{Device, Error, Parameter};
 
 /// The bytes that a plan needs. All are set aside when it is compiled, or are the same for each run.
@@ -10,7 +12,7 @@ use crate::{Device, Error, Parameter};
 pub struct Memory {
     /// Those that it uses, with the optimizer's state. Other plans may share them.
     pub parameters: usize,
-    /// With packed weights.
+    /// With packed weights. The device counts once those that its plans share.
     pub constants: usize,
     /// For its inputs, its outputs and everything between.
     pub arena: usize,
@@ -26,7 +28,7 @@ pub struct Memory {
 }
 
 impl Memory {
-    const NONE: Self = Self {
+    pub(crate) const NONE: Self = Self {
         parameters: 0,
         constants: 0,
         arena: 0,
@@ -44,31 +46,46 @@ impl Memory {
     }
 }
 
+/// Memory that several plans may have.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Shared {
+    /// The constant with this id, or one of its packed forms.
+    Constant(usize, Option<FormKey>),
+    /// What the user packed, by its address.
+    Packed(usize),
+}
+
 /// A plan's share of its device's limit.
 pub struct Reservation {
     device: Device,
     bytes: usize,
+    shared: Vec<(Shared, usize)>,
 }
 
 impl Reservation {
-    /// If it succeeds, the device also counts the optimizer's state that is among `parameters`.
+    /// If it succeeds, the device also counts the optimizer's state that is among `parameters`. `shared` has the
+    /// bytes of some of the constants.
     pub fn new<'a>(
         device: &Device,
-        memory: Memory,
+        (memory, shared): (Memory, Vec<(Shared, usize)>),
         parameters: impl Iterator<Item = &'a Parameter>,
         largest: impl FnOnce() -> Vec<(String, Vec<usize>)>,
     ) -> Result<Self, Error> {
-        let bytes = memory.total() - memory.parameters;
+        let own = memory.total() - memory.parameters;
+        let bytes = shared.iter().fold(own, |own, (_, bytes)| own.saturating_sub(*bytes));
         let limit = device.0.memory_limit.unwrap_or(usize::MAX);
         let outcome = device.0.registry.with(|registry| {
             let new = Vec::from_iter(parameters.filter(|parameter| !parameter.is_counted()));
-            let more = new.iter().map(|it| it.bytes()).fold(bytes, usize::saturating_add);
+            let first_uses = shared.iter().filter(|(key, _)| !registry.users.contains_key(key));
+            let kept = first_uses.map(|it| it.1).fold(bytes, usize::saturating_add);
+            let more = new.iter().map(|it| it.bytes()).fold(kept, usize::saturating_add);
             let needed = registry.bytes.saturating_add(more);
             if more > 0 && needed > limit {
                 return Err(needed);
             }
             new.iter().for_each(|parameter| parameter.count_in(registry));
-            registry.bytes = registry.bytes.wrapping_add(bytes);
+            shared.iter().for_each(|(key, _)| *registry.users.entry(key.clone()).or_default() += 1);
+            registry.bytes = registry.bytes.wrapping_add(kept);
             Ok(())
         })?;
         outcome.map_err(|needed| Error::MemoryLimit {
@@ -77,7 +94,13 @@ impl Reservation {
             memory,
             largest: largest(),
         })?;
-        Ok(Self { device: device.clone(), bytes })
+        Ok(Self { device: device.clone(), bytes, shared })
+    }
+
+    /// For memory that belongs to no plan.
+    pub fn of_tensors(device: &Device, arena: usize, scratch: usize) -> Result<Self, Error> {
+        let memory = Memory { arena, scratch, ..Memory::NONE };
+        Self::new(device, (memory, Vec::new()), std::iter::empty(), Vec::new)
     }
 
     pub fn give_back(&mut self, bytes: usize) {
@@ -88,7 +111,17 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.give_back(self.bytes);
+        _ = self.device.0.registry.with(|all| {
+            all.bytes = all.bytes.wrapping_sub(self.bytes);
+            for (key, bytes) in self.shared.drain(..) {
+                let Entry::Occupied(mut users) = all.users.entry(key) else { continue };
+                *users.get_mut() -= 1;
+                if *users.get() == 0 {
+                    users.remove();
+                    all.bytes = all.bytes.wrapping_sub(bytes);
+                }
+            }
+        });
     }
 }
 
@@ -97,7 +130,7 @@ impl Drop for Reservation {
 pub fn reserve_for_draft(device: &Device, bytes: usize) -> Result<Reservation, Error> {
     const SMALL: usize = 1 << 20;
     let memory = Memory { compiling: if bytes > SMALL { bytes } else { 0 }, ..Memory::NONE };
-    Reservation::new(device, memory, std::iter::empty(), Vec::new)
+    Reservation::new(device, (memory, Vec::new()), std::iter::empty(), Vec::new)
 }
 
 /// Counts the optimizer's state that a file brings, if the limit has room for it.
@@ -106,7 +139,7 @@ pub fn admit<'a>(
     state: impl Iterator<Item = &'a Parameter> + Clone,
 ) -> Result<(), Error> {
     let memory = Memory { parameters: state.clone().map(Parameter::bytes).sum(), ..Memory::NONE };
-    Reservation::new(device, memory, state, Vec::new).map(drop)
+    Reservation::new(device, (memory, Vec::new()), state, Vec::new).map(drop)
 }
 
 pub fn describe_refusal(
@@ -118,6 +151,7 @@ pub fn describe_refusal(
 ) -> fmt::Result {
     let size = |bytes: usize| humansize::format_size(bytes, humansize::BINARY);
     let what = match (memory.lists, memory.compiling) {
+        (0, 0) if memory.parameters == 0 => "with these tensors, the device needs",
         (0, 0) => "with the file's state of the optimizer, the device needs",
         (0, _) => "compiling so many ops needs more than",
         _ => "the plan needs",

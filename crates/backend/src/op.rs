@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use unsnag::{Activation, Layout, PackedFilter, PackedIntegers, PackedMatrix};
 
+use crate::kernels::WinogradFilter;
 use crate::pooling::Pooling;
-use crate::{Constant, Optimizer, Parameter, Window};
+use crate::{Constant, Dtype, Function, KeyValueCache, Operator, Optimizer, Parameter, Window};
 
 /// A node's index. Its inputs always come before it.
 pub type Id = usize;
@@ -16,6 +17,10 @@ pub struct Node {
     pub inputs: Vec<Id>,
     /// Dense in some order of its axes, unless the node is an alias.
     pub layout: Layout,
+    /// Never a narrow float, since such a constant stands for its values as `f32`.
+    pub dtype: Dtype,
+    /// Whether it follows from constants alone.
+    pub is_fixed: bool,
     /// The node that owns the memory: this one, unless it is an alias. `offset` is the index of the
     /// first element in that memory.
     pub root: Id,
@@ -50,12 +55,34 @@ pub enum Alias {
 
 #[derive(Clone, Debug)]
 pub enum Kernel {
-    /// Its inputs are the factors, less a packed one, and then any bias and scale of the epilogue.
+    /// Its inputs are the factors, less a packed one, and then any bias, scale and residual of the epilogue.
     Product(Product, Epilogue),
     /// Applies the map to inputs of the output's shape, and then the activation.
     Map(Map, Activation),
-    /// Of a whole constant that is bf16 or f16.
-    Widen,
+    /// A map that is not of `f32` alone.
+    Typed(Typed),
+    /// From elements with the axes before, along and after the one to index, and row-major indices.
+    Gather([usize; 3]),
+    /// From a matrix, indices of its rows, and rows that replace those or are combined with them.
+    Scatter(Option<Operator>),
+    /// Of each row of a matrix.
+    Reduce(Operator),
+    Cumulate(Operator),
+    /// For each row of a matrix, the indices of so many of its first elements in order, and then of the rest,
+    /// unless only one is wanted.
+    Rank {
+        count: usize,
+        is_descending: bool,
+    },
+    /// Along the last axis. Any scale, and then any shift, are its other inputs.
+    Normalize {
+        centres: bool,
+        epsilon: f32,
+    },
+    /// From queries, keys, values, any mask, and with a cache, the position.
+    Attention(Arc<Attend>),
+    /// The scale and the zero point that map the elements, and 0, to `u8`.
+    QuantizationRange,
     /// A matrix becomes a scale for each row, and then the rows as `i8`, each padded to whole elements.
     QuantizeRows,
     /// Of such rows and these weights.
@@ -78,6 +105,37 @@ pub enum Kernel {
     Adam(Optimizer),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Typed {
+    Cast(Dtype),
+    Combine(Operator),
+    /// From a condition, and the elements for where it holds and where not.
+    Select,
+    /// From floats, scales and zero points.
+    Quantize(Dtype),
+    /// Checks indices into so many, and makes negative ones count from the end.
+    WrapIndices(usize),
+}
+
+#[derive(Debug)]
+pub struct Attend {
+    pub scale: f32,
+    /// The last query sees all keys, and each before it one fewer.
+    pub is_causal: bool,
+    pub has_mask: bool,
+    pub zeroes: ZeroedRows,
+    pub cache: Option<KeyValueCache>,
+}
+
+/// Which queries give zeros, of those whose softmax is NaN.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ZeroedRows {
+    None,
+    /// Those that see no key.
+    Hidden,
+    All,
+}
+
 /// With the scales of their columns.
 pub type IntegerWeights = (Arc<PackedIntegers>, Vec<f32>);
 
@@ -91,6 +149,13 @@ pub enum Product {
     Conv(Pass, Arc<Window>),
     PackedMatmul(Arc<PackedMatrix<f32>>),
     PackedConv(Arc<PackedFilter<f32>>, Arc<Window>),
+    /// With the zeros before the first row and column.
+    Winograd(Arc<WinogradFilter>, [usize; 2]),
+    /// Its factors are a matrix of bytes, their zero points, and if it gives `f32`, the columns' scales.
+    Integers {
+        weights: Arc<PackedIntegers>,
+        is_scaled: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,6 +172,8 @@ pub struct Epilogue {
     pub has_bias: bool,
     /// Whether the product is multiplied by a tensor. That needs a bias, and has the same layout.
     pub has_scale: bool,
+    /// It has the layout of the output.
+    pub has_residual: bool,
     pub activation: Activation,
 }
 
@@ -116,6 +183,7 @@ impl Epilogue {
         beta: 0.0,
         has_bias: false,
         has_scale: false,
+        has_residual: false,
         activation: Activation::Identity,
     };
 }
@@ -132,6 +200,9 @@ pub enum Map {
     Tanh,
     Sigmoid,
     Sqrt,
+    Function(Function),
+    Min,
+    Max,
     /// Each of these takes its function's result and the gradient of that.
     ReluGradient,
     TanhGradient,
@@ -154,8 +225,53 @@ impl Kernel {
         match self {
             Self::Product(Product::Matmul | Product::Contract(_), _) => position < 2,
             Self::Product(Product::Conv(Pass::Forward, _), _) => position == 1,
+            Self::Gather(_) => position == 0,
             _ => false,
         }
+    }
+
+    /// The type of its result, if its inputs have types that it takes.
+    pub fn result_type(&self, inputs: &[Dtype]) -> Option<Dtype> {
+        let is_index = |dtype: Dtype| dtype == Dtype::I64;
+        let all_are = |wanted: Dtype, all: &[Dtype]| all.iter().all(|&dtype| dtype == wanted);
+        let (result, fits) = match (self, inputs) {
+            (Self::Map(Map::Copy, _) | Self::Concat(_), &[first, ..]) => {
+                (first, all_are(first, inputs))
+            }
+            (&Self::Typed(Typed::Cast(to)), _) => (to.widened(), true),
+            (&Self::Typed(Typed::Combine(operator)), &[a, b]) => {
+                (if operator.compares() { Dtype::Bool } else { a }, a == b && operator.takes(a))
+            }
+            (Self::Typed(Typed::Select), &[condition, a, b]) => {
+                (a, condition == Dtype::Bool && a == b)
+            }
+            (&Self::Typed(Typed::Quantize(to)), &[x, scale, _]) => {
+                (to, matches!(to, Dtype::U8 | Dtype::I8) && all_are(Dtype::F32, &[x, scale]))
+            }
+            (Self::Typed(Typed::WrapIndices(_)), &[x]) => (x, is_index(x)),
+            (Self::Gather(_), &[x, indices]) => (x, is_index(indices)),
+            (Self::Scatter(operator), &[x, indices, rows]) => {
+                let combines = operator.is_none_or(|it| it.takes(x) && !it.compares());
+                (x, is_index(indices) && rows == x && combines)
+            }
+            (Self::Reduce(operator) | Self::Cumulate(operator), &[x]) => (x, operator.takes(x)),
+            (Self::Rank { .. }, _) => (Dtype::I64, true),
+            (Self::Attention(it), [floats @ .., position]) if it.cache.is_some() => {
+                (Dtype::F32, all_are(Dtype::F32, floats) && is_index(*position))
+            }
+            (
+                &Self::Product(Product::Integers { is_scaled, .. }, _),
+                &[x, zero, ref scales @ ..],
+            ) => {
+                let fits = matches!(x, Dtype::U8 | Dtype::I8) && zero == x;
+                (
+                    if is_scaled { Dtype::F32 } else { Dtype::I32 },
+                    fits && all_are(Dtype::F32, scales),
+                )
+            }
+            _ => (Dtype::F32, all_are(Dtype::F32, inputs)),
+        };
+        fits.then_some(result)
     }
 
     /// For messages and traces.
@@ -166,6 +282,8 @@ impl Kernel {
             Self::Product(Product::Conv(Pass::Forward, _) | Product::PackedConv(..), _) => "conv",
             Self::Product(Product::Conv(Pass::Transposed, _), _) => "conv_transposed",
             Self::Product(Product::Conv(Pass::FilterGradient, _), _) => "conv_filter_gradient",
+            Self::Product(Product::Winograd(..), _) => "conv_winograd",
+            Self::Product(Product::Integers { .. }, _) => "exact_matmul",
             Self::Map(map, _) => match map {
                 Map::Copy => "copy",
                 Map::Add => "add",
@@ -174,16 +292,38 @@ impl Kernel {
                 Map::Divide => "divide",
                 Map::MultiplyAdd => "multiply_add",
                 Map::Activate(Activation::Relu) => "relu",
+                Map::Activate(Activation::Gelu | Activation::GeluTanh) => "gelu",
+                Map::Activate(Activation::Silu) => "silu",
                 Map::Activate(_) => "activation",
                 Map::Tanh => "tanh",
                 Map::Sigmoid => "sigmoid",
                 Map::Sqrt => "sqrt",
+                Map::Function(Function::Exp) => "exp",
+                Map::Function(Function::Log) => "log",
+                Map::Function(Function::Erf) => "erf",
+                Map::Function(_) => "apply",
+                Map::Min => "min",
+                Map::Max => "max",
                 Map::ReluGradient => "relu_gradient",
                 Map::TanhGradient => "tanh_gradient",
                 Map::SigmoidGradient => "sigmoid_gradient",
                 Map::Accumulate(_) => "accumulate",
             },
-            Self::Widen => "widen",
+            Self::Typed(Typed::Cast(_)) => "cast",
+            Self::Typed(Typed::Combine(operator)) if operator.compares() => "compare",
+            Self::Typed(Typed::Combine(_)) => "combine",
+            Self::Typed(Typed::Select) => "select",
+            Self::Typed(Typed::Quantize(_)) => "quantize",
+            Self::Typed(Typed::WrapIndices(_)) => "wrap_indices",
+            Self::Gather(_) => "gather",
+            Self::Scatter(_) => "scatter",
+            Self::Reduce(_) => "reduce",
+            Self::Cumulate(_) => "cumulate",
+            Self::Rank { .. } => "top_indices",
+            Self::Normalize { centres: true, .. } => "layer_norm",
+            Self::Normalize { centres: false, .. } => "rms_norm",
+            Self::Attention(_) => "attention",
+            Self::QuantizationRange => "quantization_range",
             Self::QuantizeRows => "quantize_rows",
             Self::IntegerMatmul(_) => "integer_matmul",
             Self::Concat(_) => "concat",

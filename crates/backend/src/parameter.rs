@@ -12,7 +12,7 @@ use unsnag::{Tensor, View};
 use crate::device::Registry;
 use crate::error::bad_shape;
 use crate::parameter_lock::Purpose;
-use crate::step::Slot;
+use crate::slot::Slot;
 use crate::{Device, Error};
 
 /// What Adam's state adds to its parameter's name. Saved files depend on these.
@@ -110,7 +110,7 @@ impl Parameter {
         self.set_torn(false);
         for state in self.adam_if_used().iter().filter(|state| state.check_whole().is_err()) {
             // SAFETY: the write lock covers the optimizer's state, which is row-major too.
-            unsafe { state.0.slot.elements_mut() }.fill(0.0);
+            unsafe { state.0.slot.elements_mut::<f32>() }.fill(0.0);
             state.set_torn(false);
         }
         Ok(())

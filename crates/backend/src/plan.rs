@@ -2,16 +2,16 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::Arc;
+use std::marker::PhantomData;
 
-use unsnag::{Executor, ScratchSpace, Tensor, View, ViewMut};
+use unsnag::{ScratchSpace, Tensor, View, ViewMut};
 
 use crate::error::{bad_shape, misuse};
-use crate::kernels::MIN_COST_PER_THREAD;
 use crate::memory::{Memory, Reservation};
 use crate::parameter_lock::{Purpose, UnderLock, check_cancel};
-use crate::step::{Slot, Step};
-use crate::{Device, Error, Parameter, Trace, Value};
+use crate::slot::Slot;
+use crate::wave::{self, Scheduled, waves};
+use crate::{ArrayView, Device, Dtype, Error, Parameter, Trace, Value, kernels};
 
 /// A compiled graph, with the memory for its inputs, its outputs and everything between.
 ///
@@ -36,7 +36,7 @@ pub struct Plan {
     /// The first step of the first wave that updates a parameter, or the number of steps.
     pub(crate) first_update: usize,
     pub(crate) memory: Memory,
-    pub(crate) reservation: Reservation,
+    pub(crate) _reservation: Reservation,
 }
 
 pub(crate) struct Feed {
@@ -46,10 +46,17 @@ pub(crate) struct Feed {
     pub is_filled: bool,
 }
 
-pub(crate) struct Scheduled {
-    pub wave: usize,
-    pub step: Step,
-    pub name: Option<Arc<str>>,
+impl Feed {
+    pub fn check(&self, given: &ArrayView<'_>) -> Result<(), Error> {
+        let (Self { name, slot: Slot { dtype, layout, .. }, .. }, shape) = (self, given.shape());
+        if layout.shape() != shape {
+            bad_shape!("input {name:?} has shape {:?}, but was given {shape:?}", layout.shape());
+        }
+        if *dtype != given.dtype().widened() {
+            misuse!("input {name:?} is {dtype}, but was given {}", given.dtype());
+        }
+        Ok(())
+    }
 }
 
 impl Plan {
@@ -62,7 +69,7 @@ impl Plan {
     /// holds leftovers of the last run, so write every element.
     ///
     /// # Errors
-    /// If the plan's outputs need no such input.
+    /// If the plan's outputs need no such input of `f32`.
     ///
     /// ```
     /// let mut graph = unsnag_backend::Graph::new();
@@ -75,9 +82,10 @@ impl Plan {
     /// # Ok::<(), unsnag_backend::Error>(())
     /// ```
     pub fn input_mut(&mut self, input: Value) -> Result<ViewMut<'_, f32>, Error> {
-        let Some(feed) = self.feeds.get_mut(&input) else { misuse!("the plan has no such input") };
+        let feed = self.feeds.get_mut(&input).filter(|feed| feed.slot.dtype == Dtype::F32);
+        let Some(feed) = feed else { misuse!("the plan has no such input of f32") };
         feed.is_filled = true;
-        // SAFETY: an input's slot is in the arena, and the view borrows the plan mutably.
+        // SAFETY: it has floats, an input's slot is in the arena, and the view borrows the plan mutably.
         Ok(unsafe { feed.slot.view_mut() }?)
     }
 
@@ -85,11 +93,30 @@ impl Plan {
     /// outputs do not need are ignored.
     ///
     /// # Errors
-    /// If an input is missing, has the wrong shape or is none of the graph's, or if the run is
+    /// If an input is missing, has the wrong shape or type or is none of the graph's, if an output is not `f32`,
+    /// if an index is out of range, or if the run is
     /// [cancelled](unsnag::with_cancel). No parameter has then changed: once the first update has
     /// begun, the step runs to its end.
     pub fn run(&mut self, inputs: &[(Value, View<'_, f32>)]) -> Result<Vec<View<'_, f32>>, Error> {
-        self.run_with(inputs, None, |_| Ok(()))
+        self.run_floats(inputs, None, |_| Ok(()))
+    }
+
+    /// The same for inputs and outputs of any type, and with a trace if one is given.
+    ///
+    /// # Errors
+    /// As for [`run`](Self::run).
+    pub fn run_arrays(
+        &mut self,
+        inputs: &[(Value, ArrayView<'_>)],
+        trace: Option<&Trace>,
+    ) -> Result<Vec<ArrayView<'_>>, Error> {
+        self.run_with::<_, Error>(inputs, trace, |_| Ok(()))?;
+        // Compiling copies any output that is a parameter, and the views borrow the plan.
+        Ok(self
+            .outputs
+            .iter()
+            .map(|slot| ArrayView { slot: slot.clone(), borrow: PhantomData })
+            .collect())
     }
 
     /// The same, and adds to `trace` when each op ran, and on which threads.
@@ -101,7 +128,7 @@ impl Plan {
         inputs: &[(Value, View<'_, f32>)],
         trace: &Trace,
     ) -> Result<Vec<View<'_, f32>>, Error> {
-        self.run_with(inputs, Some(trace), |_| Ok(()))
+        self.run_floats(inputs, Some(trace), |_| Ok(()))
     }
 
     /// As [`run`](Self::run), and calls `revise` between the backward pass and the updates. It can
@@ -144,19 +171,33 @@ impl Plan {
             return Err(Error::Misuse(cause.into()).into());
         }
         let device = self.device.clone();
-        self.run_with(inputs, None, |slots| {
+        self.run_floats(inputs, None, |slots| {
             // SAFETY: exposed gradients are dense and disjoint, and no op runs until this returns.
             let lent = slots.iter().map(|(owner, slot)| (owner, unsafe { slot.elements_mut() }));
             device.parameter_lock().run_hook(|| revise(&mut lent.collect::<Vec<_>>()))
         })
     }
 
-    fn run_with<E: From<Error>>(
+    fn run_floats<E: From<Error>>(
         &mut self,
         inputs: &[(Value, View<'_, f32>)],
         trace: Option<&Trace>,
         before_updates: impl FnOnce(&[(Parameter, Slot)]) -> Result<(), E>,
     ) -> Result<Vec<View<'_, f32>>, E> {
+        if let Some(Slot { dtype, .. }) = self.outputs.iter().find(|it| it.dtype != Dtype::F32) {
+            return Err(Error::Misuse(format!("an output is {dtype}, so use `run_arrays`")).into());
+        }
+        self.run_with(inputs, trace, before_updates)?;
+        // SAFETY: they have floats, compiling copies any that is a parameter, and the views borrow the plan.
+        Ok(self.outputs.iter().map(|slot| unsafe { slot.view() }).collect())
+    }
+
+    fn run_with<'a, V: Clone + Into<ArrayView<'a>>, E: From<Error>>(
+        &mut self,
+        inputs: &[(Value, V)],
+        trace: Option<&Trace>,
+        before_updates: impl FnOnce(&[(Parameter, Slot)]) -> Result<(), E>,
+    ) -> Result<(), E> {
         self.feed(inputs)?;
         let (executor, lock) = (&*self.device.0.executor, self.device.parameter_lock());
         let purpose = Purpose::Plan(executor);
@@ -165,8 +206,8 @@ impl Plan {
         self.parameters.iter().try_for_each(Parameter::check_whole)?;
         let mut run = |steps: &[Scheduled], may_cancel| {
             self.scratch.lend(&UnderLock { executor, may_cancel }, |executor| {
-                // SAFETY: `_guard` is the lock that the plan needs, and the waves run in order.
-                waves(steps).try_for_each(|wave| unsafe { run_wave(wave, executor, trace) })
+                // SAFETY: `_guard` is the lock that the plan needs, we borrow its memory, and the waves run in order.
+                unsafe { wave::run(steps, &[], executor, trace) }
             })
         };
         let (before, updating) = self.steps.split_at(self.first_update);
@@ -178,36 +219,36 @@ impl Plan {
             unsnag::without_cancel(|| run(updating, false)).map_err(Error::from)?;
             self.updated.iter().for_each(|parameter| parameter.set_torn(false));
         }
-        // SAFETY: compiling copies any output that is a parameter, and the views borrow the plan.
-        Ok(self.outputs.iter().map(|slot| unsafe { slot.view() }).collect())
+        Ok(())
     }
 
     /// Copies the inputs in. Even if it fails, the next run needs all its inputs anew.
-    fn feed(&mut self, inputs: &[(Value, View<'_, f32>)]) -> Result<(), Error> {
+    fn feed<'a>(
+        &mut self,
+        inputs: &[(Value, impl Clone + Into<ArrayView<'a>>)],
+    ) -> Result<(), Error> {
         let checked = self.check_inputs(inputs);
         self.feeds.values_mut().for_each(|feed| feed.is_filled = false);
         checked?;
         for (value, data) in inputs {
             let Some(Feed { slot, .. }) = self.feeds.get(value) else { continue };
-            // SAFETY: we borrow the plan mutably, so no earlier output is still lent.
-            unsnag::copy_into(&*self.device.0.executor, data, unsafe { slot.view_mut() }?)?;
+            // SAFETY: it has the slot's shape. We borrow the plan mutably, so no earlier output is still lent.
+            unsafe { kernels::copy(&data.clone().into().slot, slot, &*self.device.0.executor) }?;
         }
         Ok(())
     }
 
-    fn check_inputs(&mut self, inputs: &[(Value, View<'_, f32>)]) -> Result<(), Error> {
+    fn check_inputs<'a>(
+        &mut self,
+        inputs: &[(Value, impl Clone + Into<ArrayView<'a>>)],
+    ) -> Result<(), Error> {
         for (position, (value, data)) in inputs.iter().enumerate() {
-            if value.graph != self.graph || !value.is_input {
-                misuse!("value {position} of those given is no input of the plan's graph");
+            value.check_is_input(self.graph, position)?;
+            let Some(feed) = self.feeds.get_mut(value) else { continue };
+            if std::mem::replace(&mut feed.is_filled, true) {
+                misuse!("input {:?} was given twice", feed.name);
             }
-            let Some(Feed { name, slot, is_filled }) = self.feeds.get_mut(value) else { continue };
-            if std::mem::replace(is_filled, true) {
-                misuse!("input {name:?} was given twice");
-            }
-            let (shape, given) = (slot.layout.shape(), data.shape());
-            if shape != given {
-                bad_shape!("input {name:?} has shape {shape:?}, but was given {given:?}");
-            }
+            feed.check(&data.clone().into())?;
         }
         let missing = self.feeds.iter().filter(|(_, feed)| !feed.is_filled);
         if let Some((_, feed)) = missing.min_by_key(|(value, _)| value.id) {
@@ -215,32 +256,6 @@ impl Plan {
         }
         Ok(())
     }
-}
-
-fn waves(steps: &[Scheduled]) -> impl Iterator<Item = &[Scheduled]> {
-    steps.chunk_by(|one, next| one.wave == next.wave)
-}
-
-/// # Safety
-/// The earlier waves must have ended, and the later ones not begun. The caller must hold the
-/// device's parameter lock, and for writing if the plan updates any.
-unsafe fn run_wave(
-    steps: &[Scheduled],
-    executor: &dyn Executor,
-    trace: Option<&Trace>,
-) -> Result<(), unsnag::Error> {
-    let others = steps.iter().skip(1).fold(0usize, |cost, it| cost.saturating_add(it.step.cost));
-    let helpers = (others / MIN_COST_PER_THREAD).min(steps.len().saturating_sub(1));
-    unsnag::for_each_on(executor, helpers + 1, steps.len(), |index| {
-        let Scheduled { step, name, .. } = &steps[index];
-        // SAFETY: the caller promises the lock and the order of waves. Compiling keeps the outputs
-        // of one wave disjoint, and `for_each_on` gives each step to one thread.
-        let run = |executor: &dyn Executor| unsafe { step.run(executor) };
-        match trace {
-            None => run(executor),
-            Some(trace) => trace.record(step.kernel.name(), name, executor, &run),
-        }
-    })
 }
 
 impl fmt::Debug for Plan {

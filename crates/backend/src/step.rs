@@ -1,100 +1,12 @@
 //! One kernel, with the addresses of its operands.
 
-use unsnag::{Error, Executor, Layout, Operand, Stored, Tensor, View, ViewMut, bf16, f16};
+use smallvec::SmallVec;
+use unsnag::{Error, Executor};
 
 use crate::kernels::{self, LoopNest};
-use crate::op::{Kernel, Map};
-
-/// Where a tensor is. Whoever makes one keeps the memory alive and initialised.
-pub struct Slot {
-    pub first: *mut f32,
-    /// What `first` really points to.
-    pub dtype: Dtype,
-    pub layout: Layout,
-}
-
-/// Only a constant can be narrow, and only products and [`Kernel::Widen`] read such a one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Dtype {
-    F32,
-    Bf16,
-    F16,
-}
-
-impl Dtype {
-    pub fn bytes(self) -> usize {
-        if self == Self::F32 { 4 } else { 2 }
-    }
-
-    /// An operand that has no elements.
-    pub fn outline(self, layout: &Layout) -> Operand<'static, f32> {
-        match self {
-            Self::F32 => layout.into(),
-            Self::Bf16 => Operand::<bf16>::from(layout).widened(),
-            Self::F16 => Operand::<f16>::from(layout).widened(),
-        }
-    }
-}
-
-// SAFETY: it is only an address, and every access is through an unsafe method.
-unsafe impl Send for Slot {}
-// SAFETY: the callers of those methods promise that no write overlaps another access.
-unsafe impl Sync for Slot {}
-
-impl Slot {
-    pub fn of(tensor: &mut Tensor<f32>) -> Self {
-        Self {
-            layout: tensor.layout().clone(),
-            dtype: Dtype::F32,
-            first: tensor.as_mut_slice().as_mut_ptr(),
-        }
-    }
-
-    /// # Safety
-    /// `T` must be its type, and nothing may write to the slot during `'a`.
-    pub unsafe fn view<'a, T: Stored>(&self) -> View<'a, T> {
-        // SAFETY: the slot's maker keeps it alive, and the caller promises the type and that nothing writes it.
-        unsafe { View::from_raw_parts(self.first.cast(), self.layout.clone()) }
-    }
-
-    /// # Safety
-    /// Nothing may write to the slot during `'a`.
-    unsafe fn factor<'a>(&self) -> Operand<'a, f32> {
-        // SAFETY: each arm has the slot's type, and the caller promises the rest.
-        unsafe {
-            match self.dtype {
-                Dtype::F32 => self.view::<f32>().into(),
-                Dtype::Bf16 => self.view::<bf16>().widened(),
-                Dtype::F16 => self.view::<f16>().widened(),
-            }
-        }
-    }
-
-    /// # Safety
-    /// It must be no constant, and nothing else may use it during `'a`.
-    pub unsafe fn view_mut<'a>(&self) -> Result<ViewMut<'a, f32>, Error> {
-        // SAFETY: the slot's maker keeps it alive, and the caller promises exclusive access.
-        unsafe { ViewMut::from_raw_parts(self.first, self.layout.clone()) }
-    }
-
-    /// The elements in the order of memory.
-    ///
-    /// # Safety
-    /// As for `view` of `f32`, and the layout must have no gaps.
-    pub unsafe fn elements(&self) -> &[f32] {
-        debug_assert_eq!(self.dtype, Dtype::F32);
-        // SAFETY: the caller promises that the elements are adjacent, and that nothing writes them.
-        unsafe { std::slice::from_raw_parts(self.first, self.layout.len()) }
-    }
-
-    /// # Safety
-    /// As for `view_mut`, and the layout must have no gaps.
-    #[expect(clippy::mut_from_ref)]
-    pub unsafe fn elements_mut(&self) -> &mut [f32] {
-        // SAFETY: the caller promises that the elements are adjacent, and exclusive access to them.
-        unsafe { std::slice::from_raw_parts_mut(self.first, self.layout.len()) }
-    }
-}
+use crate::op::{Kernel, Map, Product};
+use crate::slot::Slot;
+use crate::{Array, Dtype};
 
 pub struct Step {
     pub kernel: Kernel,
@@ -107,43 +19,81 @@ pub struct Step {
 
 impl Step {
     pub fn new(kernel: Kernel, inputs: Vec<Slot>, output: Slot) -> Self {
-        let loops = matches!(kernel, Kernel::Map(map, _) if map != Map::Copy)
-            .then(|| LoopNest::new(inputs.iter().map(|input| &input.layout), &output.layout));
+        let has_loops = matches!(kernel, Kernel::Map(map, _) if map != Map::Copy)
+            || matches!(kernel, Kernel::Typed(_));
+        let layouts = inputs.iter().map(|input| &input.layout);
+        let loops = has_loops.then(|| LoopNest::new(layouts, &output.layout));
         let cost = kernels::cost(&kernel, &inputs[0].layout, &output.layout);
         Self { kernel, inputs, output, loops, cost }
     }
 
+    /// Runs a kernel at once, into new memory.
+    ///
     /// # Safety
-    /// The layouts must be as the graph made them for this kernel, and only inputs that it
-    /// [reads narrow](Kernel::reads_narrow) or widens may be so.
+    /// As for [`run`](Self::run), but for the output.
+    pub unsafe fn evaluate(
+        kernel: Kernel,
+        inputs: Vec<Slot>,
+        (dtype, layout): (Dtype, unsnag::Layout),
+        executor: &dyn Executor,
+    ) -> Result<Array, crate::Error> {
+        let mut array = Array::zeros(dtype, &[layout.len()])?;
+        let output = array.slot_mut().part(0, layout);
+        // SAFETY: the caller promises the inputs, and the output is new.
+        unsafe { Self::new(kernel, inputs, output).run(&[], executor) }?;
+        Ok(array)
+    }
+
+    /// # Safety
+    /// The layouts and types must be as the graph made them for this kernel, and only inputs that it
+    /// [reads narrow](Kernel::reads_narrow) or casts may be so. `bases` must be those that the slots count from.
     /// Nothing else may use what the step writes, or write what it reads. The output must be apart
     /// from the inputs, but for any of a map's that are the same slot, and the last of an update.
-    pub unsafe fn run(&self, executor: &dyn Executor) -> Result<(), Error> {
-        let Self { kernel, inputs, output, loops, .. } = self;
+    pub unsafe fn run(&self, bases: &[Slot], executor: &dyn Executor) -> Result<(), Error> {
+        if bases.is_empty() {
+            // SAFETY: the caller promises the slots.
+            return unsafe { self.run_at(&self.inputs, &self.output, executor) };
+        }
+        let inputs: SmallVec<[_; 5]> = self.inputs.iter().map(|it| it.resolved(bases)).collect();
+        // SAFETY: the caller promises the slots and their bases.
+        unsafe { self.run_at(&inputs, &self.output.resolved(bases), executor) }
+    }
+
+    /// # Safety
+    /// As for `run`, with these slots.
+    unsafe fn run_at(
+        &self,
+        inputs: &[Slot],
+        output: &Slot,
+        executor: &dyn Executor,
+    ) -> Result<(), Error> {
         // SAFETY: the caller promises that the output is ours alone and that nothing writes the
-        // inputs. The graph left no gaps in the operands that are taken as slices.
+        // inputs. The graph checked the types, and left no gaps in the operands that are taken as slices.
         unsafe {
             let (input, out) = (|index: usize| inputs[index].elements(), || output.elements_mut());
-            match (kernel, loops) {
+            match (&self.kernel, &self.loops) {
                 (&Kernel::Map(map, activation), Some(loops)) => {
-                    let first =
-                        |index: usize| inputs.get(index).unwrap_or(&inputs[0]).first.cast_const();
-                    loops.run(map, activation, [0, 1, 2].map(first), output.first, executor)
+                    let first = |index: usize| inputs.get(index).unwrap_or(&inputs[0]).first;
+                    let firsts = [0, 1, 2].map(|index| first(index).cast_const().cast());
+                    loops.run(map, activation, firsts, output.first.cast(), executor)
                 }
-                (Kernel::Map(..) | Kernel::Expose, _) => {
-                    unsnag::copy_into(executor, inputs[0].view(), output.view_mut()?)
+                (&Kernel::Typed(typed), Some(loops)) => {
+                    kernels::typed(typed, loops, inputs, output, executor)
+                }
+                (Kernel::Map(..) | Kernel::Typed(_) | Kernel::Expose, _) => {
+                    kernels::copy(&inputs[0], output, executor)
+                }
+                (Kernel::Product(Product::Winograd(filter, before), epilogue), _) => {
+                    filter.convolve(*before, epilogue, inputs, output, executor)
+                }
+                (Kernel::Product(Product::Integers { weights, is_scaled }, epilogue), _) => {
+                    let epilogue = is_scaled.then_some(epilogue);
+                    kernels::exact_matmul(weights, epilogue, inputs, output, executor)
                 }
                 (Kernel::Product(product, epilogue), _) => {
                     let views = inputs.iter().map(|input| input.factor());
                     let builder = kernels::product(product, epilogue, views, &output.layout)?;
                     builder.run(executor, output.view_mut()?)
-                }
-                (Kernel::Widen, _) => {
-                    match inputs[0].dtype {
-                        Dtype::Bf16 => kernels::widen(inputs[0].view(), out(), bf16::to_f32),
-                        _ => kernels::widen(inputs[0].view(), out(), f16::to_f32),
-                    }
-                    Ok(())
                 }
                 (Kernel::QuantizeRows, _) => {
                     kernels::quantize_rows(input(0), inputs[0].layout.shape()[1], out(), executor)
@@ -151,13 +101,33 @@ impl Step {
                 (Kernel::IntegerMatmul(weights), _) => {
                     kernels::integer_matmul(input(0), weights, output.view_mut()?, executor)
                 }
-                (&Kernel::Concat(axis), _) => {
-                    let mut range = 0..0;
-                    inputs.iter().try_for_each(|input| {
-                        range = range.end..range.end + input.layout.shape()[axis];
-                        let part = output.view_mut()?.slice(axis, range.clone())?;
-                        unsnag::copy_into(executor, input.view(), part)
-                    })
+                (Kernel::QuantizationRange, _) => {
+                    kernels::quantization_range(input(0), out(), executor)
+                }
+                (&Kernel::Concat(axis), _) => kernels::concat(inputs, axis, output, executor),
+                (&Kernel::Gather(extents), _) => {
+                    kernels::gather(&inputs[0], extents, inputs[1].elements(), output, executor)
+                }
+                (&Kernel::Scatter(operator), _) => {
+                    kernels::copy(&inputs[0], output, executor)?;
+                    kernels::scatter(operator, inputs[1].elements(), &inputs[2], output)
+                }
+                (&Kernel::Reduce(operator), _) => {
+                    kernels::reduce(operator, &inputs[0], output, executor)
+                }
+                (&Kernel::Cumulate(operator), _) => {
+                    kernels::cumulate(operator, &inputs[0], output, executor)
+                }
+                (&Kernel::Rank { count, is_descending }, _) => {
+                    kernels::rank(count, is_descending, &inputs[0], output.elements_mut(), executor)
+                }
+                (&Kernel::Normalize { centres, epsilon }, _) => {
+                    let len = output.layout.shape().last().map_or(1, |&len| len);
+                    let affine = [1, 2].map(|index| inputs.get(index).map(|it| it.elements()));
+                    kernels::normalize(input(0), len, (centres, epsilon), affine, out(), executor)
+                }
+                (Kernel::Attention(attend), _) => {
+                    kernels::attention(attend, inputs, output, executor)
                 }
                 (Kernel::Softmax, _) => {
                     kernels::softmax(input(0), output.layout.shape()[1], out(), executor)

@@ -24,13 +24,23 @@ pub struct Window {
     pub(crate) groups: usize,
     /// It counts only if there is no explicit padding.
     rule: Padding<'static>,
-    explicit: Option<Vec<(usize, usize)>>,
+    pub(crate) explicit: Option<Vec<(usize, usize)>>,
+    pub(crate) ceil_mode: bool,
+    pub(crate) count_include_pad: bool,
 }
 
 impl Window {
     /// Strides and dilations of 1, one group, and no padding.
     pub fn new() -> Self {
-        Self { stride: None, dilation: None, groups: 1, rule: Padding::Valid, explicit: None }
+        Self {
+            stride: None,
+            dilation: None,
+            groups: 1,
+            rule: Padding::Valid,
+            explicit: None,
+            ceil_mode: false,
+            count_include_pad: true,
+        }
     }
 
     /// How far it moves along each axis of space.
@@ -52,6 +62,26 @@ impl Window {
     pub fn padding(self, padding: Padding<'_>) -> Self {
         let (rule, explicit) = padding.into_parts();
         Self { rule, explicit: explicit.map(<[_]>::to_vec), ..self }
+    }
+
+    /// Whether a pool also has a last window that overhangs the padding. That must start before the padding does.
+    pub fn ceil_mode(self, ceil_mode: bool) -> Self {
+        Self { ceil_mode, ..self }
+    }
+
+    /// Whether an average pool counts the zeros of its padding, as it does by default. It never counts an overhang.
+    pub fn count_include_pad(self, count_include_pad: bool) -> Self {
+        Self { count_include_pad, ..self }
+    }
+
+    /// Whether it has one group, and strides and dilations of 1.
+    pub(crate) fn is_dense(&self) -> bool {
+        self.groups == 1
+            && self.stride.iter().chain(&self.dilation).flatten().all(|&step| step == 1)
+    }
+
+    pub(crate) fn is_valid_rule(&self) -> bool {
+        matches!(self.rule, Padding::Valid)
     }
 
     pub(crate) fn apply<'a>(&self, conv: Conv<'a, f32>) -> Conv<'a, f32> {

@@ -26,7 +26,9 @@ impl Device {
             file.write_all(&header::write(&parameters)?)?;
             for parameter in &parameters {
                 // SAFETY: `guard` keeps writers out until the loop ends, and a parameter is row-major.
-                file.write_all(bytemuck::cast_slice(unsafe { parameter.0.slot.elements() }))?;
+                file.write_all(bytemuck::cast_slice(unsafe {
+                    parameter.0.slot.elements::<f32>()
+                }))?;
             }
             drop(guard);
             Ok(())

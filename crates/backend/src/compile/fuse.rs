@@ -1,6 +1,7 @@
 //! Fuses an op into the op before it, if nothing else reads the intermediate result.
 
 use unsnag::Activation::Identity;
+use unsnag::Layout;
 
 use super::program::{Operand, Program, Source, Task};
 use crate::op::{Epilogue, Kernel, Map, Pass, Product};
@@ -15,11 +16,16 @@ impl Program {
             let mut inputs = earlier.inputs.clone();
             let Some(kernel) = self.fused(earlier, &task, position, &mut inputs) else { continue };
             let is_sole_user = earlier.is_sole_user;
+            // A map of a product in another shape lies in memory as that product would.
+            let is_direct = task.inputs[position].layout == earlier.output.layout;
+            let layout =
+                if is_direct { &task.output.layout } else { &earlier.output.layout }.clone();
+            let output = Operand { layout, ..task.output };
             (self.tasks[index], self.storages[between].source) = (None, Source::Unused);
             let name = self.storages[between].name.take();
             let own = &mut self.storages[task.output.storage].name;
             *own = own.take().or(name);
-            let task = Task { kernel, inputs, is_sole_user, ..task };
+            let task = Task { kernel, inputs, output, is_sole_user };
             // A multiplication and an addition together may in turn go into a product.
             let is_affine = matches!(task.kernel, Kernel::Map(Map::MultiplyAdd, Identity));
             return if is_affine { self.fuse(task) } else { Ok(task) };
@@ -36,12 +42,31 @@ impl Program {
         position: usize,
         inputs: &mut Vec<Operand>,
     ) -> Option<Kernel> {
-        let other = task.inputs.get(1 - position);
+        let (between, made) = (&task.inputs[position].layout, &earlier.output.layout);
+        let is_direct = between == made;
+        let keeps_order = is_alike(between, &task.output.layout);
+        // A residual lies as the output does, so the output's order must then stay.
+        let has_residual = matches!(earlier.kernel, Kernel::Product(_, it) if it.has_residual);
+        if !keeps_order && (!is_direct || has_residual) {
+            return None;
+        }
+        // An input of `task`, with the shape of what `earlier` makes.
+        let seen = |input: &Operand| match is_direct {
+            true => Some(input.clone()),
+            false if !(between.is_row_major() && made.is_row_major()) => None,
+            false => Some(Operand { layout: input.layout.reshape(made.shape()).ok()?, ..*input }),
+        };
+        let other = task.inputs.get(1 - position).and_then(seen);
+        let other = other.as_ref();
         match (&earlier.kernel, &task.kernel) {
             (&Kernel::Product(ref product, mut epilogue), &Kernel::Map(map, Identity)) => {
                 let is_plain = epilogue == Epilogue::NONE;
                 let is_updated = |input: &Operand| self.storages[input.storage].is_updated;
+                let is_integers = matches!(product, Product::Integers { .. });
                 match map {
+                    Map::Accumulate(_) | Map::MultiplyAdd if !is_direct || is_integers => {
+                        return None;
+                    }
                     // An update must not read a parameter that changes in the same step.
                     Map::Accumulate(alpha) if is_plain && !inputs.iter().any(is_updated) => {
                         (epilogue.alpha, epilogue.beta) = (alpha, 1.0);
@@ -54,8 +79,22 @@ impl Program {
                         inputs.push(other?.clone());
                         epilogue.has_bias = true;
                     }
+                    Map::Add
+                        if epilogue.activation == Identity
+                            && !epilogue.has_residual
+                            && takes_residual(product) =>
+                    {
+                        inputs.push(
+                            other
+                                .filter(|other| keeps_order && is_alike(&other.layout, made))?
+                                .clone(),
+                        );
+                        epilogue.has_residual = true;
+                    }
                     // The product is scaled and not its weights, which could overflow where it does not.
-                    Map::MultiplyAdd if is_plain && is_alike(other?, &task.inputs[2]) => {
+                    Map::MultiplyAdd
+                        if is_plain && is_alike(&other?.layout, &task.inputs[2].layout) =>
+                    {
                         inputs.extend([task.inputs[2].clone(), other?.clone()]);
                         (epilogue.has_bias, epilogue.has_scale) = (true, true);
                     }
@@ -63,7 +102,7 @@ impl Program {
                 }
                 Some(Kernel::Product(product.clone(), epilogue))
             }
-            (&Kernel::Map(first, Identity), second) => match (first, second) {
+            (&Kernel::Map(first, Identity), second) if is_direct => match (first, second) {
                 (Map::Multiply, Kernel::Map(Map::Add, Identity)) => {
                     inputs.push(other?.clone());
                     Some(Kernel::map(Map::MultiplyAdd))
@@ -84,7 +123,7 @@ impl Program {
 
     fn is_one(&self, operand: &Operand) -> bool {
         let Source::Constant(tensor) = &self.storages[operand.storage].source else { return false };
-        operand.layout.rank() == 0 && tensor.floats() == Some(&[1.0])
+        operand.layout.rank() == 0 && tensor.scalar() == Some(1.0)
     }
 
     /// A convolution reads its filter many times, so one that will not be packed is first put in order.
@@ -110,8 +149,16 @@ impl Program {
     }
 }
 
-/// Whether two operands of one shape have the same strides, where those matter.
-fn is_alike(one: &Operand, other: &Operand) -> bool {
-    let strides = one.layout.strides().iter().zip(other.layout.strides());
-    one.layout.shape().iter().zip(strides).all(|(&len, (one, other))| len < 2 || one == other)
+fn takes_residual(product: &Product) -> bool {
+    match product {
+        Product::Matmul | Product::PackedMatmul(_) | Product::Integers { .. } => true,
+        Product::Conv(Pass::Forward, window) | Product::PackedConv(_, window) => window.groups == 1,
+        Product::Conv(..) | Product::Contract(_) | Product::Winograd(..) => false,
+    }
+}
+
+/// Whether two layouts of one shape have the same strides, where those matter.
+fn is_alike(one: &Layout, other: &Layout) -> bool {
+    let strides = one.strides().iter().zip(other.strides());
+    one.shape().iter().zip(strides).all(|(&len, (one, other))| len < 2 || one == other)
 }

@@ -5,8 +5,9 @@ use unsnag::{Layout, PackedFilter, Tensor};
 
 use super::program::{Operand, Program, Source, Storage, Task};
 use crate::op::{Kernel, Op, Product};
-use crate::plan::{Feed, Scheduled};
-use crate::step::Slot;
+use crate::plan::Feed;
+use crate::slot::Slot;
+use crate::wave::Scheduled;
 use crate::{Constant, Parameter};
 
 /// What an allocator keeps beside each block, and the counts of an `Arc`.
@@ -30,10 +31,13 @@ fn axes(layout: &Layout) -> usize {
 fn settings(kernel: &Kernel, rank: usize) -> usize {
     match kernel {
         Kernel::Product(Product::Matmul, _) => 0,
-        Kernel::Product(..) | Kernel::MaxPool(_) | Kernel::MaxPoolGradient(_) => {
-            TENSOR + 4 * (rank * size_of::<usize>() + BLOCK)
+        Kernel::Product(..)
+        | Kernel::MaxPool(_)
+        | Kernel::MaxPoolGradient(_)
+        | Kernel::Attention(_) => TENSOR + 4 * (rank * size_of::<usize>() + BLOCK),
+        Kernel::Map(..) | Kernel::Typed(_) if rank > 2 => {
+            4 * (rank - 2) * size_of::<usize>() + BLOCK
         }
-        Kernel::Map(..) if rank > 2 => 4 * (rank - 2) * size_of::<usize>() + BLOCK,
         _ => 0,
     }
 }

@@ -3,24 +3,25 @@
 mod arena;
 mod constants;
 mod fuse;
+mod link;
 mod lists;
 mod program;
 mod schedule;
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
 
 use arena::Placement;
-use program::{Operand, Program, Source, Task};
+use link::Linked;
+pub use program::Ends;
+use program::Program;
 use schedule::Schedule;
 use unsnag::{Scratch, ScratchSpace, Tensor};
 
+use crate::constant::Packing;
 use crate::error::misuse;
+use crate::kernels::WinogradFilter;
 use crate::memory::{Memory, Reservation};
-use crate::op::Kernel;
-use crate::plan::{Feed, Scheduled};
-use crate::step::{Dtype, Slot, Step};
-use crate::{Device, Error, Graph, Parameter, Plan, Value, kernels};
+use crate::{Device, Error, Graph, Parameter, Plan, SharedPlan, Value, kernels};
 
 /// How many tensors a refusal names.
 const NAMED_TENSORS: usize = 4;
@@ -43,8 +44,13 @@ impl Draft {
         Ok(live.map(|(node, _)| lists::least_draft_bytes(&node.op)).sum())
     }
 
-    pub fn new(device: &Device, graph: &Graph, outputs: &[Value]) -> Result<Self, Error> {
-        let program = Program::new(graph, outputs)?;
+    pub fn new(
+        device: &Device,
+        graph: &Graph,
+        outputs: &[Value],
+        ends: Ends,
+    ) -> Result<Self, Error> {
+        let program = Program::new(graph, outputs, ends)?;
         let schedule = Schedule::new(&program);
         let placement = arena::place(&schedule.lifetimes)?;
 
@@ -53,8 +59,14 @@ impl Draft {
         }
         let mut scratch = Scratch::default();
         for task in program.tasks() {
-            let inputs = task.inputs.iter().map(|it| program.dtype(it.storage).outline(&it.layout));
-            scratch = scratch.max(kernels::scratch(&task.kernel, inputs, &task.output.layout)?);
+            let inputs =
+                task.inputs.iter().map(|it| (program.storages[it.storage].dtype, &it.layout));
+            scratch = scratch.max(match program.weights_to_pack(task) {
+                Some((filter, Packing::Winograd)) => {
+                    WinogradFilter::scratch(filter.layout.shape())?
+                }
+                _ => kernels::scratch(&task.kernel, inputs, &task.output.layout)?,
+            });
         }
         let threads = device.parallelism().max(1);
         let (constants, while_folding) = program.constant_bytes()?;
@@ -88,76 +100,37 @@ impl Draft {
         live.iter().take(NAMED_TENSORS).map(describe).collect()
     }
 
-    pub fn finish(self, device: &Device) -> Result<Plan, Error> {
-        let (parameters, largest) = (self.program.parameters(), || self.largest_live());
-        let reservation = Reservation::new(device, self.memory, parameters, largest)?;
-        let mut plan = self.build(device, reservation)?;
-        plan.reservation.give_back(plan.memory.compiling);
-        Ok(plan)
+    fn reserve(&self, device: &Device, memory: Memory) -> Result<Reservation, Error> {
+        let shared =
+            device.0.memory_limit.map_or(Ok(Vec::new()), |_| self.program.shared_constants())?;
+        Reservation::new(device, (memory, shared), self.program.parameters(), || {
+            self.largest_live()
+        })
     }
 
-    fn build(self, device: &Device, reservation: Reservation) -> Result<Plan, Error> {
-        let Self { graph, mut program, schedule, placement, scratch, threads, memory } = self;
-        // Maps take no scratch, but must be computed in the same modes as in a run.
-        ScratchSpace::new(Scratch::default(), threads)?
-            .lend(&*device.0.executor, |executor| program.compute_constants(executor))?;
-        let mut arena = Tensor::<f32>::zeros(&[placement.len])?;
-        let (first, storages) = (arena.as_mut_slice().as_mut_ptr(), &program.storages);
-        let slot = |Operand { storage, offset, layout }| {
-            let first = match &storages[storage].source {
-                Source::Parameter(parameter) => parameter.0.slot.first,
-                Source::Constant(constant) => return constant.slot(offset, layout),
-                _ => first.wrapping_add(placement.offsets[schedule.owners[storage]]),
-            };
-            Slot { first: first.wrapping_add(offset), dtype: Dtype::F32, layout }
-        };
-
-        let (mut feeds, mut constants, mut updated) = (HashMap::new(), Vec::new(), Vec::new());
-        for (index, storage) in storages.iter().enumerate() {
-            match &storage.source {
-                &Source::Input(value) => {
-                    let (name, layout) = (program.name(index).into(), storage.layout.clone());
-                    let slot = slot(Operand { storage: index, offset: 0, layout });
-                    feeds.insert(value, Feed { name, slot, is_filled: false });
-                }
-                Source::Parameter(parameter) if storage.is_updated => {
-                    updated.push(parameter.clone())
-                }
-                Source::Constant(tensor) => constants.push(tensor.clone()),
-                _ => {}
-            }
-        }
-        let parameters = program.parameters().cloned().collect();
-        let gradient = |task: &Task| {
-            Some((program.exposed_update(task)?.clone(), slot(task.inputs[0].clone())))
-        };
-        let gradients = program.tasks().filter_map(gradient).collect();
-
-        let mut steps = Vec::with_capacity(program.tasks().count());
-        let mut updating_wave = usize::MAX;
-        for (task, &wave) in program.tasks.into_iter().zip(&schedule.waves) {
-            let Some(task) = task else { continue };
-            let is_in_place = schedule.owners[task.output.storage] != task.output.storage;
-            if is_in_place && matches!(task.kernel, Kernel::Expose) {
-                continue;
-            }
-            let target = &storages[task.output.storage];
-            if target.is_updated {
-                updating_wave = updating_wave.min(wave);
-            }
-            // Collected in place, the slots would keep the operands' spare capacity.
-            let mut inputs = Vec::with_capacity(task.inputs.len());
-            inputs.extend(task.inputs.into_iter().map(slot));
-            let step = Step::new(task.kernel, inputs, slot(task.output));
-            steps.push(Scheduled { wave, step, name: target.name.clone() });
-        }
-        steps.sort_by_cached_key(|it| (it.wave, Reverse(it.step.cost)));
+    pub fn into_plan(mut self, device: &Device) -> Result<Plan, Error> {
+        let Self { graph, scratch, threads, memory, .. } = self;
+        let mut reservation = self.reserve(device, memory)?;
+        self.compute_constants(device)?;
+        let mut arena = Tensor::<f32>::zeros(&[self.placement.len])?;
+        let Linked {
+            steps,
+            feeds,
+            outputs,
+            constants,
+            parameters,
+            updated,
+            gradients,
+            first_update,
+        } = self.link(Some(arena.as_mut_slice().as_mut_ptr()));
+        let scratch = ScratchSpace::new(scratch, threads)?;
+        reservation.give_back(memory.compiling);
         Ok(Plan {
             device: device.clone(),
             graph,
-            scratch: ScratchSpace::new(scratch, threads)?,
-            outputs: program.outputs.into_iter().map(slot).collect(),
-            first_update: steps.partition_point(|it| it.wave < updating_wave),
+            scratch,
+            outputs,
+            first_update,
             _arena: arena,
             _constants: constants,
             parameters,
@@ -166,7 +139,41 @@ impl Draft {
             gradients,
             steps,
             memory,
-            reservation,
+            _reservation: reservation,
         })
+    }
+
+    pub fn into_shared_plan(mut self, device: &Device) -> Result<SharedPlan, Error> {
+        if self.program.tasks().any(|task| self.program.is_update(task)) {
+            misuse!("a shared plan cannot update a parameter");
+        }
+        let Self { graph, scratch, memory, .. } = self;
+        // A plan that could not run even alone is refused here, where its tensors have names.
+        if device.0.memory_limit.is_some_and(|limit| memory.total() > limit) {
+            self.reserve(device, memory)?;
+        }
+        let mut reservation = self.reserve(device, Memory { arena: 0, scratch: 0, ..memory })?;
+        self.compute_constants(device)?;
+        let Linked { steps, feeds, outputs, constants, parameters, .. } = self.link(None);
+        reservation.give_back(memory.compiling);
+        let (device, _constants) = (device.clone(), constants);
+        Ok(SharedPlan {
+            device,
+            graph,
+            steps,
+            feeds,
+            outputs,
+            _constants,
+            parameters,
+            scratch,
+            memory,
+            _reservation: reservation,
+        })
+    }
+
+    fn compute_constants(&mut self, device: &Device) -> Result<(), Error> {
+        // Maps take no scratch, but must be computed in the same modes as in a run.
+        ScratchSpace::new(Scratch::default(), self.threads)?
+            .lend(device.executor(), |executor| self.program.compute_constants(executor))
     }
 }

@@ -6,9 +6,8 @@ use std::sync::Arc;
 use unsnag::Layout;
 
 use crate::error::misuse;
-use crate::op::{Id, Kernel, Map, Node, Op};
-use crate::step::Dtype;
-use crate::{Constant, Error, Graph, Parameter, Value, order};
+use crate::op::{Alias, Id, Kernel, Map, Node, Op, Typed};
+use crate::{Constant, Dtype, Error, Graph, Parameter, Value, order};
 
 #[derive(Default)]
 pub struct Program {
@@ -22,13 +21,33 @@ pub struct Program {
     widened: HashMap<usize, usize>,
 }
 
+/// Whose memory holds the inputs and the outputs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ends {
+    Own,
+    Callers,
+}
+
 /// The memory of a tensor.
 pub struct Storage {
     pub source: Source,
     pub layout: Layout,
+    pub dtype: Dtype,
+    /// If it is the caller's, its number among the addresses of a run: the arena, the inputs and the outputs.
+    pub base: Option<u32>,
     pub name: Option<Arc<str>>,
     /// Whether the plan changes this parameter.
     pub is_updated: bool,
+}
+
+impl Storage {
+    fn new(source: Source, (dtype, layout): (Dtype, Layout), name: Option<Arc<str>>) -> Self {
+        Self { source, layout, dtype, base: None, name, is_updated: false }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.layout.len().saturating_mul(self.dtype.bytes())
+    }
 }
 
 pub enum Source {
@@ -54,12 +73,12 @@ pub struct Task {
     pub kernel: Kernel,
     pub inputs: Vec<Operand>,
     pub output: Operand,
-    /// Whether nothing else reads each of the first two inputs.
+    /// Whether each of the first two inputs is a whole tensor that nothing else reads.
     pub is_sole_user: [bool; 2],
 }
 
 impl Program {
-    pub fn new(graph: &Graph, outputs: &[Value]) -> Result<Self, Error> {
+    pub fn new(graph: &Graph, outputs: &[Value], ends: Ends) -> Result<Self, Error> {
         let uses = graph.uses(outputs)?;
         let live = || graph.nodes.iter().enumerate().filter(|&(id, _)| uses[id] > 0);
         let mut is_updated = vec![false; uses.len()];
@@ -87,7 +106,10 @@ impl Program {
             };
             storages[id] = program.storages.len();
             let (layout, name) = (node.layout.clone(), graph.names.get(&id).cloned());
-            program.storages.push(Storage { source, layout, name, is_updated: is_updated[id] });
+            let dtype =
+                if let Op::Constant(it) = &node.op { it.array().dtype() } else { node.dtype };
+            let storage = Storage::new(source, (dtype, layout), name);
+            program.storages.push(Storage { is_updated: is_updated[id], ..storage });
             let (kernel, output) = match &node.op {
                 Op::Kernel(kernel) => (kernel.clone(), operand(&storages, id)),
                 Op::Update(kernel) => {
@@ -104,18 +126,45 @@ impl Program {
                     program.widened(input)
                 });
             }
-            let is_unshared = |&input: &Id| uses[input] == 1 && graph.nodes[input].root == input;
+            let is_unshared = |&input: &Id| {
+                let viewed =
+                    |&id: &Id| (graph.nodes[id].root != id).then(|| graph.nodes[id].inputs[0]);
+                let moves_all = |id: Id| {
+                    !matches!(
+                        graph.nodes[id].op,
+                        Op::Alias(Alias::Broadcast | Alias::Slice { .. } | Alias::After)
+                    )
+                };
+                std::iter::successors(Some(input), viewed).all(|id| uses[id] == 1 && moves_all(id))
+            };
             let is_sole_user = [0, 1].map(|at| node.inputs.get(at).is_some_and(is_unshared));
             let task = program.fuse(Task { kernel, inputs, output, is_sole_user })?;
             program.add(task)?;
         }
 
+        let mut bases = 1..;
+        let inputs = program.storages.iter_mut().filter(|it| matches!(it.source, Source::Input(_)));
+        inputs.filter(|_| ends == Ends::Callers).for_each(|input| input.base = bases.next());
         for output in outputs {
             let output = program.widened(operand(&storages, output.id));
-            // An output is lent to the user after the run, so it cannot be a parameter's own memory.
-            let is_parameter =
-                matches!(program.storages[output.storage].source, Source::Parameter(_));
-            let output = if is_parameter { program.copy(output)? } else { output };
+            let Storage { source, layout, base, .. } = &program.storages[output.storage];
+            let needs_copy = match ends {
+                // It is lent to the user after the run, so it cannot be a parameter's own memory.
+                Ends::Own => matches!(source, Source::Parameter(_)),
+                Ends::Callers => {
+                    let is_whole =
+                        output.layout.is_row_major() && output.layout.len() == layout.len();
+                    !(is_whole && base.is_none() && matches!(source, Source::Result(_)))
+                }
+            };
+            let output = if needs_copy { program.copy(output)? } else { output };
+            if ends == Ends::Callers {
+                let storage = &mut program.storages[output.storage];
+                storage.base = bases.next();
+                if matches!(storage.source, Source::Folded) {
+                    storage.source = Source::Result(program.tasks.len() - 1);
+                }
+            }
             program.outputs.push(output);
         }
         program.storages.shrink_to_fit();
@@ -153,16 +202,9 @@ impl Program {
         matches!(self.storages[operand.storage].source, Source::Constant(_) | Source::Folded)
     }
 
-    pub fn dtype(&self, storage: usize) -> Dtype {
-        match &self.storages[storage].source {
-            Source::Constant(constant) => constant.dtype(),
-            _ => Dtype::F32,
-        }
-    }
-
-    /// The same elements as `f32`.
+    /// The same elements, as `f32` if they are narrow.
     fn widened(&mut self, operand: Operand) -> Operand {
-        if self.dtype(operand.storage) == Dtype::F32 {
+        if !self.storages[operand.storage].dtype.is_narrow() {
             return operand;
         }
         let storage =
@@ -170,14 +212,14 @@ impl Program {
                 let Storage { layout, name, .. } = &self.storages[operand.storage];
                 let [input, output] = [operand.storage, self.storages.len()]
                     .map(|storage| Operand { storage, offset: 0, layout: layout.clone() });
-                self.storages.push(Storage {
-                    source: Source::Folded,
-                    layout: layout.clone(),
-                    name: name.clone(),
-                    is_updated: false,
-                });
+                self.storages.push(Storage::new(
+                    Source::Folded,
+                    (Dtype::F32, layout.clone()),
+                    name.clone(),
+                ));
+                let kernel = Kernel::Typed(Typed::Cast(Dtype::F32));
                 self.tasks.push(Some(Task {
-                    kernel: Kernel::Widen,
+                    kernel,
                     inputs: vec![input],
                     output,
                     is_sole_user: [false; 2],
@@ -211,8 +253,8 @@ impl Program {
     pub fn copy_in_order(&mut self, input: Operand, order: &[usize]) -> Result<Operand, Error> {
         let layout = order::dense(input.layout.shape(), order)?;
         let output = Operand { storage: self.storages.len(), offset: 0, layout: layout.clone() };
-        let name = self.storages[input.storage].name.clone();
-        self.storages.push(Storage { source: Source::Unused, layout, name, is_updated: false });
+        let Storage { dtype, name, .. } = &self.storages[input.storage];
+        self.storages.push(Storage::new(Source::Unused, (*dtype, layout), name.clone()));
         let (kernel, inputs) = (Kernel::map(Map::Copy), vec![input]);
         self.add(Task { kernel, inputs, output: output.clone(), is_sole_user: [false; 2] })?;
         Ok(output)

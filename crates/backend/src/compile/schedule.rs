@@ -32,7 +32,9 @@ impl Schedule {
         outputs.iter().for_each(|output| last_reads[output.storage].0 = usize::MAX);
 
         let life = |storage: usize, first: usize| Lifetime {
-            len: storages[storage].layout.len(),
+            len: storages[storage]
+                .base
+                .map_or(storages[storage].bytes().div_ceil(size_of::<f32>()), |_| 0),
             first,
             last: last_reads[storage].0.max(first),
         };
@@ -49,6 +51,7 @@ impl Schedule {
                 let reads = || task.inputs.iter().filter(|other| other == input).count();
                 (matches!(task.kernel, Kernel::Map(map, _) if map != Map::Copy)
                     || matches!(task.kernel, Kernel::Expose))
+                    && [input, &task.output].iter().all(|it| storages[it.storage].base.is_none())
                     && input.layout == task.output.layout
                     && last_reads[input.storage] == (own.first, reads())
                     && lifetimes[owners[input.storage]].len == own.len

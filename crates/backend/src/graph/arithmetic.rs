@@ -1,41 +1,84 @@
 //! Arithmetic, functions of each element, and reductions.
 
-use unsnag::Matmul;
+use unsnag::{Activation, Matmul};
 
 use crate::error::bad_shape;
 use crate::op::{Kernel, Map, Product};
-use crate::{Error, Graph, Value, Window, order};
+use crate::{Error, Function, Graph, Operator, Value, Window};
 
 impl Graph {
     /// The matrix product, batched and broadcast as by [`unsnag::Matmul`].
     pub fn matmul(&mut self, a: Value, b: Value) -> Result<Value, Error> {
         let shape = Matmul::<f32>::new(self.layout(a)?, self.layout(b)?).output_shape()?;
+        if let Some(fused) = self.as_attention(a, b, &shape)? {
+            return Ok(fused);
+        }
         self.kernel(Kernel::product(Product::Matmul), &[a, b], &shape)
     }
 
     /// `a + b`, with broadcasting.
     pub fn add(&mut self, a: Value, b: Value) -> Result<Value, Error> {
-        self.map_pairs(Map::Add, a, b)
+        self.combine(Operator::Add, a, b)
     }
 
     /// `a - b`, with broadcasting.
     pub fn subtract(&mut self, a: Value, b: Value) -> Result<Value, Error> {
-        self.map_pairs(Map::Subtract, a, b)
+        self.combine(Operator::Subtract, a, b)
     }
 
     /// `a · b` for each pair of elements, with broadcasting.
     pub fn multiply(&mut self, a: Value, b: Value) -> Result<Value, Error> {
-        self.map_pairs(Map::Multiply, a, b)
+        self.combine(Operator::Multiply, a, b)
     }
 
     /// `a / b` for each pair of elements, with broadcasting.
     pub fn divide(&mut self, a: Value, b: Value) -> Result<Value, Error> {
-        self.map_pairs(Map::Divide, a, b)
+        self.combine(Operator::Divide, a, b)
+    }
+
+    /// `a` to the power of `b` for each pair of elements, with broadcasting.
+    pub fn pow(&mut self, a: Value, b: Value) -> Result<Value, Error> {
+        self.combine(Operator::Pow, a, b)
+    }
+
+    /// An activation of each element. If it follows a product whose result nothing else needs, that applies it as it writes.
+    pub fn activate(&mut self, activation: Activation, x: Value) -> Result<Value, Error> {
+        self.map(Map::Activate(activation), &[x])
+    }
+
+    /// `x · (1 + erf(x / √2)) / 2` for each element.
+    pub fn gelu(&mut self, x: Value) -> Result<Value, Error> {
+        self.activate(Activation::Gelu, x)
+    }
+
+    /// `x · sigmoid(x)` for each element.
+    pub fn silu(&mut self, x: Value) -> Result<Value, Error> {
+        self.activate(Activation::Silu, x)
+    }
+
+    /// A function of each element.
+    pub fn apply(&mut self, function: Function, x: Value) -> Result<Value, Error> {
+        self.map(Map::Function(function), &[x])
+    }
+
+    /// The exponential of each element.
+    pub fn exp(&mut self, x: Value) -> Result<Value, Error> {
+        self.apply(Function::Exp, x)
+    }
+
+    /// The natural logarithm of each element.
+    pub fn log(&mut self, x: Value) -> Result<Value, Error> {
+        self.apply(Function::Log, x)
+    }
+
+    /// The error function of each element.
+    pub fn erf(&mut self, x: Value) -> Result<Value, Error> {
+        self.apply(Function::Erf, x)
     }
 
     /// `max(x, 0)` for each element.
     pub fn relu(&mut self, x: Value) -> Result<Value, Error> {
-        self.map(Map::Activate(unsnag::Activation::Relu), &[x])
+        self.activate(Activation::Relu, x)
     }
 
     /// The hyperbolic tangent of each element.
@@ -93,13 +136,7 @@ impl Graph {
 
     /// The exponentials, scaled to add up to 1 along an axis.
     pub fn softmax(&mut self, x: Value, axis: usize) -> Result<Value, Error> {
-        let (order, matrix) = self.moving_last(x, &[axis])?;
-        let rows = self.permute(x, &order)?;
-        let shape = self.shape(rows)?.to_vec();
-        let rows = self.contiguous(rows, &matrix)?;
-        let rows = self.kernel(Kernel::Softmax, &[rows], &matrix)?;
-        let rows = self.reshape(rows, &shape)?;
-        self.permute(rows, &order::inverse(&order))
+        self.along(x, axis, |graph, rows, matrix| graph.kernel(Kernel::Softmax, &[rows], &matrix))
     }
 
     /// The cross-entropy between `targets` and the softmax of `logits` along the last axis,
@@ -121,21 +158,5 @@ impl Graph {
     pub(super) fn map(&mut self, map: Map, inputs: &[Value]) -> Result<Value, Error> {
         let shape = self.shape(inputs[0])?.to_vec();
         self.kernel_like_inputs(Kernel::map(map), inputs, &shape)
-    }
-
-    fn map_pairs(&mut self, map: Map, a: Value, b: Value) -> Result<Value, Error> {
-        let (left, right) = (self.shape(a)?, self.shape(b)?);
-        let (longer, shorter) =
-            if left.len() < right.len() { (right, left) } else { (left, right) };
-        let mut shape = longer.to_vec();
-        for (len, &other) in shape.iter_mut().rev().zip(shorter.iter().rev()) {
-            match (*len, other) {
-                (1, _) => *len = other,
-                (len, _) if other == len || other == 1 => {}
-                _ => bad_shape!("shapes {left:?} and {right:?} do not broadcast together"),
-            }
-        }
-        let inputs = [self.broadcast(a, &shape)?, self.broadcast(b, &shape)?];
-        self.map(map, &inputs)
     }
 }

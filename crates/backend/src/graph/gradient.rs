@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::slices::Slices;
 use crate::error::{bad_shape, misuse};
 use crate::op::{Alias, Id, Kernel, Map, Op, Pass, Product};
-use crate::{Error, Graph, Value, order};
+use crate::{Error, Function, Graph, Value, order};
 
 impl Graph {
     /// The gradient of the scalar `loss` with respect to each of `values`; zeros for one that it
@@ -13,7 +13,7 @@ impl Graph {
     ///
     /// # Errors
     /// If `loss` has more than one element, or the way to it is through the targets of a
-    /// cross-entropy, an update, packed weights, or the gradient of a cross-entropy or a max pool.
+    /// cross-entropy, an update, or another op that has no gradient.
     ///
     /// ```
     /// use unsnag::View;
@@ -39,7 +39,7 @@ impl Graph {
             varies[value.id] = true;
         }
         for (id, node) in self.nodes.iter().enumerate() {
-            varies[id] |= node.inputs.iter().any(|&input| varies[input]);
+            varies[id] |= node.dtype.is_float() && node.inputs.iter().any(|&input| varies[input]);
         }
 
         let mut gradients = vec![None; self.nodes.len()];
@@ -190,7 +190,10 @@ impl Graph {
                 let bend = self.add(scaled, linear)?;
                 self.multiply(gradient, inputs[1]).and_then(|both| self.multiply(both, bend))
             }
-            _ => unreachable!("{map:?} has no gradient here, so no method of a graph may make it"),
+            (Map::Function(Function::Exp), _) => self.multiply(gradient, result),
+            (Map::Function(Function::Log), _) => self.divide(gradient, inputs[0]),
+            (Map::Function(Function::Negate), _) => times(self, gradient, -1.0),
+            _ => misuse!("{} has no gradient", Kernel::map(map).name()),
         }
     }
 

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use unsnag::{Conv, Layout, Tensor};
+use unsnag::{Conv, Layout};
 
 use crate::error::{bad_shape, misuse};
 use crate::op::{Kernel, Op, Pass, Product};
-use crate::pooling::{Dimension, Pooling};
 use crate::{Error, Graph, Value, Window, order};
 
 /// A mean and a variance for each channel, for [`Graph::batch_norm`].
@@ -53,61 +52,6 @@ impl Graph {
             _ => order::dense(shape, &order::channels_last(shape.len())),
         };
         self.push(Op::Kernel(Kernel::product(Product::Conv(pass, window))), &inputs, layout?)
-    }
-
-    /// The largest element of each window of this size. The first of equals gets the gradient.
-    pub fn max_pool(&mut self, x: Value, size: &[usize], window: &Window) -> Result<Value, Error> {
-        let (window, filter) = self.depthwise(x, size, window)?;
-        let conv = window.apply(Conv::new(self.layout(x)?, &filter));
-        let (input, shape, zeros) =
-            (self.shape(x)?, conv.output_shape()?, conv.resolved_padding()?);
-        let dim = |axis: usize| Dimension {
-            len: input[2 + axis],
-            outputs: shape[2 + axis],
-            taps: size[axis],
-            stride: window.stride.as_ref().map_or(1, |all| all[axis]),
-            dilation: window.dilation.as_ref().map_or(1, |all| all[axis]),
-            before: zeros[axis].0,
-        };
-        let dims = [3, 2, 1].map(|back| size.len().checked_sub(back).map_or(Dimension::POINT, dim));
-        let pooling = Arc::new(Pooling { channels: input[1], dims });
-        let order = order::channels_last(shape.len());
-        let x = self.in_order(x, &order)?;
-        self.push(Op::Kernel(Kernel::MaxPool(pooling)), &[x], order::dense(&shape, &order)?)
-    }
-
-    /// The mean of each window of this size. The zeros of any padding count.
-    pub fn average_pool(
-        &mut self,
-        x: Value,
-        size: &[usize],
-        window: &Window,
-    ) -> Result<Value, Error> {
-        let (window, filter) = self.depthwise(x, size, window)?;
-        // Bad settings are refused before the filter is allocated.
-        window.apply(Conv::new(self.layout(x)?, &filter)).output_shape()?;
-        let share = 1.0 / size.iter().product::<usize>() as f32;
-        let filter = self.constant(Tensor::from_fn(filter.shape(), |_| share)?);
-        self.conv(x, filter, &window)
-    }
-
-    /// The convolution that has the same windows as a pool, and its filter's layout.
-    fn depthwise(
-        &self,
-        x: Value,
-        size: &[usize],
-        pool: &Window,
-    ) -> Result<(Window, Layout), Error> {
-        match self.shape(x)? {
-            &[_, channels @ (1..), ref space @ ..] if space.len() == size.len() => {
-                let filter = Layout::row_major(&[&[channels, 1], size].concat())?;
-                Ok((pool.clone().groups(channels), filter))
-            }
-            shape => bad_shape!(
-                "a pool of size {size:?} needs a batch, some channels and {} more axes, not shape {shape:?}",
-                size.len()
-            ),
-        }
     }
 
     /// The mean and the variance of each channel, over the batch and space, to normalise by in training.

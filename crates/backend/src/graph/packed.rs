@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use unsnag::{Layout, Matmul, PackedIntegers, PackedMatrix};
+use unsnag::{Conv, Layout, Matmul, PackedFilter, PackedIntegers, PackedMatrix};
 
-use crate::op::{Kernel, Product};
-use crate::{Error, Graph, Value, kernels};
+use crate::op::{Kernel, Op, Product};
+use crate::{Error, Graph, Value, Window, kernels, order};
 
 impl Graph {
     /// `x` times weights in any form that a [`PackedMatrix`] has, such as 4-bit blocks. It has no gradient.
@@ -33,6 +33,20 @@ impl Graph {
     ) -> Result<Value, Error> {
         let shape = Matmul::with_packed(self.layout(x)?, weights).output_shape()?;
         self.kernel(Kernel::product(Product::PackedMatmul(Arc::clone(weights))), &[x], &shape)
+    }
+
+    /// The [convolution](Self::conv) with a packed filter. It has no gradient.
+    pub fn packed_conv(
+        &mut self,
+        x: Value,
+        filter: &Arc<PackedFilter<f32>>,
+        window: &Window,
+    ) -> Result<Value, Error> {
+        let conv = window.apply(Conv::with_packed(self.layout(x)?, filter));
+        let shape = conv.output_shape()?;
+        let product = Product::PackedConv(Arc::clone(filter), Arc::new(window.clone()));
+        let layout = order::dense(&shape, &order::channels_last(shape.len()))?;
+        self.push(Op::Kernel(Kernel::product(product)), &[x], layout)
     }
 
     /// `x` times 8-bit weights, which have one scale or one for each column. Each row of `x` is quantised to 8 bits

@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use unsnag::{Activation, Error, Executor, Layout};
+use unsnag::{Activation, Error, Executor, Layout, math};
 
-use super::math::{self, LANES, vectorised};
+use super::math::{LANES, vectorised};
 use super::parallel::{Pointers, for_each_range};
 use crate::op::Map;
-use crate::order;
+use crate::{Function, Operator, order};
 
 /// An extent, and the strides of three inputs.
 type Loop = (usize, [isize; 3]);
@@ -77,6 +77,16 @@ impl LoopNest {
                 Map::Tanh => apply!(x => math::tanh(x)),
                 Map::Sigmoid => apply!(x => math::sigmoid(x)),
                 Map::Sqrt => apply!(x => f32::sqrt(x)),
+                Map::Min => apply!(a, b => Operator::Min.of_floats(a, b)),
+                Map::Max => apply!(a, b => Operator::Max.of_floats(a, b)),
+                Map::Function(Function::Abs) => apply!(x => f32::abs(x)),
+                Map::Function(Function::Negate) => apply!(x => -x),
+                Map::Function(Function::Exp) => apply!(x => math::exp(x)),
+                Map::Function(Function::Erf) => apply!(x => math::erf(x)),
+                Map::Function(function) => {
+                    let function = one_at_a_time(function);
+                    apply!(x => function(x))
+                }
                 Map::ReluGradient => apply!(y, slope => if y > 0.0 { slope } else { 0.0 }),
                 Map::TanhGradient => apply!(y, slope => slope * (1.0 - y * y)),
                 Map::SigmoidGradient => apply!(y, slope => slope * y * (1.0 - y)),
@@ -84,6 +94,28 @@ impl LoopNest {
                 Map::Copy => unreachable!("the engine makes copies"),
             }
         })
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Between the elements of a run, in each input.
+    pub fn steps(&self) -> [isize; 3] {
+        self.row.1
+    }
+
+    /// The offset in each input of the element at this place of the output, and how many are left in its run.
+    #[inline(always)]
+    pub fn locate(&self, mut index: usize) -> ([isize; 3], usize) {
+        let (mut offsets, left) = ([0; 3], self.row.0 - index % self.row.0);
+        for &(len, strides) in [self.row, self.rows].iter().chain(&self.planes) {
+            for (offset, stride) in offsets.iter_mut().zip(strides) {
+                *offset += (index % len) as isize * stride;
+            }
+            index /= len;
+        }
+        (offsets, left)
     }
 
     /// # Safety
@@ -126,6 +158,32 @@ impl LoopNest {
                 advance(&mut firsts, 1, row_steps);
             }
         }
+    }
+}
+
+fn one_at_a_time(function: Function) -> fn(f32) -> f32 {
+    match function {
+        Function::Abs => f32::abs,
+        Function::Negate => |x| -x,
+        Function::Exp => math::exp,
+        Function::Erf => math::erf,
+        Function::Floor => f32::floor,
+        Function::Ceil => f32::ceil,
+        Function::Round => f32::round_ties_even,
+        Function::Expm1 => libm::expm1f,
+        Function::Log => libm::logf,
+        Function::Log1p => libm::log1pf,
+        Function::Sin => libm::sinf,
+        Function::Cos => libm::cosf,
+        Function::Tan => libm::tanf,
+        Function::Asin => libm::asinf,
+        Function::Acos => libm::acosf,
+        Function::Atan => libm::atanf,
+        Function::Sinh => libm::sinhf,
+        Function::Cosh => libm::coshf,
+        Function::Asinh => libm::asinhf,
+        Function::Acosh => libm::acoshf,
+        Function::Atanh => libm::atanhf,
     }
 }
 

@@ -1,6 +1,6 @@
-//! Functions in plain arithmetic, which the compiler turns into vectors. None uses a fused
-//! multiply-add, so the bits are the same in every lane and on every instruction set. Other
-//! functions come from the `libm` crate, since the systems' libraries differ from each other.
+//! Loops in plain arithmetic, which the compiler turns into vectors. None uses a fused multiply-add, so the
+//! bits are the same in every lane and on every instruction set. Functions come from [`unsnag::math`] and the
+//! `libm` crate, since the systems' libraries differ from each other.
 
 use unsnag::Isa;
 
@@ -36,82 +36,57 @@ pub fn dispatch<R>(body: impl FnOnce() -> R) -> R {
     }
 }
 
-/// Below this, the exponential is not a normal number.
-const UNDERFLOW: f32 = -87.0;
-
-/// `exp(x)` as `2ⁿ` and `exp(r) - 1` for a small `r`, where `x` is not above 0.
+/// Joins a function of the elements in each lane. Neutral ones at the end change nothing.
 #[inline(always)]
-fn exp_parts(x: f32) -> (f32, f32) {
-    // Adding it rounds to an integer, which is left in the low bits.
-    const ROUNDER: f32 = (3 << 22) as f32;
-    // ln 2, as a part whose small multiples are exact, and the rest.
-    const LN_2: [f32; 2] = [355.0 / 512.0, (std::f64::consts::LN_2 - 355.0 / 512.0) as f32];
-    let x = if x < UNDERFLOW { UNDERFLOW } else { x };
-    let rounded = x * std::f32::consts::LOG2_E + ROUNDER;
-    let n = rounded - ROUNDER;
-    let r = x - n * LN_2[0] - n * LN_2[1];
-    let mut series = 1.0 / 5040.0;
-    for factorial in [720.0, 120.0, 24.0, 6.0, 2.0] {
-        series = series * r + 1.0 / factorial;
-    }
-    (f32::from_bits(rounded.to_bits().wrapping_add(127) << 23), r + r * r * series)
-}
-
-/// `x` must not be above 0.
-#[inline(always)]
-pub fn exp(x: f32) -> f32 {
-    let (power, rest) = exp_parts(x);
-    if x < UNDERFLOW { 0.0 } else { power + power * rest }
-}
-
-#[inline(always)]
-pub fn sigmoid(x: f32) -> f32 {
-    let small = exp(-x.abs());
-    (if x < 0.0 { small } else { 1.0 }) / (1.0 + small)
-}
-
-#[inline(always)]
-pub fn tanh(x: f32) -> f32 {
-    let (power, rest) = exp_parts(-2.0 * x.abs());
-    // In this order it keeps its precision near 0.
-    let less_one = (power - 1.0) + power * rest;
-    (less_one / (2.0 + less_one)).copysign(x)
-}
-
-/// Joins the elements of each lane, and then the lanes. Neutral ones at the end change nothing.
-#[inline(always)]
-pub fn fold(elements: &[f32], neutral: f32, join: impl Fn(f32, f32) -> f32) -> f32 {
+fn fold_lanes(
+    elements: &[f32],
+    neutral: f32,
+    term: impl Fn(f32) -> f32,
+    join: impl Fn(f32, f32) -> f32,
+) -> [f32; LANES] {
     let (mut lanes, (vectors, rest)) = ([neutral; LANES], elements.as_chunks::<LANES>());
     for vector in vectors {
         for (lane, &element) in lanes.iter_mut().zip(vector) {
-            *lane = join(*lane, element);
+            *lane = join(*lane, term(element));
         }
     }
     for (lane, &element) in lanes.iter_mut().zip(rest) {
-        *lane = join(*lane, element);
+        *lane = join(*lane, term(element));
     }
-    lanes.into_iter().fold(neutral, join)
+    lanes
+}
+
+/// Joins the elements of each lane, and then the lanes in turn.
+#[inline(always)]
+pub fn fold(elements: &[f32], neutral: f32, join: impl Fn(f32, f32) -> f32 + Copy) -> f32 {
+    fold_lanes(elements, neutral, |x| x, join).into_iter().fold(neutral, join)
+}
+
+/// Joins lanes in pairs, which is quicker than in turn.
+#[inline(always)]
+pub fn join_lanes(mut lanes: [f32; LANES], join: impl Fn(f32, f32) -> f32) -> f32 {
+    for half in [8, 4, 2, 1] {
+        for lane in 0..half {
+            lanes[lane] = join(lanes[lane], lanes[lane + half]);
+        }
+    }
+    lanes[0]
+}
+
+/// Joins a function of the elements in each lane, and then the lanes in pairs.
+#[inline(always)]
+pub fn fold_pairwise(
+    elements: &[f32],
+    neutral: f32,
+    term: impl Fn(f32) -> f32,
+    join: impl Fn(f32, f32) -> f32 + Copy,
+) -> f32 {
+    join_lanes(fold_lanes(elements, neutral, term, join), join)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn functions_are_within_four_roundings() {
-        for x in (0..400_000).map(|i| (i as f32 / 8000.0 - 43.5).exp2()).flat_map(|x| [x, -x]) {
-            let wide = f64::from(x);
-            let cases = [
-                (exp(-x.abs()), (-wide.abs()).exp()),
-                (sigmoid(x), 1.0 / (1.0 + (-wide).exp())),
-                (tanh(x), wide.tanh()),
-            ];
-            for (got, wanted) in cases {
-                let allowed = 4.0 * f64::from(f32::EPSILON) * wanted.abs() + 2e-38;
-                assert!((f64::from(got) - wanted).abs() <= allowed, "{got} for {wanted} at {x}");
-            }
-        }
-    }
 
     #[test]
     fn zeros_at_the_end_leave_a_sum_alone() {
@@ -120,13 +95,5 @@ mod tests {
             terms[len - 1] = 1.0 / len as f32;
             assert_eq!(fold(&terms[..len], 0.0, |a, b| a + b), fold(&terms, 0.0, |a, b| a + b));
         }
-    }
-
-    #[test]
-    fn infinities_and_nan_come_through() {
-        let infinity = f32::INFINITY;
-        let limits = [exp(-infinity), sigmoid(-infinity), sigmoid(infinity), tanh(-infinity)];
-        assert_eq!(limits, [0.0, 0.0, 1.0, -1.0]);
-        assert!([exp, sigmoid, tanh].iter().all(|function| function(f32::NAN).is_nan()));
     }
 }

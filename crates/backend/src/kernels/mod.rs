@@ -1,21 +1,37 @@
 //! What each op computes.
 
 mod adam;
+mod attention;
+mod indexing;
 mod map;
 mod math;
 mod narrow;
+mod normalize;
+mod number;
 mod parallel;
 mod pooling;
 mod product;
+mod rows;
 mod softmax;
+mod typed;
+mod winograd;
 
 pub use adam::adam;
+pub use attention::{HIDDEN, attention};
+pub use indexing::{concat, copy, gather, scatter};
 pub use map::LoopNest;
-pub use narrow::{integer_matmul, integer_scratch, quantize_rows, row_len, widen};
+pub use narrow::{
+    exact_matmul, exact_scratch, integer_matmul, integer_scratch, quantization_range,
+    quantize_rows, row_len,
+};
+pub use normalize::normalize;
 pub use parallel::MIN_COST_PER_THREAD;
 pub use product::{product, scratch};
+pub use rows::{cumulate, rank, reduce};
 pub use softmax::{cross_entropy, cross_entropy_gradient, softmax};
+pub use typed::typed;
 use unsnag::Layout;
+pub use winograd::WinogradFilter;
 
 use crate::op::{Kernel, Product};
 
@@ -23,10 +39,17 @@ use crate::op::{Kernel, Product};
 pub fn cost(kernel: &Kernel, first_input: &Layout, output: &Layout) -> usize {
     const TERMS_PER_ADDITION: usize = 16;
     let terms = match (kernel, first_input.shape()) {
-        (Kernel::Product(Product::Matmul | Product::PackedMatmul(_), _), [.., terms]) => *terms,
-        (Kernel::Product(Product::Conv(..) | Product::PackedConv(..), _), [_, channels, ..]) => {
-            *channels
-        }
+        (
+            Kernel::Product(
+                Product::Matmul | Product::PackedMatmul(_) | Product::Integers { .. },
+                _,
+            ),
+            [.., terms],
+        ) => *terms,
+        (
+            Kernel::Product(Product::Conv(..) | Product::PackedConv(..) | Product::Winograd(..), _),
+            [_, channels, ..],
+        ) => *channels,
         (Kernel::IntegerMatmul(weights), _) => weights.0.shape()[0],
         _ => 0,
     };

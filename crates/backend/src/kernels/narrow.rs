@@ -1,19 +1,19 @@
 //! The ops that narrow weights need beside the engine's products.
 
+use std::sync::Mutex;
+
 use unsnag::{
-    Error, Executor, Half, IntegerMatmul, Layout, PackedIntegers, Scratch, View, ViewMut,
+    Byte, Error, Executor, IntegerMatmul, Layout, PackedIntegers, Scratch, View, ViewMut,
 };
 
-use super::math::{fold, vectorised};
+use super::math::{fold, fold_pairwise, vectorised};
 use super::parallel::{Pointers, for_each_range};
-use crate::op::IntegerWeights;
+use crate::Dtype;
+use crate::op::{Epilogue, IntegerWeights};
+use crate::process::lock_briefly;
+use crate::slot::Slot;
 
 const COST_PER_TERM: usize = 2;
-
-pub fn widen<H: Half>(from: View<'_, H>, to: &mut [f32], convert: impl Fn(H) -> f32) {
-    let from = from.as_slice().expect("a whole constant is row-major");
-    to.iter_mut().zip(from).for_each(|(to, &from)| *to = convert(from));
-}
 
 /// How many elements hold a quantised row, without its scale.
 pub fn row_len(terms: usize) -> usize {
@@ -80,4 +80,68 @@ pub fn integer_scratch((weights, scales): &IntegerWeights, out: &Layout) -> Resu
 fn rows_for(weights: &PackedIntegers, out: &Layout) -> Result<Layout, Error> {
     let terms = weights.shape()[0];
     Layout::strided(&[out.shape()[0], terms], &[(row_len(terms) * size_of::<f32>()) as isize, 1])
+}
+
+/// Writes the scale and the zero point that map the elements, and 0, to `u8`. NaN is left out.
+pub fn quantization_range(
+    x: &[f32],
+    out: &mut [f32],
+    executor: &dyn Executor,
+) -> Result<(), Error> {
+    let ends = Mutex::new([0.0f32; 2]);
+    for_each_range(executor, x.len(), 1, 1, |own| {
+        let [least, most] = vectorised!(|| [
+            fold_pairwise(&x[own.clone()], 0.0, |x| x, |a, b| if b < a { b } else { a }),
+            fold_pairwise(&x[own], 0.0, |x| x, |a, b| if b > a { b } else { a })
+        ]);
+        let mut ends = lock_briefly(&ends);
+        *ends = [ends[0].min(least), ends[1].max(most)];
+    })?;
+    let [least, most] = *lock_briefly(&ends);
+    let scale = if most == least { 1.0 } else { (most - least) / 255.0 };
+    out.copy_from_slice(&[scale, (0.0 - least / scale).clamp(0.0, 255.0).round_ties_even()]);
+    Ok(())
+}
+
+/// With an epilogue, it gives `f32`.
+///
+/// # Safety
+/// The slots must be as the graph made them. Nothing else may use the output, or write an input.
+pub unsafe fn exact_matmul(
+    weights: &PackedIntegers,
+    epilogue: Option<&Epilogue>,
+    inputs: &[Slot],
+    output: &Slot,
+    executor: &dyn Executor,
+) -> Result<(), Error> {
+    unsafe fn of<B: Byte>(
+        (weights, epilogue): (&PackedIntegers, Option<&Epilogue>),
+        inputs: &[Slot],
+        output: &Slot,
+        executor: &dyn Executor,
+    ) -> Result<(), Error> {
+        // SAFETY: the caller promises the slots. The zero points and the scales have no gaps.
+        unsafe {
+            let sums = IntegerMatmul::new(inputs[0].view::<B>(), weights)
+                .zero_points(inputs[1].elements());
+            let Some(epilogue) = epilogue else { return sums.run(executor, output.view_mut()?) };
+            let mut floats =
+                sums.scales(&[1.0], inputs[2].elements()).activation(epilogue.activation);
+            if epilogue.has_bias {
+                floats = floats.bias(inputs[3].factor());
+            }
+            if epilogue.has_residual {
+                floats = floats.residual(inputs[inputs.len() - 1].factor());
+            }
+            floats.run(executor, output.view_mut()?)
+        }
+    }
+    let run = if inputs[0].dtype == Dtype::U8 { of::<u8> } else { of::<i8> };
+    // SAFETY: the caller promises the slots, and the first two have this type.
+    unsafe { run((weights, epilogue), inputs, output, executor) }
+}
+
+/// It also checks that no sum can overflow.
+pub fn exact_scratch(weights: &PackedIntegers, x: &Layout, out: &Layout) -> Result<Scratch, Error> {
+    IntegerMatmul::<u8>::new(x, weights).scales(&[1.0], &[1.0]).bias(out).scratch(out)
 }

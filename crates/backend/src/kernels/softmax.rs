@@ -1,8 +1,9 @@
 //! The softmax and its cross-entropy, row by row.
 
+use unsnag::math::exp_of_negative;
 use unsnag::{Error, Executor};
 
-use super::math::{LANES, exp, fold, vectorised};
+use super::math::{LANES, fold, vectorised};
 use super::parallel::for_each_piece;
 
 const COST_PER_LOGIT: usize = 4;
@@ -23,7 +24,7 @@ fn largest(elements: &[f32]) -> f32 {
 #[inline(always)]
 fn exponentials(logits: &[f32], largest: f32, out: &mut [f32]) -> f32 {
     for (out, logit) in out.iter_mut().zip(logits) {
-        *out = exp(logit - largest);
+        *out = exp_of_negative(logit - largest);
     }
     sum(out)
 }
