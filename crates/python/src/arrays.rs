@@ -9,6 +9,7 @@ use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use smallvec::SmallVec;
 use unsnag::{Complex, Layout, Operand, Stored, View, ViewMut, bf16, f16};
+use unsnag_onnx::{ArrayView, Dtype};
 
 pub type Array<'py> = Bound<'py, PyUntypedArray>;
 
@@ -175,6 +176,33 @@ pub fn narrow_views<'a>(array: &'a Array<'_>) -> (Option<View<'a, f16>>, Option<
     }
     // SAFETY: these are the characters of the two types, and `is_narrow` has checked the name of the second.
     unsafe { (view_as(array, FLOAT16), view_as(array, BFLOAT16)) }
+}
+
+/// There is none for a type that models do not have, or elements that are not aligned.
+pub fn any_view<'a>(array: &'a Array<'_>) -> Option<ArrayView<'a>> {
+    let (descriptor, character) = (array.dtype(), array.dtype().char());
+    let dtype = match (descriptor.kind(), descriptor.itemsize()) {
+        (_, 2) if is_narrow(array) && character == FLOAT16 => Dtype::F16,
+        (_, 2) if is_narrow(array) => Dtype::Bf16,
+        (b'f', 4) => Dtype::F32,
+        (b'i', 8) => Dtype::I64,
+        (b'i', 4) => Dtype::I32,
+        (b'i', 1) => Dtype::I8,
+        (b'u', 1) => Dtype::U8,
+        (b'b', 1) => Dtype::Bool,
+        _ => return None,
+    };
+    let (first, layout) = match dtype.bytes() {
+        1 => parts::<u8>(array, character),
+        2 => parts::<u16>(array, character).map(|(first, layout)| (first.cast(), layout)),
+        4 => parts::<u32>(array, character).map(|(first, layout)| (first.cast(), layout)),
+        _ => parts::<u64>(array, character).map(|(first, layout)| (first.cast(), layout)),
+    }?;
+    let first =
+        if layout.is_empty() { std::ptr::dangling::<u64>().cast() } else { first.cast_const() };
+    // SAFETY: these are aligned elements of this type, in an array that we keep alive. The Python caller keeps
+    // other threads from changing it.
+    Some(unsafe { ArrayView::from_raw_parts(first, dtype, layout) })
 }
 
 /// # Safety

@@ -6,6 +6,7 @@ mod exceptions;
 mod order;
 mod packed;
 mod plans;
+mod session;
 mod shortcut;
 mod threads;
 
@@ -201,7 +202,7 @@ mod _core {
     #[pymodule_export]
     use super::{Mismatch, copy, dot, einsum, einsum_path, matmul, tensordot};
     #[pymodule_export]
-    use super::{packed::Packed, plans::searches, shortcut::Shortcut};
+    use super::{packed::Packed, plans::searches, session::Session, shortcut::Shortcut};
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 }

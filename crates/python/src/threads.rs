@@ -104,11 +104,21 @@ pub fn run(
     py: Python<'_>,
     kernel: impl FnOnce(&dyn Executor) -> Result<(), Error> + Send,
 ) -> PyResult<u8> {
+    let (outcome, raised) = run_on_at_most(py, usize::MAX, kernel)?;
+    outcome.map(|()| raised).map_err(raise)
+}
+
+/// The same with the kernel's own result. It fails only if a signal's handler raised.
+pub fn run_on_at_most<R: Send>(
+    py: Python<'_>,
+    threads: usize,
+    kernel: impl FnOnce(&dyn Executor) -> R + Send,
+) -> PyResult<(R, u8)> {
     let chosen = lock(py, &CHOSEN).clone();
     py.detach(move || {
         let executor = Interruptible {
             pool: chosen.pool(),
-            threads: chosen.count(),
+            threads: chosen.count().min(threads),
             float_flags: 0.into(),
             caller: THREAD.with(|thread| *thread),
             start: Instant::now(),
@@ -117,7 +127,7 @@ pub fn run(
             exception: None.into(),
         };
         let (outcome, raised) = exceptions::raised_by(|| kernel(&executor));
-        executor.exception.into_inner().unwrap().map_or_else(|| outcome.map_err(raise), Err)?;
-        Ok(raised | executor.float_flags.into_inner())
+        let raised = raised | executor.float_flags.into_inner();
+        executor.exception.into_inner().unwrap().map_or(Ok((outcome, raised)), Err)
     })
 }

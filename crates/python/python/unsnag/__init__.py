@@ -4,6 +4,8 @@ A function with NumPy's name gives NumPy's result, type, layout and aliasing, up
 of type float32, float64, complex64 and complex128 come from our kernels, with the same bits at any
 thread count and on any CPU with FMA. Long calls release the GIL, and ^C interrupts them. NumPy
 computes all else, and any name that is not defined here is NumPy's.
+
+`InferenceSession` runs ONNX models, and can take the place of ONNX Runtime's.
 """
 
 from typing import Any
@@ -14,14 +16,26 @@ from . import _core
 from ._expression import Expression, contract_expression
 from ._numpy import transpose
 from ._products import dot, einsum, einsum_path, matmul, tensordot, transpose_copy
+from ._session import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    InferenceSession,
+    SessionOptions,
+    get_available_providers,
+)
 from ._threads import get_num_threads, set_num_threads
 
 __all__ = [
+    "ExecutionMode",
     "Expression",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "SessionOptions",
     "contract_expression",
     "dot",
     "einsum",
     "einsum_path",
+    "get_available_providers",
     "get_num_threads",
     "matmul",
     "set_num_threads",

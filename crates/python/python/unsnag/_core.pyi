@@ -5,6 +5,7 @@ __all__ = [
     "VERSION",
     "Mismatch",
     "Packed",
+    "Session",
     "Shortcut",
     "copy",
     "dot",
@@ -20,6 +21,7 @@ __all__ = [
 _Term: TypeAlias = list[int | None]
 _Spec: TypeAlias = str | tuple[list[_Term], _Term | None]
 _Pairs: TypeAlias = list[tuple[int, int]]
+_Port: TypeAlias = tuple[str, str, list[int | str | None]]
 _Scales: TypeAlias = tuple[complex, complex] | None
 
 VERSION: str
@@ -30,6 +32,16 @@ class Mismatch(ValueError): ...
 class Packed:
     def __new__(cls, matrix: object) -> Packed: ...
     def multiply(self, rows: object) -> Any: ...
+
+@final
+class Session:
+    def __new__(cls, model: object) -> Session: ...
+    def inputs(self) -> list[_Port]: ...
+    def outputs(self) -> list[_Port]: ...
+    def metadata(self) -> dict[str, str]: ...
+    def run(
+        self, names: Sequence[str], feeds: list[tuple[str, Any]], threads: int
+    ) -> list[Any]: ...
 
 @final
 class Shortcut:
