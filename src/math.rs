@@ -74,18 +74,36 @@ pub fn tanh(x: f32) -> f32 {
 /// The error function.
 #[inline(always)]
 pub fn erf(x: f32) -> f32 {
+    erf_of_each([x])[0]
+}
+
+/// Each step is taken for all lanes in turn, so that several vectors hide each other's long chains.
+#[inline(always)]
+pub(crate) fn erf_of_each<const N: usize>(mut lanes: [f32; N]) -> [f32; N] {
     // erf(x) / x as a quotient of polynomials in x², fitted for the least relative error up to `SATURATED`.
-    const ABOVE: [f32; 6] =
-        [2.0259104e-6, 0.00028468788, 0.0038081612, 0.052875444, 0.19155028, FRAC_2_SQRT_PI];
+    const ABOVE: [f32; 6] = [
+        2.0259104e-6,
+        0.00028468788,
+        0.0038081612,
+        0.052875444,
+        0.19155028,
+        std::f32::consts::FRAC_2_SQRT_PI,
+    ];
     const BELOW: [f32; 6] = [3.7831833e-5, 0.001170726, 0.015055089, 0.11455961, 0.5030897, 1.0];
     const SATURATED: f32 = 3.9;
-    use std::f32::consts::FRAC_2_SQRT_PI;
-    let (square, mut above, mut below) = (x * x, ABOVE[0], BELOW[0]);
+    let (mut above, mut below) = ([ABOVE[0]; N], [BELOW[0]; N]);
     for power in 1..ABOVE.len() {
-        (above, below) = (above * square + ABOVE[power], below * square + BELOW[power]);
+        for lane in 0..N {
+            let square = lanes[lane] * lanes[lane];
+            above[lane] = above[lane] * square + ABOVE[power];
+            below[lane] = below[lane] * square + BELOW[power];
+        }
     }
-    let size = x.abs() * above / below;
-    (if x.abs() > SATURATED || size > 1.0 { 1.0 } else { size }).copysign(x)
+    for (lane, x) in lanes.iter_mut().enumerate() {
+        let size = x.abs() * above[lane] / below[lane];
+        *x = (if x.abs() > SATURATED || size > 1.0 { 1.0 } else { size }).copysign(*x);
+    }
+    lanes
 }
 
 #[cfg(test)]

@@ -73,6 +73,9 @@ impl Activation {
         let slope = T::of(f64::consts::FRAC_2_SQRT_PI * f64::consts::SQRT_2);
         match self {
             Self::Identity | Self::Relu => {}
+            Self::Gelu if size_of::<T>() == size_of::<f32>() => {
+                gelu(bytemuck::cast_slice_mut(values))
+            }
             Self::Gelu => each!(x in values => {
                 let erf = (x * T::of(f64::consts::FRAC_1_SQRT_2)).apply(math::erf, libm::erf);
                 half * x * (T::ONE + erf)
@@ -83,6 +86,25 @@ impl Activation {
             Self::Silu => each!(x in values => x * sigmoid(x)),
         }
     }
+}
+
+#[inline(always)]
+fn gelu(values: &mut [f32]) {
+    #[inline(always)]
+    fn of<const N: usize>(values: &mut [f32]) -> &mut [f32] {
+        let (chunks, rest) = values.as_chunks_mut::<N>();
+        for chunk in chunks {
+            let mut scaled = *chunk;
+            for x in &mut scaled {
+                *x *= std::f32::consts::FRAC_1_SQRT_2;
+            }
+            for (x, erf) in chunk.iter_mut().zip(math::erf_of_each(scaled)) {
+                *x = 0.5 * *x * (1.0 + erf);
+            }
+        }
+        rest
+    }
+    of::<1>(of::<16>(values));
 }
 
 #[inline(always)]

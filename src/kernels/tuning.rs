@@ -216,7 +216,7 @@ pub mod blocked {
     pub const STREAMED_DEPTH_IF_NARROW: usize = 512;
     pub const MEMORY_BOUND_ROWS: usize = 16;
     /// With up to so many rows, waiting for the first use of each panel of a prepacked B from main memory would show.
-    pub const STREAMED_PANEL_ROWS: usize = 48;
+    pub const STREAMED_PANEL_ROWS: usize = 256;
     /// B is worth streaming if it is more than this many tiles wide, or one with narrow vectors.
     pub const WIDE_TILES: usize = 4;
     /// With few rows, a far B whose own rows are at most this many tiles apart is fastest read as
@@ -268,6 +268,8 @@ pub mod prefetch {
     pub const STREAMED_ROWS_AHEAD: isize = 3;
     /// With fewer tiles down, memory is never idle, and the first prefetches the whole next panel.
     pub const TILES_TO_SPREAD_OVER: usize = 4;
+    /// A prepacked panel has adjacent rows, and so is quicker to fetch.
+    pub const TILES_TO_SPREAD_PANELS_OVER: usize = 2;
     /// About what one core can have on its way from memory.
     pub const PACKING_BYTES_AHEAD: usize = 2048;
 }

@@ -78,7 +78,7 @@ impl Constant {
     }
 
     /// One whose packed forms live as long as it does, for plans that come and go. Otherwise each is freed with
-    /// the last plan that uses it.
+    /// the last plan that uses it. A device counts a form only while a plan has it.
     pub fn keeping_packed(elements: impl Into<Array>) -> Self {
         Self::new(elements.into(), true)
     }

@@ -29,6 +29,8 @@ pub enum Error {
         memory: Memory,
         /// The names and shapes of the largest tensors that are live at its peak.
         largest: Vec<(String, Vec<usize>)>,
+        /// The type of each of those.
+        dtypes: Vec<crate::Dtype>,
     },
     /// A file cannot be read or written, or does not fit the device's parameters.
     #[error("{path:?}: {cause}")]

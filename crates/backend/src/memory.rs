@@ -4,7 +4,7 @@ use std::collections::hash_map::Entry;
 use std::fmt;
 
 use crate::constant::FormKey;
-use crate::{Device, Error, Parameter};
+use crate::{Device, Dtype, Error, Parameter};
 
 /// The bytes that a plan needs. All are set aside when it is compiled, or are the same for each run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,7 +69,7 @@ impl Reservation {
         device: &Device,
         (memory, shared): (Memory, Vec<(Shared, usize)>),
         parameters: impl Iterator<Item = &'a Parameter>,
-        largest: impl FnOnce() -> Vec<(String, Vec<usize>)>,
+        largest: impl FnOnce() -> Vec<((String, Vec<usize>), Dtype)>,
     ) -> Result<Self, Error> {
         let own = memory.total() - memory.parameters;
         let bytes = shared.iter().fold(own, |own, (_, bytes)| own.saturating_sub(*bytes));
@@ -88,11 +88,9 @@ impl Reservation {
             registry.bytes = registry.bytes.wrapping_add(kept);
             Ok(())
         })?;
-        outcome.map_err(|needed| Error::MemoryLimit {
-            needed,
-            limit,
-            memory,
-            largest: largest(),
+        outcome.map_err(|needed| {
+            let (largest, dtypes) = largest().into_iter().unzip();
+            Error::MemoryLimit { needed, limit, memory, largest, dtypes }
         })?;
         Ok(Self { device: device.clone(), bytes, shared })
     }
@@ -147,6 +145,7 @@ pub fn describe_refusal(
     limit: &usize,
     memory: &Memory,
     largest: &[(String, Vec<usize>)],
+    dtypes: &[Dtype],
     f: &mut fmt::Formatter<'_>,
 ) -> fmt::Result {
     let size = |bytes: usize| humansize::format_size(bytes, humansize::BINARY);
@@ -166,8 +165,8 @@ pub fn describe_refusal(
     if *needed > memory.total() {
         write!(f, ", other plans and parameters {}", size(needed - memory.total()))?;
     }
-    for (name, shape) in largest {
-        let bytes = shape.iter().product::<usize>() * size_of::<f32>();
+    for ((name, shape), dtype) in largest.iter().zip(dtypes) {
+        let bytes = shape.iter().product::<usize>() * dtype.bytes();
         write!(f, "\n  live at the peak: {name:?}, shape {shape:?}, {}", size(bytes))?;
     }
     Ok(())

@@ -18,6 +18,8 @@ use crate::{ArrayView, Device, Dtype, Error, Parameter, Trace, Value, kernels};
 /// Its ops are ordered into waves. Those of a wave run side by side, and each is itself parallel.
 /// [`Graph`](crate::Graph) has an example.
 pub struct Plan {
+    /// It knows packed weights by their addresses, so it is dropped before they are.
+    pub(crate) _reservation: Reservation,
     pub(crate) device: Device,
     pub(crate) graph: usize,
     /// Slots point into this, the constants and the parameters. Compiling keeps each output of a
@@ -36,7 +38,6 @@ pub struct Plan {
     /// The first step of the first wave that updates a parameter, or the number of steps.
     pub(crate) first_update: usize,
     pub(crate) memory: Memory,
-    pub(crate) _reservation: Reservation,
 }
 
 pub(crate) struct Feed {

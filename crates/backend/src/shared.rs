@@ -32,6 +32,8 @@ use crate::{Array, ArrayView, Constant, Device, Error, Memory, Parameter, Trace,
 /// # Ok::<(), unsnag_backend::Error>(())
 /// ```
 pub struct SharedPlan {
+    /// It knows packed weights by their addresses, so it is dropped before they are.
+    pub(crate) _reservation: Reservation,
     pub(crate) device: Device,
     pub(crate) graph: usize,
     /// Their slots count from the arena, from each input and from each output, unless they are in a constant or a parameter.
@@ -42,7 +44,6 @@ pub struct SharedPlan {
     pub(crate) parameters: Vec<Parameter>,
     pub(crate) scratch: Scratch,
     pub(crate) memory: Memory,
-    pub(crate) _reservation: Reservation,
 }
 
 /// The arena and the scratch for one run at a time of [shared plans](SharedPlan). It grows to what the largest
@@ -128,8 +129,10 @@ impl SharedPlan {
         let copied = given.iter().filter(|it| needs_copy(it)).map(|it| &it.slot);
         let bytes = |it: &Slot| it.layout.len().saturating_mul(it.dtype.widened().bytes());
         let new_bytes = copied.chain(&self.outputs).map(bytes).fold(0, usize::saturating_add);
+        let reserve = || Reservation::of_tensors(&self.device, new_bytes, 0);
+        let _new = reserve()
+            .or_else(|refusal| workspace.0.take().map(drop).map_or(Err(refusal), |()| reserve()))?;
         let Room { arena, space, .. } = workspace.room_for(self, executor.parallelism().max(1))?;
-        let _new = Reservation::of_tensors(&self.device, new_bytes, 0)?;
 
         let (mut bases, mut copies) = (vec![Slot::of(arena)], Vec::new());
         for input in given {

@@ -19,6 +19,7 @@ mod file;
 mod model;
 mod node;
 mod ops;
+mod plans;
 mod port;
 mod prepare;
 mod session;

@@ -125,6 +125,19 @@ impl Body {
         self.outputs.iter().for_each(|&id| visit(id));
     }
 
+    /// Whether each node is on the way to these of so many tensors.
+    pub fn needed_for(&self, wanted: impl Iterator<Item = Id>, tensors: usize) -> Vec<bool> {
+        let (mut is_used, mut is_needed) = (vec![false; tensors], vec![false; self.nodes.len()]);
+        wanted.for_each(|id| is_used[id] = true);
+        for (node, is_needed) in self.nodes.iter().zip(&mut is_needed).rev() {
+            *is_needed = node.outputs.iter().flatten().any(|&id| is_used[id]);
+            if *is_needed {
+                node.for_each_use(&mut |id| is_used[id] = true);
+            }
+        }
+        is_needed
+    }
+
     /// How often each of so many tensors is used.
     pub fn uses(&self, tensors: usize) -> Vec<u32> {
         let mut uses = vec![0; tensors];

@@ -1,38 +1,28 @@
 //! A loaded model, with its plans.
 
 use std::fmt;
-use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use lru::LruCache;
 use unsnag::{CurrentPool, Executor};
-use unsnag_backend::{Array, ArrayView, Device, SharedPlan, Trace, Value, Workspace};
+use unsnag_backend::{Array, ArrayView, Device, Trace, Workspace};
 
 use crate::error::Result;
 use crate::file::{self, proto};
 use crate::model::{Model, folder_of};
+use crate::plans::{Compiled, Plans};
 use crate::port::disagreement;
 use crate::prepare::Prepared;
 use crate::translate::{Item, Runner, Translator};
 use crate::{Error, Port};
 
-/// A plan has only its lists of ops, and compiling one takes far less than a run.
-const PLANS: NonZero<usize> = NonZero::new(32).unwrap();
-
 /// A model that is ready to run, from any number of threads at once. The [crate's page](crate) has an example.
 pub struct Session {
     model: Prepared,
     device: Device,
-    /// By the outputs that they give, and the rank and the extents of each input.
-    plans: Mutex<LruCache<Vec<usize>, Arc<Compiled>>>,
+    plans: Mutex<Plans>,
     /// Of the runs that have ended.
     workspaces: Mutex<Vec<Workspace>>,
-}
-
-struct Compiled {
-    plan: SharedPlan,
-    inputs: Vec<Value>,
 }
 
 /// Configures a [`Session`].
@@ -112,7 +102,7 @@ impl SessionBuilder {
             .device
             .clone()
             .map_or_else(|| Device::builder().executor(CurrentPool).build(), Ok)?;
-        let (plans, workspaces) = (Mutex::new(LruCache::new(PLANS)), Mutex::default());
+        let (plans, workspaces) = Default::default();
         Ok(Session { model: Prepared::new(model, &device)?, device, plans, workspaces })
     }
 }
@@ -190,7 +180,7 @@ impl Session {
         if outcome.as_ref().is_err_and(Error::is_out_of_memory) {
             // What is kept for speed must not be why a run is refused.
             let kept = (
-                std::mem::replace(&mut *lock(&self.plans), LruCache::new(PLANS)),
+                std::mem::take(&mut *lock(&self.plans)),
                 std::mem::take(&mut *lock(&self.workspaces)),
             );
             drop((kept, std::mem::take(&mut workspace)));
@@ -242,7 +232,7 @@ impl Session {
         for input in inputs {
             key.extend([usize::MAX].iter().chain(input.shape()));
         }
-        let known = lock(&self.plans).get(&key).cloned();
+        let known = lock(&self.plans).get(&key);
         let compiled = match known {
             Some(compiled) => compiled,
             None => {
@@ -250,8 +240,7 @@ impl Session {
                 let (compiled, depends_on_data) = self.compile(inputs, wanted, runner)?;
                 let compiled = Arc::new(compiled);
                 if !depends_on_data {
-                    // The plan that this pushes out is dropped with the lock free.
-                    let _oldest = lock(&self.plans).push(key, Arc::clone(&compiled));
+                    let _oldest = lock(&self.plans).insert(key, Arc::clone(&compiled));
                 }
                 compiled
             }
@@ -274,7 +263,14 @@ impl Session {
             translator.items[id] = Item::Value(value);
             translator.feeds.push((value, view.clone()));
         }
-        translator.body(body)?;
+        let is_needed =
+            body.needed_for(wanted.iter().map(|&index| body.outputs[index]), uses.len());
+        translator.nodes(
+            body.nodes
+                .iter()
+                .zip(is_needed)
+                .filter_map(|(node, is_needed)| is_needed.then_some(node)),
+        )?;
         let outputs = wanted
             .iter()
             .map(|&index| translator.value(body.outputs[index]))

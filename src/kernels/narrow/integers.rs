@@ -7,7 +7,7 @@ use super::first_use;
 use crate::Executor;
 use crate::kernels::activation::Activation;
 use crate::kernels::gemm::Form;
-use crate::kernels::gemm::coded::{Arithmetic, Integers, Panels};
+use crate::kernels::gemm::coded::{Arithmetic, Dots, Integers, Panels};
 use crate::kernels::matmul::Matmul;
 use crate::kernels::operand::Operand;
 use crate::kernels::packed::matrix_shape;
@@ -45,6 +45,17 @@ fn check_len(name: &str, len: usize, each: &str, wanted: usize) -> Result<(), Er
     Ok(())
 }
 
+/// The least of the weights and the zero points once they are flipped, if all are within a small byte of it.
+fn least_if_close(matrix: &View<'_, u8>, zero_points: &[u8], sign: u8) -> Option<u8> {
+    let widen = |[least, most]: [u8; 2], byte: u8| [least.min(byte ^ sign), most.max(byte ^ sign)];
+    let of_zeros = zero_points.iter().copied().fold([u8::MAX, 0], widen);
+    let [least, most] = match matrix.as_slice().or_else(|| matrix.t().as_slice()) {
+        Some(all) => all.iter().copied().fold(of_zeros, widen),
+        None => matrix.iter().fold(of_zeros, widen),
+    };
+    (most.checked_sub(least)? <= Dots::SMALL_BYTE).then_some(least)
+}
+
 /// The right-hand factor of an [`IntegerMatmul`], copied into the order that the kernel reads.
 pub struct PackedIntegers {
     panels: Panels,
@@ -66,28 +77,35 @@ impl PackedIntegers {
         // SAFETY: both types are any byte, and the borrow stays the same.
         let bytes =
             unsafe { View::from_raw_parts(matrix.as_ptr().cast(), matrix.layout().clone()) };
-        Self::with_arithmetic(
-            first_use::dots()?.exact(),
-            &bytes,
-            bytemuck::cast_slice(zero_points),
-            B::SIGN,
-        )
+        let (dots, zero_points) = (first_use::dots()?, bytemuck::cast_slice(zero_points));
+        // Adding the same to every weight and zero point changes no sum.
+        match dots
+            .exact_if_small()
+            .and_then(|small| Some((small, least_if_close(&bytes, zero_points, B::SIGN)?)))
+        {
+            Some((small, least)) => {
+                Self::with_arithmetic(small, &bytes, zero_points, B::SIGN.wrapping_sub(least))
+            }
+            None => Self::with_arithmetic(dots.exact(), &bytes, zero_points, B::SIGN),
+        }
     }
 
+    /// Adding `shift` to each byte must give unsigned numbers in the order of the weights.
     pub(super) fn with_arithmetic(
         arithmetic: Arithmetic,
         matrix: &View<'_, u8>,
         zero_points: &[u8],
-        sign: u8,
+        shift: u8,
     ) -> Result<Self, Error> {
         let shape @ [terms, columns] = matrix_shape(matrix.shape())?;
         check_len("zero points", zero_points.len(), "columns", columns)?;
         let (first, strides) = (matrix.as_ptr(), matrix.layout().strides());
-        let zero = |column: usize| zero_points.get(column).unwrap_or(&zero_points[0]) ^ sign;
+        let zero =
+            |column: usize| zero_points.get(column).unwrap_or(&zero_points[0]).wrapping_add(shift);
         let byte = move |term: usize, column: usize| {
             let offset = term as isize * strides[0] + column as isize * strides[1];
             // SAFETY: it is asked only for terms and columns that there are.
-            sign ^ unsafe { *first.offset(offset) }
+            shift.wrapping_add(unsafe { *first.offset(offset) })
         };
         let panels = Panels::new(arithmetic, [1, terms, columns], 1, |_, term| {
             move |column| byte(term, column).into()

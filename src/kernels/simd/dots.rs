@@ -123,6 +123,15 @@ pub mod x86 {
         fn widen(sums) = _mm512_madd_epi16(sums, _mm512_set1_epi16(1));
     }
     dot! {
+        /// The same, widened at once. It cannot saturate if B's terms are at most 128.
+        SmallBytes256: Avx2, "avx2,fma,f16c", 4;
+        fn add(sums, a, b) = _mm256_add_epi32(sums, _mm256_madd_epi16(_mm256_maddubs_epi16(b, a), _mm256_set1_epi16(1)));
+    }
+    dot! {
+        SmallBytes512: Avx512, "avx512f,avx512bw", 4;
+        fn add(sums, a, b) = _mm512_add_epi32(sums, _mm512_madd_epi16(_mm512_maddubs_epi16(b, a), _mm512_set1_epi16(1)));
+    }
+    dot! {
         /// `vpdpbusd`.
         Bytes256: Avx2, "avx2,fma,f16c,avxvnni", 4;
         fn add(sums, a, b) = _mm256_dpbusd_avx_epi32(sums, b, a);

@@ -21,7 +21,7 @@ use crate::constant::Packing;
 use crate::error::misuse;
 use crate::kernels::WinogradFilter;
 use crate::memory::{Memory, Reservation};
-use crate::{Device, Error, Graph, Parameter, Plan, SharedPlan, Value, kernels};
+use crate::{Device, Dtype, Error, Graph, Parameter, Plan, SharedPlan, Value, kernels};
 
 /// How many tensors a refusal names.
 const NAMED_TENSORS: usize = 4;
@@ -51,6 +51,12 @@ impl Draft {
         ends: Ends,
     ) -> Result<Self, Error> {
         let program = Program::new(graph, outputs, ends)?;
+        if let Some(huge) = program.storages.iter().find(|it| it.bytes() > isize::MAX as usize / 2)
+        {
+            let cause =
+                format!("shape {:?} has more elements than memory can hold", huge.layout.shape());
+            return Err(unsnag::Error::TooLarge(cause).into());
+        }
         let schedule = Schedule::new(&program);
         let placement = arena::place(&schedule.lifetimes)?;
 
@@ -87,7 +93,7 @@ impl Draft {
     }
 
     /// The names and shapes of the largest tensors in the wave that needs most memory.
-    fn largest_live(&self) -> Vec<(String, Vec<usize>)> {
+    fn largest_live(&self) -> Vec<((String, Vec<usize>), Dtype)> {
         let (lifetimes, wave) = (&self.schedule.lifetimes, self.placement.fullest);
         let is_live = |&id: &usize| {
             lifetimes[id].len > 0 && (lifetimes[id].first..=lifetimes[id].last).contains(&wave)
@@ -95,7 +101,8 @@ impl Draft {
         let mut live: Vec<_> = (0..lifetimes.len()).filter(is_live).collect();
         live.sort_by_key(|&id| Reverse(lifetimes[id].len));
         let describe = |&id: &usize| {
-            (self.program.name(id).to_owned(), self.program.storages[id].layout.shape().to_vec())
+            let storage = &self.program.storages[id];
+            ((self.program.name(id).to_owned(), storage.layout.shape().to_vec()), storage.dtype)
         };
         live.iter().take(NAMED_TENSORS).map(describe).collect()
     }

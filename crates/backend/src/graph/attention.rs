@@ -114,7 +114,8 @@ impl Graph {
         for (operand, shape) in operands.into_iter().zip([&queries, &keys, &values]) {
             inputs.push(self.broadcast(operand, shape)?);
         }
-        let scale = settings.scale.unwrap_or_else(|| 1.0 / (queries[rank - 1] as f32).sqrt());
+        let scale =
+            settings.scale.unwrap_or_else(|| 1.0 / (queries[rank - 1].max(1) as f32).sqrt());
         if let Some((cache, _)) = cache {
             let mut full = keys.clone();
             full[rank - 2] = cache.capacity();

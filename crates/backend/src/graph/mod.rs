@@ -37,7 +37,7 @@ use crate::{Array, Constant, Dtype, Error, Parameter};
 
 /// About a gigabyte of nodes.
 const MAX_NODES: usize = 1 << 22;
-/// Of indices or weights that the graph computes as an op is added.
+/// Of all the indices and weights that the graph computes as ops are added.
 const MAX_TABLE: usize = 1 << 27;
 
 /// A tensor in a [`Graph`].
@@ -88,6 +88,7 @@ pub struct Graph {
     pub(crate) names: HashMap<Id, Arc<str>>,
     parameters: HashMap<usize, Id>,
     simplifies: bool,
+    table_entries: usize,
 }
 
 impl Graph {
@@ -95,7 +96,14 @@ impl Graph {
     pub fn new() -> Self {
         static NEXT: AtomicUsize = AtomicUsize::new(0);
         let (nodes, names, parameters) = Default::default();
-        Self { id: NEXT.fetch_add(1, Relaxed), nodes, names, parameters, simplifies: false }
+        Self {
+            id: NEXT.fetch_add(1, Relaxed),
+            nodes,
+            names,
+            parameters,
+            simplifies: false,
+            table_entries: 0,
+        }
     }
 
     /// One for inference, which knows the ways that exporters spell GELU, SiLU, layer and RMS normalisation, attention
@@ -259,17 +267,23 @@ impl Graph {
         self.broadcast(scalar, shape)
     }
 
-    /// A constant of each position in row-major order.
-    fn table<T: crate::Scalar>(
+    /// A constant that `element` gives for each position in row-major order, such as indices.
+    ///
+    /// # Errors
+    /// Also if the graph's tables, with those that other ops make, would have more than 2²⁷ entries in all.
+    pub fn table<T: crate::Scalar>(
         &mut self,
         shape: &[usize],
         element: impl FnMut(usize) -> T,
     ) -> Result<Value, Error> {
-        if Layout::row_major(shape)?.len() > MAX_TABLE {
-            let cause =
-                format!("a table of shape {shape:?} is past the limit of {MAX_TABLE} entries");
+        let entries = self.table_entries + Layout::row_major(shape)?.len();
+        if entries > MAX_TABLE {
+            let cause = format!(
+                "a table of shape {shape:?} takes the graph past the limit of {MAX_TABLE} entries"
+            );
             return Err(unsnag::Error::TooLarge(cause).into());
         }
+        self.table_entries = entries;
         Ok(self.shared_constant(&Array::from_fn(shape, element)?.into()))
     }
 }

@@ -100,14 +100,13 @@ impl Graph {
                     .saturating_sub(1)
                     .saturating_mul(step(&pool.dilation, axis))
                     .saturating_add(1);
-                let last = start
-                    .saturating_add(*after)
-                    .saturating_sub(reach)
-                    .div_ceil(stride)
-                    .saturating_mul(stride);
-                if last < start {
-                    *after = last.saturating_add(reach).saturating_sub(start).max(*after);
-                }
+                let Some(span) =
+                    start.saturating_add(*after).saturating_add(stride - 1).checked_sub(reach)
+                else {
+                    continue;
+                };
+                let last = (span / stride).min(start.saturating_sub(1) / stride) * stride;
+                *after = last.saturating_add(reach).saturating_sub(start);
             }
             window = window.padding(Padding::Explicit(&zeros));
         }

@@ -2,21 +2,20 @@
 
 use std::ops::Range;
 
-use unsnag::math::exp_of_negative;
-use unsnag::{Error, Executor, Layout, Matmul, Scratch, Serial, View, ViewMut};
+use unsnag::{Error, Executor, Isa, Layout, Matmul, Scratch, Serial, View, ViewMut};
 
-use super::math::{LANES, fold_pairwise, vectorised};
+use super::math::{LANES, vectorised};
 use super::parallel::MIN_COST_PER_THREAD;
+use super::weights::{self, is_hidden};
 use crate::op::{Attend, ZeroedRows};
 use crate::slot::Slot;
-
-/// A mask at or below this hides its key. Beside any key that is not hidden, its weight is exactly 0.
-pub const HIDDEN: f32 = -1e30;
 
 /// A block's scores should fit the L2 cache beside the keys. But those are packed again for each block, so it has
 /// at least the first of these many queries, and at most the second.
 const SCORES_PER_BLOCK: usize = 48 << 10;
-const QUERIES_PER_BLOCK: [usize; 2] = [48, 132];
+const QUERIES_PER_BLOCK: [usize; 2] = [72, 132];
+/// Of starting its two products, and of fetching what they read.
+const COST_PER_BLOCK: usize = 8 << 10;
 /// The rows of the engine's tiles.
 const TILE_ROWS: usize = 6;
 
@@ -108,7 +107,9 @@ impl<'a> Heads<'a> {
         let rows = queries.div_ceil(blocks).next_multiple_of(TILE_ROWS);
         let (blocks, heads) = (queries.div_ceil(rows), output.layout.len() / (queries * width));
         // Few queries take as long as reading the keys and the values does.
-        let cost = (heads * (queries + TILE_ROWS)).saturating_mul(keys * (width / 8 + 2));
+        let cost = (heads * (queries + TILE_ROWS))
+            .saturating_mul(keys * (width / 8 + 2))
+            .saturating_add(heads * blocks * COST_PER_BLOCK);
         unsnag::for_each_on(executor, cost / MIN_COST_PER_THREAD, heads * blocks, |index| {
             let (head, start) = (index / blocks, index % blocks * rows);
             let (own, strides) = (start..queries.min(start + rows), output.layout.strides());
@@ -235,27 +236,14 @@ impl<'a> Heads<'a> {
     /// Turns a row of whole vectors, of which `len` are scores, into weights. Returns their total.
     #[inline(always)]
     fn weigh(&self, row: &mut [f32], len: usize, mask: Option<&[f32]>) -> f32 {
-        let (scores, scale) = (&mut row[..len], self.attend.scale);
-        match mask {
-            Some(mask) => {
-                for (score, bias) in scores.iter_mut().zip(mask) {
-                    *score = *score * scale + bias;
-                }
-            }
-            None => {
-                for score in scores {
-                    *score *= scale;
-                }
-            }
-        }
+        weights::bias(&mut row[..len], self.attend.scale, mask);
         row[len..].fill(f32::NEG_INFINITY);
-        let largest =
-            fold_pairwise(row, f32::NEG_INFINITY, |x| x, |a, b| if b > a { b } else { a });
+        let largest = weights::largest(row);
         let sees_none = largest == f32::NEG_INFINITY && row.iter().all(|score| !score.is_nan());
-        for score in &mut *row {
-            *score = exp_of_negative(*score - largest);
-        }
-        let total = fold_pairwise(row, 0.0, |x| x, |a, b| a + b);
+        let total = match Isa::current() {
+            Isa::Portable => weights::exponentiate::<false>(row, largest),
+            _ => weights::exponentiate::<true>(row, largest),
+        };
         let is_zero = match self.attend.zeroes {
             ZeroedRows::None => row.is_empty(),
             ZeroedRows::Hidden => sees_none,
@@ -267,9 +255,4 @@ impl<'a> Heads<'a> {
         }
         total
     }
-}
-
-#[inline(always)]
-fn is_hidden(mask: f32) -> bool {
-    mask <= HIDDEN
 }

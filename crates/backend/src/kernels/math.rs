@@ -1,4 +1,4 @@
-//! Loops in plain arithmetic, which the compiler turns into vectors. None uses a fused multiply-add, so the
+//! Loops in plain arithmetic, which the compiler turns into vectors. None here uses a fused multiply-add, so the
 //! bits are the same in every lane and on every instruction set. Functions come from [`unsnag::math`] and the
 //! `libm` crate, since the systems' libraries differ from each other.
 
@@ -21,7 +21,7 @@ pub fn dispatch<R>(body: impl FnOnce() -> R) -> R {
         body()
     }
     #[cfg(target_arch = "x86_64")]
-    #[target_feature(enable = "avx2")]
+    #[target_feature(enable = "avx2,fma")]
     fn avx2<R>(body: impl FnOnce() -> R) -> R {
         body()
     }
@@ -29,7 +29,7 @@ pub fn dispatch<R>(body: impl FnOnce() -> R) -> R {
         // SAFETY: `Isa::current` gives AVX-512 only if it has detected it.
         #[cfg(target_arch = "x86_64")]
         Isa::Avx512 => unsafe { avx512(body) },
-        // SAFETY: `Isa::current` gives AVX2 only if it has detected it.
+        // SAFETY: `Isa::current` gives AVX2 only if it has detected it, and FMA.
         #[cfg(target_arch = "x86_64")]
         Isa::Avx2 => unsafe { avx2(body) },
         _ => body(),
@@ -64,7 +64,7 @@ pub fn fold(elements: &[f32], neutral: f32, join: impl Fn(f32, f32) -> f32 + Cop
 
 /// Joins lanes in pairs, which is quicker than in turn.
 #[inline(always)]
-pub fn join_lanes(mut lanes: [f32; LANES], join: impl Fn(f32, f32) -> f32) -> f32 {
+fn join_lanes(mut lanes: [f32; LANES], join: impl Fn(f32, f32) -> f32) -> f32 {
     for half in [8, 4, 2, 1] {
         for lane in 0..half {
             lanes[lane] = join(lanes[lane], lanes[lane + half]);

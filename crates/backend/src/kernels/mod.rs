@@ -14,10 +14,11 @@ mod product;
 mod rows;
 mod softmax;
 mod typed;
+mod weights;
 mod winograd;
 
 pub use adam::adam;
-pub use attention::{HIDDEN, attention};
+pub use attention::attention;
 pub use indexing::{concat, copy, gather, scatter};
 pub use map::LoopNest;
 pub use narrow::{
@@ -31,6 +32,7 @@ pub use rows::{cumulate, rank, reduce};
 pub use softmax::{cross_entropy, cross_entropy_gradient, softmax};
 pub use typed::typed;
 use unsnag::Layout;
+pub use weights::HIDDEN;
 pub use winograd::WinogradFilter;
 
 use crate::op::{Kernel, Product};

@@ -6,7 +6,7 @@ use unsnag::{
     Byte, Error, Executor, IntegerMatmul, Layout, PackedIntegers, Scratch, View, ViewMut,
 };
 
-use super::math::{fold, fold_pairwise, vectorised};
+use super::math::{LANES, fold, vectorised};
 use super::parallel::{Pointers, for_each_range};
 use crate::Dtype;
 use crate::op::{Epilogue, IntegerWeights};
@@ -90,10 +90,7 @@ pub fn quantization_range(
 ) -> Result<(), Error> {
     let ends = Mutex::new([0.0f32; 2]);
     for_each_range(executor, x.len(), 1, 1, |own| {
-        let [least, most] = vectorised!(|| [
-            fold_pairwise(&x[own.clone()], 0.0, |x| x, |a, b| if b < a { b } else { a }),
-            fold_pairwise(&x[own], 0.0, |x| x, |a, b| if b > a { b } else { a })
-        ]);
+        let [least, most] = vectorised!(|| extremes(&x[own]));
         let mut ends = lock_briefly(&ends);
         *ends = [ends[0].min(least), ends[1].max(most)];
     })?;
@@ -101,6 +98,22 @@ pub fn quantization_range(
     let scale = if most == least { 1.0 } else { (most - least) / 255.0 };
     out.copy_from_slice(&[scale, (0.0 - least / scale).clamp(0.0, 255.0).round_ties_even()]);
     Ok(())
+}
+
+#[inline(always)]
+fn extremes(x: &[f32]) -> [f32; 2] {
+    let (mut least, mut most, (vectors, rest)) =
+        ([0.0; 2 * LANES], [0.0; 2 * LANES], x.as_chunks::<{ 2 * LANES }>());
+    for vector in vectors {
+        for (lane, &x) in vector.iter().enumerate() {
+            least[lane] = if x < least[lane] { x } else { least[lane] };
+            most[lane] = if x > most[lane] { x } else { most[lane] };
+        }
+    }
+    [
+        least.iter().chain(rest).copied().fold(0.0, f32::min),
+        most.iter().chain(rest).copied().fold(0.0, f32::max),
+    ]
 }
 
 /// With an epilogue, it gives `f32`.

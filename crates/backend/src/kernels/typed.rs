@@ -26,13 +26,14 @@ pub unsafe fn typed(
     output: &Slot,
     executor: &dyn Executor,
 ) -> Result<(), Error> {
-    let deciding = &inputs[usize::from(op == Typed::Select)];
+    let in_floats = inputs[usize::from(op == Typed::Select)].dtype.is_float()
+        || matches!(op, Typed::Cast(to) if to.is_float());
     try_for_each_range(executor, loops.len(), 1, COST, &|range| {
         // SAFETY: the caller promises the slots, and no other thread has the range.
         vectorised!(|| unsafe {
             match op {
                 Typed::Quantize(to) => quantize(to, loops, inputs, output, range),
-                _ if deciding.dtype.is_float() => compute::<f32>(op, loops, inputs, output, range),
+                _ if in_floats => compute::<f32>(op, loops, inputs, output, range),
                 _ => compute::<i64>(op, loops, inputs, output, range),
             }
         })
@@ -143,11 +144,25 @@ unsafe fn quantize(
     output: &Slot,
     range: Range<usize>,
 ) -> Result<(), Error> {
-    /// Adding it leaves a small number rounded to the nearest even, in the low bits.
-    const ROUNDER: f32 = (3 << 22) as f32;
-    let [least, most] = if dtype == Dtype::U8 { [0.0, 255.0] } else { [-128.0, 127.0] };
+    let ends = if dtype == Dtype::U8 { [0.0, 255.0] } else { [-128.0, 127.0] };
+    let ([x, scale, zero], len) = loops.locate(range.start);
     // SAFETY: the caller promises the slots, and each run's bytes have their place in the output.
     unsafe {
+        // Usually all have one scale and one zero point, and need no staging.
+        if loops.steps() == [1, 0, 0] && len >= range.len() {
+            let (mut zeros, scale) = ([0.0], inputs[1].first.cast::<f32>().offset(scale).read());
+            load(inputs[2].first.offset(zero), dtype, 0, &mut zeros);
+            let floats =
+                std::slice::from_raw_parts(inputs[0].first.cast::<f32>().offset(x), range.len());
+            for (byte, &x) in
+                std::slice::from_raw_parts_mut(output.first.add(range.start), range.len())
+                    .iter_mut()
+                    .zip(floats)
+            {
+                *byte = quantized(x, scale, zeros[0], ends);
+            }
+            return Ok(());
+        }
         for_each_run::<f32>(
             loops,
             inputs,
@@ -156,16 +171,22 @@ unsafe fn quantize(
             #[inline(always)]
             |[x, scales, zeros], to| {
                 let bytes = std::slice::from_raw_parts_mut(to, x.len());
-                for (((byte, x), scale), zero) in
+                for (((byte, &x), &scale), &zero) in
                     bytes.iter_mut().zip(&*x).zip(&*scales).zip(&*zeros)
                 {
-                    let shifted = x / scale + ROUNDER + zero;
-                    let raised = if shifted > ROUNDER + least { shifted } else { ROUNDER + least };
-                    *byte = if raised < ROUNDER + most { raised } else { ROUNDER + most }.to_bits()
-                        as u8;
+                    *byte = quantized(x, scale, zero, ends);
                 }
                 Ok(())
             },
         )
     }
+}
+
+#[inline(always)]
+fn quantized(x: f32, scale: f32, zero: f32, [least, most]: [f32; 2]) -> u8 {
+    /// Adding it leaves a small number rounded to the nearest even, in the low bits.
+    const ROUNDER: f32 = (3 << 22) as f32;
+    let shifted = x / scale + ROUNDER + zero;
+    let raised = if shifted > ROUNDER + least { shifted } else { ROUNDER + least };
+    (if raised < ROUNDER + most { raised } else { ROUNDER + most }).to_bits() as u8
 }

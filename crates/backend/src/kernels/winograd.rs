@@ -24,14 +24,18 @@ const MIN_SIDE: usize = 12;
 /// The output channels whose products are taken at once.
 const COLUMNS: usize = 64;
 /// The most tiles that are taken at once. More would leave the L2 cache, and fewer would read the filter more often.
-const BLOCK: usize = 24;
+const BLOCK: usize = 48;
 
 type Vector = [f32; LANES];
+/// The outputs of a tile, for one group of columns.
+type Sums = [[[Vector; COLUMNS / LANES]; TILE]; TILE];
 
 /// A filter at the 36 points.
 pub struct WinogradFilter {
     /// Its axes are groups of columns, points, input channels and columns.
     points: Tensor<f32>,
+    /// The filter itself, with the axes input channel, row, column and output channel.
+    taps: Tensor<f32>,
     ins: usize,
     outs: usize,
 }
@@ -53,7 +57,7 @@ impl WinogradFilter {
     }
 
     pub fn bytes_for(filter: &[usize]) -> usize {
-        (POINTS * size_of::<f32>()).saturating_mul(filter[0] * filter[1])
+        ((POINTS + 9) * size_of::<f32>()).saturating_mul(filter[0] * filter[1])
     }
 
     pub fn new(filter: View<'_, f32>, executor: &dyn Executor) -> Result<Self, Error> {
@@ -61,7 +65,7 @@ impl WinogradFilter {
         let shape @ [groups, _, _, columns] = Self::shape(outs, ins);
         let (mut points, mut taps) = (Tensor::zeros(&shape)?, Tensor::zeros(&[ins, 3, 3, outs])?);
         unsnag::copy_into(executor, filter.permute(&[1, 2, 3, 0])?, &mut taps)?;
-        let (taps, group_len) =
+        let (vectors_of_taps, group_len) =
             (taps.as_slice().as_chunks::<LANES>().0, points.layout().len() / groups);
         for_each_piece(executor, points.as_mut_slice(), group_len, 1, |first, piece| {
             for (group, points) in (first / group_len..).zip(piece.chunks_mut(group_len)) {
@@ -72,7 +76,8 @@ impl WinogradFilter {
                         transform(
                             #[inline(always)]
                             |row, tap| {
-                                &taps[(channel * 9 + row * 3 + tap) * (outs / LANES) + column]
+                                &vectors_of_taps
+                                    [(channel * 9 + row * 3 + tap) * (outs / LANES) + column]
                             },
                             filter_points,
                             #[inline(always)]
@@ -84,7 +89,7 @@ impl WinogradFilter {
                 });
             }
         })?;
-        Ok(Self { points, ins, outs })
+        Ok(Self { points, taps, ins, outs })
     }
 
     /// For the points of a block's inputs, and of its products with one group of columns. Each point has a
@@ -137,7 +142,7 @@ impl WinogradFilter {
         let (tiles, groups) = (shape[0] * across[0] * across[1], self.points.shape()[0]);
         let (blocks, threads) = (tiles.div_ceil(BLOCK), executor.parallelism().max(1));
         // With few blocks, threads share out the columns too, and each transforms the input for itself.
-        let parts = if blocks >= 4 * threads { 1 } else { threads.min(groups) };
+        let parts = if blocks >= threads { 1 } else { threads.min(groups) };
         let blocks = if parts == 1 { blocks.next_multiple_of(threads).min(tiles) } else { blocks };
         let floats = POINTS * Self::steps(Self::shape(self.outs, self.ins)).iter().sum::<usize>();
         unsnag::for_each_on(executor, threads, blocks * parts, |index| {
@@ -216,10 +221,9 @@ impl Layer<'_> {
         Ok(())
     }
 
-    /// # Safety
-    /// Nothing may write the input.
+    /// The inputs of a tile, where they are not padding.
     #[inline(always)]
-    unsafe fn read_tile(&self, tile: usize, points: &mut [Vector], step: usize) {
+    fn pixels(&self, tile: usize) -> [[Option<*mut Vector>; SIDE]; SIDE] {
         let ([image, top, left], shape) = (self.corner(tile), self.input.layout.shape());
         let mut pixels = [[None; SIDE]; SIDE];
         for (row, pixels) in pixels.iter_mut().enumerate() {
@@ -231,12 +235,46 @@ impl Layer<'_> {
                 *place = (y < shape[2] && x < shape[3]).then(|| pixel(self.input, [image, y, x]));
             }
         }
+        pixels
+    }
+
+    /// The transforms would spread an infinity or a NaN over the whole tile, so such a one is summed directly.
+    ///
+    /// # Safety
+    /// Nothing may write the input.
+    #[cold]
+    unsafe fn sum_directly(&self, tile: usize, vectors: Range<usize>, sums: &mut Sums) {
+        let (pixels, WinogradFilter { taps, ins, outs, .. }) = (self.pixels(tile), self.filter);
+        for (at, sums) in sums.as_flattened_mut().iter_mut().enumerate() {
+            let sums = sums[..vectors.len()].as_flattened_mut();
+            sums.fill(0.0);
+            for tap in 0..9 {
+                let Some(first) = pixels[at / TILE + tap / 3][at % TILE + tap % 3] else {
+                    continue;
+                };
+                // SAFETY: the pixel is inside the input, whose channels are adjacent.
+                let channels = unsafe { std::slice::from_raw_parts(first.cast::<f32>(), *ins) };
+                for (channel, x) in channels.iter().enumerate() {
+                    let weights =
+                        &taps.as_slice()[(channel * 9 + tap) * outs + vectors.start * LANES..];
+                    sums.iter_mut().zip(weights).for_each(|(sum, weight)| *sum += x * weight);
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    /// Nothing may write the input.
+    #[inline(always)]
+    unsafe fn read_tile(&self, tile: usize, points: &mut [Vector], step: usize) {
+        let pixels = self.pixels(tile);
         for vector in 0..self.filter.ins / LANES {
             transform(
-                // SAFETY: the pixel is inside the input, whose channels are adjacent.
                 #[inline(always)]
-                |row, column| {
-                    pixels[row][column].map_or(&[0.0; LANES], |it| unsafe { &*it.add(vector) })
+                |row, column| match pixels[row][column] {
+                    // SAFETY: the pixel is inside the input, whose channels are adjacent.
+                    Some(first) => unsafe { &*first.add(vector) },
+                    None => &[0.0; LANES],
                 },
                 input_points,
                 #[inline(always)]
@@ -256,7 +294,7 @@ impl Layer<'_> {
         step: usize,
     ) {
         let ([image, top, left], shape) = (self.corner(tile), self.output.layout.shape());
-        let mut sums = [[[[0.0; LANES]; COLUMNS / LANES]; TILE]; TILE];
+        let mut sums = Sums::default();
         for vector in 0..vectors.len() {
             transform(
                 #[inline(always)]
@@ -265,6 +303,11 @@ impl Layer<'_> {
                 #[inline(always)]
                 |row, column, sum| sums[row][column][vector] = sum,
             );
+        }
+        let all = sums.as_flattened().as_flattened().as_flattened();
+        if all.iter().fold(false, |found, sum| found | !sum.is_finite()) {
+            // SAFETY: the caller promises the input.
+            unsafe { self.sum_directly(tile, vectors.clone(), &mut sums) };
         }
         for (y, sums) in (top..shape[2]).zip(&mut sums) {
             for (x, sums) in (left..shape[3]).zip(sums) {

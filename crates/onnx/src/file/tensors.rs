@@ -5,7 +5,7 @@ use std::io::{Read, Seek, SeekFrom};
 use std::path::{Component, Path, PathBuf};
 
 use unsnag::Layout;
-use unsnag_backend::{Array, ArrayView, Dtype};
+use unsnag_backend::{Array, ArrayView, Constant, Dtype};
 
 use super::{other_format, proto, stream};
 use crate::Error;
@@ -36,6 +36,19 @@ pub fn dtype(number: i64) -> Result<Dtype, String> {
         other => return Err(format!("number {other}")),
     };
     Err(name.into())
+}
+
+/// A tensor that is one `f64`, as an `f32`.
+pub fn double_as_float(tensor: &proto::Tensor) -> Option<Constant> {
+    let is_one = tensor.dtype == 11 && tensor.dims.iter().all(|&len| len == 1);
+    let number = match tensor.doubles[..] {
+        [number] => number,
+        _ => f64::from_le_bytes(tensor.raw[..].try_into().ok()?),
+    };
+    Array::new(&[number as f32], &vec![1; tensor.dims.len()])
+        .ok()
+        .filter(|_| is_one)
+        .map(Constant::from)
 }
 
 /// `folder` is where external data may lie.
@@ -130,5 +143,9 @@ fn inside(folder: &Path, location: &str) -> Result<PathBuf> {
 
 /// The elements as a type that they are cast to.
 pub fn elements<T: unsnag_backend::Scalar>(view: &ArrayView<'_>) -> Result<Vec<T>> {
-    Ok(view.cast(T::DTYPE)?.as_slice()?.to_vec())
+    let (array, mut all) = (view.cast(T::DTYPE)?, Vec::new());
+    let elements = array.as_slice()?;
+    all.try_reserve_exact(elements.len()).map_err(|error| Error::Invalid(error.to_string()))?;
+    all.extend_from_slice(elements);
+    Ok(all)
 }

@@ -1,5 +1,6 @@
 //! Checks a node's attributes against the [list](crate::ops::Op::with) of its op.
 
+use super::Tensor;
 use super::resolve::{Context, Resolver};
 use crate::error::{Result, invalid};
 use crate::file::{proto, tensors};
@@ -47,10 +48,13 @@ impl Resolver<'_> {
                     Attribute::Body(self.subgraph(*attribute.graph.unwrap_or_default(), context)?)
                 }
                 ("t", Some("t")) => {
-                    match self.constant(*attribute.tensor.unwrap_or_default(), place)? {
-                        Some(constant) => Attribute::Tensor(constant),
-                        None => continue,
-                    }
+                    let Tensor { constant, foreign, .. } =
+                        self.constant(*attribute.tensor.unwrap_or_default(), context)?;
+                    foreign
+                        .into_iter()
+                        .for_each(|(dtype, _)| self.refuse(format!("the type {dtype}"), place));
+                    let Some(constant) = constant else { continue };
+                    Attribute::Tensor(constant)
                 }
                 ("T", Some("i")) if attribute.int == 0 && !rule.ends_with('!') => continue,
                 ("T", Some("i")) => match tensors::dtype(attribute.int) {

@@ -57,6 +57,14 @@ pub struct Tensor {
     /// There is none if it comes from something unsupported.
     pub dtype: Option<Dtype>,
     pub constant: Option<Constant>,
+    /// For a constant of an unsupported type, that type's name, and what a cast to `f32` would give if that is known.
+    pub foreign: Option<(String, Option<Constant>)>,
+}
+
+impl Tensor {
+    fn of(constant: Constant) -> Self {
+        Self { dtype: Some(constant.array().dtype()), constant: Some(constant), foreign: None }
+    }
 }
 
 impl Model {
@@ -73,7 +81,7 @@ impl Model {
             let port = port(&input, None, &mut resolver);
             inputs.push(resolver.define(
                 &input.name,
-                Tensor { dtype: port.as_ref().map(|it| it.dtype), constant: None },
+                Tensor { dtype: port.as_ref().map(|it| it.dtype), ..Tensor::default() },
             )?);
             summary.inputs.extend(port);
         }

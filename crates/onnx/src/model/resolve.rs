@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use prost::Message;
-use unsnag_backend::{Array, Constant};
+use unsnag_backend::{Array, Constant, Dtype};
 
 use super::{Tensor, name_of, order};
 use crate::error::{Result, invalid};
@@ -12,6 +12,8 @@ use crate::file::{proto, tensors};
 use crate::node::{Attribute, Body, Id, Node};
 use crate::ops::{self, Op};
 
+/// Those that have ops, each with the newest version whose meanings are known.
+const DOMAINS: [(&str, i64); 2] = [("", 29), ("com.microsoft", 1)];
 /// Of subgraphs and functions within each other.
 const MAX_DEPTH: usize = 32;
 /// Of all the copies of functions, so that a small file cannot expand without end.
@@ -32,17 +34,25 @@ pub struct Resolver<'a> {
 /// What holds for the nodes of one function, or of the model.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
-    opsets: &'a [proto::Opset],
-    /// The caller's attributes, and then the function's defaults.
-    arguments: [&'a [proto::Attribute]; 2],
+    /// Of each of the [`DOMAINS`].
+    versions: [Option<i64>; 2],
+    /// The caller's attributes, or else the function's defaults.
+    arguments: Option<&'a HashMap<&'a str, &'a proto::Attribute>>,
     /// Goes before the names of nodes.
     prefix: &'a str,
     depth: usize,
 }
 
-impl<'a> Context<'a> {
-    pub fn of_model(opsets: &'a [proto::Opset]) -> Self {
-        Self { opsets, arguments: [&[], &[]], prefix: "", depth: 0 }
+impl Context<'_> {
+    pub fn of_model(opsets: &[proto::Opset]) -> Self {
+        Self { versions: [None; 2], arguments: None, prefix: "", depth: 0 }.importing(opsets)
+    }
+
+    fn importing(self, opsets: &[proto::Opset]) -> Self {
+        let version = |at: usize| {
+            opsets.iter().find(|it| domain(&it.domain) == DOMAINS[at].0).map(|it| it.version)
+        };
+        Self { versions: [0, 1].map(|at| version(at).or(self.versions[at])), ..self }
     }
 
     pub fn deeper(self) -> Result<Self> {
@@ -57,10 +67,17 @@ impl<'a> Context<'a> {
         if attribute.reference.is_empty() {
             return Some(attribute);
         }
-        let given =
-            self.arguments.iter().copied().flatten().find(|it| it.name == attribute.reference)?;
+        let given = *self.arguments?.get(attribute.reference.as_str())?;
         Some(proto::Attribute { name: attribute.name, reference: String::new(), ..given.clone() })
     }
+}
+
+/// Names are copied into each message and each plan, so a long one keeps only its end.
+fn shortened(name: &str) -> String {
+    const MAX_CHARACTERS: usize = 200;
+    name.char_indices()
+        .nth_back(MAX_CHARACTERS)
+        .map_or(name.into(), |(start, _)| format!("…{}", &name[start..]))
 }
 
 fn domain(name: &str) -> &str {
@@ -86,7 +103,7 @@ impl<'a> Resolver<'a> {
 
     pub fn refuse(&mut self, what: String, place: &str) {
         self.refusals += 1;
-        self.unsupported.entry(what).or_default().push(place.into());
+        self.unsupported.entry(what).or_default().push(shortened(place));
     }
 
     fn bind(&mut self, name: &str, id: Option<Id>) -> Result<()> {
@@ -110,37 +127,42 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// There is none if its type is unsupported.
-    pub fn constant(&mut self, tensor: proto::Tensor, place: &str) -> Result<Option<Constant>> {
-        match tensors::dtype(tensor.dtype.into()) {
+    /// One of an unsupported type is refused only where it is used.
+    pub fn constant(&mut self, tensor: proto::Tensor, context: &Context<'_>) -> Result<Tensor> {
+        let read = match tensors::dtype(tensor.dtype.into()) {
             Ok(dtype) => {
-                Ok(Some(Constant::keeping_packed(tensors::array(tensor, dtype, self.folder)?)))
+                Tensor::of(Constant::keeping_packed(tensors::array(tensor, dtype, self.folder)?))
             }
-            Err(dtype) => {
-                self.refuse(format!("the type {dtype}"), place);
-                Ok(None)
-            }
-        }
+            Err(dtype) => Tensor {
+                foreign: Some((dtype, tensors::double_as_float(&tensor))),
+                ..Tensor::default()
+            },
+        };
+        self.count_expansion(
+            read.constant
+                .as_ref()
+                .filter(|_| context.arguments.is_some())
+                .map_or(0, Constant::bytes),
+        )?;
+        Ok(read)
     }
 
-    fn define_constant(&mut self, name: &str, constant: Option<Constant>) -> Result<()> {
-        self.define(
-            name,
-            Tensor { dtype: constant.as_ref().map(|it| it.array().dtype()), constant },
-        )
-        .map(drop)
+    fn refuse_if_foreign(&mut self, id: Id, place: &str) {
+        if let Some((dtype, _)) = &self.tensors[id].foreign {
+            self.refuse(format!("the type {dtype}"), place);
+        }
     }
 
     /// In the innermost scope, which must have the graph's inputs.
     pub fn graph(&mut self, graph: proto::Graph, context: &Context<'_>) -> Result<Body> {
         for tensor in graph.initializers {
             let name = tensor.name.clone();
-            let constant = self.constant(tensor, &name)?;
-            self.define_constant(&name, constant)?;
+            let constant = self.constant(tensor, context)?;
+            self.define(&name, constant)?;
         }
         for tensor in graph.sparse_initializers.into_iter().filter_map(|sparse| sparse.values) {
             self.refuse("a sparse tensor".into(), &tensor.name);
-            self.define_constant(&tensor.name, None)?;
+            self.define(&tensor.name, Tensor::default())?;
         }
         let mut body = Body::default();
         self.nodes(graph.nodes, context, &mut body.nodes)?;
@@ -148,6 +170,7 @@ impl<'a> Resolver<'a> {
             let Some(id) = self.find(&output.name, "the graph's output")? else {
                 invalid!("an output has no tensor")
             };
+            self.refuse_if_foreign(id, &output.name);
             body.outputs.push(id);
         }
         Ok(body)
@@ -171,7 +194,8 @@ impl<'a> Resolver<'a> {
         into: &mut Vec<Node>,
     ) -> Result<()> {
         for mut node in order::sorted(nodes)? {
-            let name = format!("{}{}", context.prefix, name_of(&node));
+            let name = shortened(&format!("{}{}", context.prefix, name_of(&node)));
+            self.count_expansion(context.arguments.map_or(0, |_| 64 + name.len()))?;
             let inputs = node
                 .inputs
                 .iter()
@@ -186,6 +210,11 @@ impl<'a> Resolver<'a> {
                 )?;
             }
             node.attributes = attributes;
+            if let Some(constant) = self.as_constant(&mut node, &inputs, context)? {
+                self.define(&node.outputs[0], constant)?;
+                *self.ops.entry(node.op).or_default() += 1;
+                continue;
+            }
             let own = domain(&node.domain);
             let (op, function) =
                 (ops::find(own, &node.op), self.functions.get(&[own, &node.op, &node.overload]));
@@ -199,6 +228,7 @@ impl<'a> Resolver<'a> {
                 )?;
                 continue;
             }
+            inputs.iter().flatten().for_each(|&id| self.refuse_if_foreign(id, &name));
             let full_name =
                 if own.is_empty() { node.op.clone() } else { format!("{own}.{}", node.op) };
             match op {
@@ -212,12 +242,33 @@ impl<'a> Resolver<'a> {
                     }
                     node.outputs
                         .iter()
-                        .try_for_each(|output| self.define_constant(output, None))?;
+                        .try_for_each(|output| self.define(output, Tensor::default()).map(drop))?;
                 }
             }
             *self.ops.entry(full_name).or_default() += 1;
         }
         Ok(())
+    }
+
+    /// The value of a node that is a tensor, or that casts one `f64` to `f32`, as exporters do with Python's numbers.
+    fn as_constant(
+        &mut self,
+        node: &mut proto::Node,
+        inputs: &[Option<Id>],
+        context: &Context<'_>,
+    ) -> Result<Option<Tensor>> {
+        let is_plain = domain(&node.domain).is_empty() && node.outputs.len() == 1;
+        match (node.op.as_str(), &mut node.attributes[..], inputs) {
+            ("Constant", [only], []) if is_plain && only.name == "value" => {
+                only.tensor.take().map(|tensor| self.constant(*tensor, context)).transpose()
+            }
+            ("Cast", [only], &[Some(id)])
+                if is_plain && only.name == "to" && tensors::dtype(only.int) == Ok(Dtype::F32) =>
+            {
+                Ok(self.tensors[id].foreign.as_ref().and_then(|it| it.1.clone()).map(Tensor::of))
+            }
+            _ => Ok(None),
+        }
     }
 
     fn count_expansion(&mut self, bytes: usize) -> Result<()> {
@@ -236,9 +287,7 @@ impl<'a> Resolver<'a> {
         outer: &Context<'_>,
         into: &mut Vec<Node>,
     ) -> Result<()> {
-        self.count_expansion(
-            function.encoded_len() + function.nodes.len() * (64 + outer.prefix.len()),
-        )?;
+        self.count_expansion(function.encoded_len() + 64)?;
         if inputs.len() > function.inputs.len() || call.outputs.len() > function.outputs.len() {
             invalid!(
                 "node {:?} has more inputs or outputs than function {:?}",
@@ -246,12 +295,14 @@ impl<'a> Resolver<'a> {
                 function.name
             );
         }
-        let opsets = &[&function.opsets[..], outer.opsets].concat();
-        let context = Context {
-            opsets,
-            arguments: [&call.attributes, &function.defaults],
-            ..outer.deeper()?
-        };
+        let arguments = function
+            .defaults
+            .iter()
+            .chain(&call.attributes)
+            .map(|it| (it.name.as_str(), it))
+            .collect();
+        let context =
+            Context { arguments: Some(&arguments), ..outer.deeper()?.importing(&function.opsets) };
         let given = inputs.iter().copied().chain(std::iter::repeat(None));
         let callers = std::mem::replace(
             &mut self.scopes,
@@ -276,13 +327,16 @@ impl<'a> Resolver<'a> {
         inputs: Vec<Option<Id>>,
         context: &Context<'_>,
     ) -> Result<Option<Node>> {
-        let Some(opset) = context.opsets.iter().find(|opset| domain(&opset.domain) == op.domain)
-        else {
+        let own = usize::from(op.domain != DOMAINS[0].0);
+        let Some(version) = context.versions[own] else {
             invalid!(
                 "the model gives no version for the opset of node {name:?}; it may have been cut short"
             );
         };
-        let (version, needed) = (opset.version, &inputs[..inputs.len().min(op.inputs[0])]);
+        if version > DOMAINS[own].1 {
+            self.refuse(format!("opset {version}, which is newer than {}", DOMAINS[own].1), &name);
+        }
+        let needed = &inputs[..inputs.len().min(op.inputs[0])];
         let mut node = Node {
             op,
             name,
@@ -318,10 +372,13 @@ impl<'a> Resolver<'a> {
         if let Some(what) = (op.refuses)(&node, &dtypes) {
             self.refuse(format!("{} with {what}", op.name), &node.name);
         }
+        if let ("CastLike", Some(&Some(dtype))) = (op.name, dtypes.get(1)) {
+            node.attributes.push(("to", Attribute::Dtype(dtype)));
+        }
         let is_supported = self.refusals == refusals;
         match op.name {
             "Constant" if is_supported => {
-                return self.define_constant(&raw.outputs[0], Some(value_of(&node)?)).map(|()| None);
+                return self.define(&raw.outputs[0], Tensor::of(value_of(&node)?)).map(|_| None);
             }
             "Identity" if is_supported => {
                 return self.bind(&raw.outputs[0], inputs[0]).map(|()| None);
@@ -336,7 +393,7 @@ impl<'a> Resolver<'a> {
             let dtype = of_branch
                 .unwrap_or_else(|| ops::result_type(&node, position, &dtypes))
                 .filter(|_| is_supported);
-            let id = self.define(output, Tensor { dtype, constant: None })?;
+            let id = self.define(output, Tensor { dtype, ..Tensor::default() })?;
             node.outputs.push((!output.is_empty()).then_some(id));
         }
         Ok(Some(node))
@@ -346,7 +403,6 @@ impl<'a> Resolver<'a> {
 /// That of a `Constant` node.
 fn value_of(node: &Node) -> Result<Constant> {
     let array = match &node.attributes[..] {
-        [(_, Attribute::Tensor(constant))] => return Ok(constant.clone()),
         [(_, Attribute::Float(number))] => Array::new(&[*number], &[]),
         [(_, Attribute::Int(number))] => Array::new(&[*number], &[]),
         [(_, Attribute::Floats(all))] => Array::new(all, &[all.len()]),

@@ -11,6 +11,7 @@ pub const OPS: &[Op] = &[
     op("Attention", [3, 7], attention)
         .with("is_causal:i kv_num_heads:i q_num_heads:i qk_matmul_output_mode=0|1|2|3 scale:f softcap:f softmax_precision=1")
         .outputs(4)
+        .refusing(|_, dtypes| dtypes.get(3)?.filter(|&it| !it.is_float() && it != Dtype::Bool).map(|_| "a mask of integers"))
         .floats(),
     op("RotaryEmbedding", [3, 4], rotary_embedding).with("interleaved:i num_heads:i rotary_embedding_dim:i").floats(),
 ];
@@ -72,7 +73,7 @@ fn attention(c: &mut Call<'_, '_>) -> Result<Value> {
     )?;
     // A query that sees no key gives zeros.
     let (is_nan, zero) = (c.combine(Operator::NotEqual, weights, weights)?, c.like(weights, 0)?);
-    let weights = c.select(is_nan, zero, weights)?;
+    let weights = if c.has(3) || c.has(6) { c.select(is_nan, zero, weights)? } else { weights };
     let mixed = c.matmul(weights, memory[1])?;
     as_given(c, mixed)
 }
@@ -86,7 +87,9 @@ fn masks(c: &mut Call<'_, '_>, matrix @ [_, keys]: [usize; 2], past: usize) -> R
             mask = c.select(mask, zero, hidden)?;
         }
         let mut widths = vec![(0, 0); c.rank(mask)?];
-        if let (Some(last), Some(&own)) = (widths.last_mut(), c.shape(mask)?.last()) {
+        if let (Some(last), Some(&own)) = (widths.last_mut(), c.shape(mask)?.last())
+            && c.node.version >= 24
+        {
             last.1 = keys.saturating_sub(own);
         }
         all.push(c.pad(mask, &widths, Border::Constant(hidden))?);

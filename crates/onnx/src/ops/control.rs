@@ -20,7 +20,7 @@ fn branch(c: &mut Call<'_, '_>) -> Result<Value> {
     else {
         invalid!("its {name} does not have {} outputs", c.node.outputs.len());
     };
-    c.translator.body(body)?;
+    c.translator.nodes(&body.nodes)?;
     for (position, &id) in body.outputs.iter().enumerate() {
         c.set_item(position, c.translator.items[id].clone())?;
     }

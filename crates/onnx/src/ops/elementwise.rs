@@ -86,6 +86,8 @@ pub const OPS: &[Op] = &[
     op("Dropout", [1, 3], dropout).with("ratio:f seed:i").outputs(2).floats(),
     function!(Exp),
     function!(Log),
+    function!(Expm1),
+    function!(Log1p),
     function!(Erf),
     function!(Floor),
     function!(Ceil),
@@ -154,7 +156,10 @@ fn shift(c: &mut Call<'_, '_>) -> Result<Value> {
 fn pow(c: &mut Call<'_, '_>) -> Result<Value> {
     let [base, exponent] = c.inputs()?;
     let dtype = c.dtype(base)?;
-    let common = if c.dtype(exponent)?.is_float() { Dtype::F32 } else { dtype };
+    // Integers keep all their digits under a whole power.
+    let is_whole = |all: Vec<f32>| all.iter().all(|it| it.fract() == 0.0 && *it >= 0.0);
+    let stays = dtype.is_float() || c.is_fixed(exponent)? && c.known_few(1)?.is_some_and(is_whole);
+    let common = if c.dtype(exponent)?.is_float() && !stays { Dtype::F32 } else { dtype };
     let (base, exponent) = (c.cast(base, common)?, c.cast(exponent, common)?);
     let power = c.pow(base, exponent)?;
     Ok(c.cast(power, dtype)?)
@@ -166,11 +171,7 @@ fn fold(c: &mut Call<'_, '_>, operator: Operator) -> Result<Value> {
 }
 
 fn cast(c: &mut Call<'_, '_>) -> Result<Value> {
-    let x = c.input(0)?;
-    let dtype = match c.node.dtype("to") {
-        Some(dtype) => dtype,
-        None => c.input(1).and_then(|like| Ok(c.dtype(like)?))?,
-    };
+    let (x, dtype) = (c.input(0)?, c.node.dtype("to").expect("loading gives each cast its type"));
     Ok(c.cast(x, dtype)?)
 }
 

@@ -19,6 +19,9 @@ pub const OPS: &[Op] = &[
     op("NonMaxSuppression", [2, 5], non_max_suppression).with("center_point_box=0|1").floats(),
 ];
 
+/// A graph has room for no more.
+const MAX_PLACES: usize = 1 << 27;
+
 fn constant_of_shape(c: &mut Call<'_, '_>) -> Result<Value> {
     let shape = sizes(&c.needed_list(0, "")?)?;
     let element = match c.node.tensor("value") {
@@ -37,7 +40,7 @@ fn range(c: &mut Call<'_, '_>) -> Result<Value> {
         let (start, step) = (start?, step?);
         let len =
             size(((f64::from(end?) - f64::from(start)) / f64::from(step)).ceil().max(0.0) as i64)?;
-        return c.table(&[len], |at| start + at as f32 * step);
+        return Ok(c.table(&[len], |at| start + at as f32 * step)?);
     }
     let [start, end, step] =
         [0, 1, 2].map(|position| c.known_one::<i64>(position).map(Option::unwrap_or_default));
@@ -82,7 +85,11 @@ fn one_hot(c: &mut Call<'_, '_>) -> Result<Value> {
 /// The places of an input's elements that are not 0, in row-major order.
 fn true_places(c: &mut Call<'_, '_>, position: usize) -> Result<Vec<usize>> {
     let all = c.known_as::<bool>(position)?.unwrap_or_default();
-    Ok((0..all.len()).filter(|&at| all[at]).collect())
+    let places = Vec::from_iter((0..all.len()).filter(|&at| all[at]).take(MAX_PLACES + 1));
+    if places.len() > MAX_PLACES {
+        invalid!("more than the limit of {MAX_PLACES} elements are not 0");
+    }
+    Ok(places)
 }
 
 fn non_zero(c: &mut Call<'_, '_>) -> Result<Value> {
@@ -90,10 +97,10 @@ fn non_zero(c: &mut Call<'_, '_>) -> Result<Value> {
     let shape = c.dims(x)?;
     let steps =
         Vec::<usize>::from_iter((0..shape.len()).map(|axis| shape[axis + 1..].iter().product()));
-    c.table(&[shape.len(), places.len()], |at| {
+    Ok(c.table(&[shape.len(), places.len()], |at| {
         let (axis, place) = (at / places.len(), places[at % places.len()]);
         (place / steps[axis] % shape[axis]) as i64
-    })
+    })?)
 }
 
 fn compress(c: &mut Call<'_, '_>) -> Result<Value> {
@@ -147,5 +154,5 @@ fn non_max_suppression(c: &mut Call<'_, '_>) -> Result<Value> {
             }
         }
     }
-    c.table(&[chosen.len(), 3], |at| chosen.as_flattened()[at] as i64)
+    Ok(c.table(&[chosen.len(), 3], |at| chosen.as_flattened()[at] as i64)?)
 }

@@ -6,7 +6,7 @@ use unsnag_backend::{Moments, Value, Window};
 
 use super::elementwise::abs;
 use super::reductions::{keeping, length, mean, sum};
-use super::shapes::axes;
+use super::shapes::axes_or_all;
 use super::{Op, op};
 use crate::error::{Result, invalid};
 use crate::translate::{Call, Shape, size};
@@ -30,7 +30,7 @@ pub const OPS: &[Op] = &[
         .with("epsilon:f num_groups:i! stash_type=1")
         .floats(),
     op("LpNormalization", [1, 1], lp_norm).with("axis:i p=1|2").floats(),
-    op("MeanVarianceNormalization", [1, 1], mean_variance_norm).with("axes:I").floats(),
+    op("MeanVarianceNormalization", [1, 1], mean_variance_norm).with("axes:I epsilon:f").floats(),
     op("LRN", [1, 1], local_response_norm).with("alpha:f beta:f bias:f size:i!").floats(),
 ];
 
@@ -115,10 +115,13 @@ fn lp_norm(c: &mut Call<'_, '_>) -> Result<Value> {
 
 fn mean_variance_norm(c: &mut Call<'_, '_>) -> Result<Value> {
     let x = c.input(0)?;
-    let along = axes(c.node.ints("axes").unwrap_or(&[0, 2, 3]), c.rank(x)?)?;
+    let along = axes_or_all(
+        Some(c.node.ints("axes").unwrap_or(&[0, 2, 3])).filter(|it| !it.is_empty()),
+        c.rank(x)?,
+    )?;
     let [centre, variance] = moments(c, x, &along)?;
     let (centred, deviation) = (c.subtract(x, centre)?, c.sqrt(variance)?);
-    let deviation = c.with(deviation, Add, 1e-9)?;
+    let deviation = c.with(deviation, Add, c.node.float("epsilon").unwrap_or(1e-9))?;
     Ok(c.divide(centred, deviation)?)
 }
 

@@ -7,7 +7,7 @@ use super::{MANY, Op, op};
 use crate::error::{Result, invalid};
 use crate::node::Weights;
 use crate::prepare;
-use crate::translate::Call;
+use crate::translate::{Call, Shape};
 
 pub const OPS: &[Op] = &[
     op("MatMul", [2, 2], |c| c.input(0).and_then(|x| times_weights(c, x))).floats(),
@@ -24,7 +24,8 @@ pub const OPS: &[Op] = &[
 ];
 
 fn transposed_if(c: &mut Call<'_, '_>, x: Value, flag: &str) -> Result<Value> {
-    Ok(if c.node.flag(flag) { c.permute(x, &[1, 0])? } else { x })
+    let (Some(rows), true) = (c.rank(x)?.checked_sub(2), c.node.flag(flag)) else { return Ok(x) };
+    Ok(c.permute(x, &Shape::from_iter((0..rows).chain([rows + 1, rows])))?)
 }
 
 /// By the second input, or by what it was packed as.
@@ -49,7 +50,7 @@ fn scaled(c: &mut Call<'_, '_>, x: Value, factor: &str) -> Result<Value> {
 fn gemm(c: &mut Call<'_, '_>) -> Result<Value> {
     let x = c.input(0).and_then(|x| transposed_if(c, x, "transA"))?;
     let product = times_weights(c, x).and_then(|product| scaled(c, product, "alpha"))?;
-    let shape = c.extents::<2>(product)?;
+    let shape = c.dims(product)?;
     let Some(addend) = c.optional(2)?.filter(|_| c.node.float("beta") != Some(0.0)) else {
         return Ok(product);
     };

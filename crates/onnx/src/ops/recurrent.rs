@@ -157,6 +157,16 @@ fn layer(c: &mut Call<'_, '_>) -> Result<Value> {
             "it needs 1 to {MAX_STEPS} steps and weights for each direction, but has {steps} and {directions}"
         );
     }
+    let gates = match c.node.op.name {
+        "LSTM" => 4,
+        "GRU" => 3,
+        _ => 1,
+    };
+    if width.checked_mul(gates) != Some(rows)
+        || c.node.int("hidden_size").is_some_and(|size| size != width as i64)
+    {
+        invalid!("weights of {rows} by {width} are not those of {gates} gates of its hidden size");
+    }
     let (zero, lens) = (c.like(x, 0)?, c.optional(4)?);
     let (mut outputs, mut last) = (Vec::new(), [Vec::new(), Vec::new()]);
     for direction in 0..directions {

@@ -55,9 +55,9 @@ impl Change {
 
 fn changes(c: &mut Call<'_, '_>, crops: bool) -> Result<Vec<Change>> {
     let is_old = c.node.version < 11;
-    let region = if crops { c.known_as::<f32>(1)? } else { None }.unwrap_or_default();
+    let region = if crops { c.known_few::<f32>(1)? } else { None }.unwrap_or_default();
     let scales = c
-        .known_as::<f32>(if is_old { 1 } else { 2 })?
+        .known_few::<f32>(if is_old { 1 } else { 2 })?
         .or(c.node.floats("scales").map(Vec::from))
         .unwrap_or_default();
     let (wanted, x) = (sizes(&c.list(3, "")?.unwrap_or_default())?, c.input(0)?);

@@ -24,7 +24,7 @@ pub const OPS: &[Op] = &[
     op("Pad", [1, 4], pad).with("mode=constant|reflect|edge|wrap pads:I value:f"),
     op("CenterCropPad", [2, 2], center_crop_pad).with("axes:I"),
     op("DepthToSpace", [1, 1], depth_to_space).with("blocksize:i! mode=DCR|CRD"),
-    op("SpaceToDepth", [1, 1], space_to_depth).with("blocksize:i!"),
+    op("SpaceToDepth", [1, 1], space_to_depth).with("blocksize:i! mode=DCR|CRD"),
     op("Trilu", [1, 2], trilu).with("upper:i"),
 ];
 
@@ -338,7 +338,9 @@ fn space_to_depth(c: &mut Call<'_, '_>) -> Result<Value> {
         [batch, channels, height / block, block, width / block, block],
         channels.saturating_mul(block).saturating_mul(block),
     );
-    rearrange(c, x, &split, &[0, 3, 5, 1, 2, 4], &[batch, depth, height / block, width / block])
+    let order =
+        if c.node.text("mode") == Some("CRD") { [0, 1, 3, 5, 2, 4] } else { [0, 3, 5, 1, 2, 4] };
+    rearrange(c, x, &split, &order, &[batch, depth, height / block, width / block])
 }
 
 /// For each place of a matrix, its column less its row.

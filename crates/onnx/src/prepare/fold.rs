@@ -42,7 +42,9 @@ impl Folder<'_, '_> {
             let is_constant =
                 node.bodies().next().is_none() && node.inputs.iter().flatten().all(is_known);
             // A node that fails may be in a branch that is never taken, so that is left for a run to report.
-            match (is_constant && (self.may_fold)(&node)).then(|| self.compute(&node)) {
+            match (is_constant && self.budget > 0 && (self.may_fold)(&node))
+                .then(|| self.compute(&node))
+            {
                 Some(Ok(true)) => self.translator.release_inputs(&node),
                 Some(Err(error)) if error.is_cancelled() => return Err(error),
                 _ => {
@@ -80,10 +82,12 @@ impl Folder<'_, '_> {
                 .shape(value)?
                 .iter()
                 .fold(dtype.bytes(), |size, &len| size.saturating_mul(len));
-            if size > (MAX_GROWTH * given).max(SMALL_BYTES).min(*budget) {
+            // One that is too large counts too, since its tables took time to make.
+            let room = (MAX_GROWTH * given).max(SMALL_BYTES).min(*budget);
+            *budget = budget.saturating_sub(size.min(MAX_GROWTH * given + 16 * SMALL_BYTES));
+            if size > room {
                 return Ok(false);
             }
-            *budget -= size;
             let constant = translator.known(id)?;
             if dtype.is_float()
                 && constant.array().dtype().is_float()

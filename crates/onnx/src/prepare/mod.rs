@@ -52,16 +52,8 @@ impl Prepared {
 
 /// Drops the nodes and the constants that no output needs, and counts the uses of the rest.
 fn prune(body: &mut Body, items: &mut [Item]) -> Vec<u32> {
-    let mut uses = body.uses(items.len());
-    body.nodes.reverse();
-    body.nodes.retain(|node| {
-        let is_needed = node.outputs.iter().flatten().any(|&id| uses[id] > 0);
-        if !is_needed {
-            node.for_each_use(&mut |id| uses[id] -= 1);
-        }
-        is_needed
-    });
-    body.nodes.reverse();
+    let mut is_needed = body.needed_for(body.outputs.iter().copied(), items.len()).into_iter();
+    body.nodes.retain(|_| is_needed.next() == Some(true));
     prune_constants(body, items)
 }
 

@@ -3,7 +3,7 @@
 use std::ops::{Deref, DerefMut};
 
 use smallvec::SmallVec;
-use unsnag_backend::{Array, Constant, Dtype, Graph, Operator, Scalar, Value};
+use unsnag_backend::{Constant, Dtype, Graph, Operator, Scalar, Value};
 
 use super::{Ints, Item, Small, Translator};
 use crate::error::{Result, invalid};
@@ -12,8 +12,8 @@ use crate::node::Node;
 
 /// Of a size, a count or a step that a model gives. Sums and products of two then cannot overflow.
 const MAX_SIZE: i64 = i32::MAX as i64;
-/// Of a constant that is computed as an op is translated.
-const MAX_TABLE: usize = 1 << 27;
+/// Of an input that is a list of settings, such as a shape.
+const MAX_LIST: usize = 1 << 20;
 
 pub type Shape = SmallVec<[usize; 6]>;
 
@@ -100,8 +100,21 @@ impl Call<'_, '_> {
         self.known(position)?.map(|constant| elements(&constant.array().view())).transpose()
     }
 
+    /// The same for settings, which are never many.
+    pub fn known_few<T: Scalar>(&mut self, position: usize) -> Result<Option<Vec<T>>> {
+        if let Some(&Item::Value(value)) = self.item(position)
+            && self.shape(value)?.iter().product::<usize>() > MAX_LIST
+        {
+            invalid!(
+                "input {position} must be a short list, not of shape {:?}",
+                self.shape(value)?
+            );
+        }
+        self.known_as(position)
+    }
+
     pub fn known_one<T: Scalar>(&mut self, position: usize) -> Result<Option<T>> {
-        match self.known_as(position)?.as_deref() {
+        match self.known_few(position)?.as_deref() {
             None => Ok(None),
             Some(&[one]) => Ok(Some(one)),
             Some(all) => invalid!("input {position} must be one number, not {}", all.len()),
@@ -112,7 +125,7 @@ impl Call<'_, '_> {
     pub fn list(&mut self, position: usize, attribute: &str) -> Result<Option<Ints>> {
         match self.listed(position, attribute) {
             Some(list) => Ok(Some(list.into())),
-            None => Ok(self.known_as(position)?.map(Ints::from)),
+            None => Ok(self.known_few(position)?.map(Ints::from)),
         }
     }
 
@@ -178,22 +191,10 @@ impl Call<'_, '_> {
         Ok(self.cast(value, Dtype::F32)?)
     }
 
-    /// A constant of each position in row-major order.
-    pub fn table<T: Scalar>(
-        &mut self,
-        shape: &[usize],
-        element: impl FnMut(usize) -> T,
-    ) -> Result<Value> {
-        if unsnag::Layout::row_major(shape)?.len() > MAX_TABLE {
-            invalid!("a table of shape {shape:?} is past the limit of {MAX_TABLE} entries");
-        }
-        Ok(self.shared_constant(&Array::from_fn(shape, element)?.into()))
-    }
-
     /// `0, step, 2 · step…` along an axis of `len`, with so many axes of 1 after it.
     pub fn counting(&mut self, len: usize, step: usize, axes_after: usize) -> Result<Value> {
         let shape = Shape::from_iter([len].into_iter().chain(std::iter::repeat_n(1, axes_after)));
-        self.table(&shape, |at| at.wrapping_mul(step) as i64)
+        Ok(self.table(&shape, |at| at.wrapping_mul(step) as i64)?)
     }
 
     /// A vector, shaped to broadcast along one axis of a tensor of this rank.

@@ -10,7 +10,7 @@ use unsnag_backend::{Array, ArrayView, Constant, Device, Dtype, Graph, Trace, Va
 use crate::Error;
 use crate::error::{Result, invalid};
 use crate::file::tensors::elements;
-use crate::node::{Body, Id, Node};
+use crate::node::{Id, Node};
 
 pub type Ints = SmallVec<[i64; 4]>;
 
@@ -99,8 +99,8 @@ impl<'a> Translator<'a> {
         }
     }
 
-    pub fn body(&mut self, body: &Body) -> Result<()> {
-        for node in &body.nodes {
+    pub fn nodes<'n>(&mut self, nodes: impl IntoIterator<Item = &'n Node>) -> Result<()> {
+        for node in nodes {
             self.node(node)?;
             self.release_inputs(node);
         }

@@ -62,14 +62,27 @@ pub fn dequantizing(bits: usize) -> Arithmetic {
 /// The kernels for one instruction that multiplies integers.
 pub struct Dots {
     exact: Kernel,
+    /// A quicker one for terms of B up to [`SMALL_BYTE`](Self::SMALL_BYTE).
+    exact_if_small: Option<Kernel>,
     /// For 4 bits and for 8.
     scaled: [Kernel; 2],
 }
 
 impl Dots {
+    pub const SMALL_BYTE: u8 = 128;
+
+    #[cfg(target_arch = "x86_64")]
+    const fn with_small<Small: Dot>(self) -> Self {
+        Self {
+            exact_if_small: Some(Kernel::of::<Exact<Dotted<Small, 8>>>("7-bit integers")),
+            ..self
+        }
+    }
+
     const fn of<Nibbles: Dot, Bytes: Dot>() -> Self {
         Self {
             exact: Kernel::of::<Exact<Dotted<Bytes, 8>>>("8-bit integers"),
+            exact_if_small: None,
             scaled: [
                 Kernel::of::<Scaled<Dotted<Nibbles, 4>>>("4-bit blocks by 8-bit blocks"),
                 Kernel::of::<Scaled<Dotted<Bytes, 8>>>("8-bit blocks by 8-bit blocks"),
@@ -95,7 +108,10 @@ impl Dots {
             }
             #[cfg(target_arch = "x86_64")]
             (Target::Avx512, Extension::None) => {
-                const { &Self::of::<x86::Nibbles512, x86::Shorts512>() }
+                const {
+                    &Self::of::<x86::Nibbles512, x86::Shorts512>()
+                        .with_small::<x86::SmallBytes512>()
+                }
             }
             #[cfg(target_arch = "x86_64")]
             (Target::Avx2, Extension::Dots | Extension::Amx) => {
@@ -103,7 +119,10 @@ impl Dots {
             }
             #[cfg(target_arch = "x86_64")]
             (Target::Avx2, Extension::None) => {
-                const { &Self::of::<x86::Nibbles256, x86::Shorts256>() }
+                const {
+                    &Self::of::<x86::Nibbles256, x86::Shorts256>()
+                        .with_small::<x86::SmallBytes256>()
+                }
             }
             #[cfg(target_arch = "aarch64")]
             (Target::Neon, Extension::Dots) => {
@@ -119,6 +138,10 @@ impl Dots {
 
     pub fn exact(&'static self) -> Arithmetic {
         Arithmetic::Integers(&self.exact)
+    }
+
+    pub fn exact_if_small(&'static self) -> Option<Arithmetic> {
+        self.exact_if_small.as_ref().map(Arithmetic::Integers)
     }
 
     /// For blocks of 4 or 8 bits.

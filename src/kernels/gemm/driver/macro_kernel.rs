@@ -10,7 +10,7 @@ use crate::kernels::gemm::ukernel::{
 use crate::kernels::pieces::pieces;
 use crate::kernels::simd::SimdReal;
 use crate::kernels::tuning::SHORT_TILES;
-use crate::kernels::tuning::prefetch::{ROWS_AHEAD, STREAMED_ROWS_AHEAD, TILES_TO_SPREAD_OVER};
+use crate::kernels::tuning::prefetch::{ROWS_AHEAD, STREAMED_ROWS_AHEAD};
 
 /// It is valid if it has a panel, its output is valid, and so is each [`Tile`] of it.
 pub struct MacroKernel<'a, T> {
@@ -143,7 +143,7 @@ impl<'a, T: SimdReal> MacroKernel<'a, T> {
         let (depth, tiles) =
             (self.a.terms.len(), self.output.own.rows.len() / self.tiles.size.rows);
         let prefetcher = Prefetcher::new(step, tiles);
-        let b_next = (tiles >= TILES_TO_SPREAD_OVER).then_some(&prefetcher);
+        let b_next = (tiles >= self.tiles.spreads_over).then_some(&prefetcher);
         let this = MacroKernel { b_next, ..*self };
         let mut tile = this.blank_tile();
         let next_pass = offset.wrapping_add(step.wrapping_mul(depth as isize));

@@ -114,6 +114,11 @@ impl Rules<'_> {
         let tiles = Tiles {
             size: tile,
             goes_by_panels: is_streamed,
+            spreads_over: if b == AccessB::Prepacked {
+                prefetch::TILES_TO_SPREAD_PANELS_OVER
+            } else {
+                prefetch::TILES_TO_SPREAD_OVER
+            },
             prefetches_a: a == Access::InPlace && !is_streamed && a_is_far && !hardware_keeps_up,
             prefetches_b: self.bytes(depth, width.min(product.n.len())) > prefetch::B_BYTES,
             prefetches_c: c == Access::InPlace && self.bytes(product.outputs(), 1) > FAR_BYTES,
@@ -235,7 +240,8 @@ impl Rules<'_> {
         let Self { product: Product { m, n, k, packed_b, unit, .. }, tile, terms, .. } = *self;
         let most = match b {
             AccessB::Prepacked if self.streams_panels() => {
-                self.reals(self.machine.level2_bytes / LEVEL2_OVER_B) / (m.len() + 2 * tile.width)
+                let room = self.reals(self.machine.level2_bytes / LEVEL2_OVER_B);
+                (room / (m.len() + 2 * tile.width)).max(self.reals(DEPTH_BYTES))
             }
             AccessB::Streamed if m.len() <= MEMORY_BOUND_ROWS || !self.has_narrow_vectors() => {
                 BLOCK
@@ -280,13 +286,14 @@ impl Rules<'_> {
         is_narrow[A] && k.step(A) == Some(1) && m.step(A).is_some() && b != AccessB::Streamed
     }
 
-    /// Whether tiles go down each panel of a prepacked B, and prefetch the next meanwhile.
+    /// Whether tiles go down each panel of a prepacked B, and prefetch the next meanwhile. A model's weights
+    /// come from main memory even if each would fit a cache, since all the others are used between.
     fn streams_panels(&self) -> bool {
         let Self { product: product @ Product { m, packed_b, .. }, tile, .. } = *self;
         packed_b.is_some()
             && product.is_plain()
             && (tile.rows + 1..=STREAMED_PANEL_ROWS).contains(&m.len())
-            && self.b_bytes() > UNCACHED_BYTES
+            && self.b_bytes() > FAR_BYTES
     }
 
     fn b_is_wide(&self) -> bool {

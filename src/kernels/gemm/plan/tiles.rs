@@ -8,6 +8,8 @@ pub struct Tiles {
     pub size: TileSize,
     /// Whether to finish with a panel of B before the next, and not with rows of A.
     pub goes_by_panels: bool,
+    /// From so many tiles down, they share the prefetching of the next panel.
+    pub spreads_over: usize,
     /// Whether each is too large to be waiting in the cache that it is read from.
     pub prefetches_a: bool,
     pub prefetches_b: bool,

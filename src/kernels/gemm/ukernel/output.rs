@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::complex::add_imaginary;
-use super::epilogue::{self, Epilogue};
-use crate::kernels::activation::LongActivation;
+use super::epilogue::{self, Bias, Epilogue};
+use crate::kernels::activation::{Activation, LongActivation};
 use crate::kernels::gemm::pack::{Spacing, Strips};
 use crate::kernels::simd::{self, MAX_LANES, Routine, Simd, SimdReal};
 use crate::tensor::Real;
@@ -156,37 +156,13 @@ impl<T: Real> Routine<T> for Output<'_, T> {
         for (row, &c_row) in rows.iter().enumerate() {
             let (c, bias) = (c.wrapping_offset(c_row), bias.map(|it| it.offset(block.rows[row])));
             let residual = residual.map(|it| it.beside(real_c.wrapping_offset(in_c.rows[row])));
-            macro_rules! finish {
-                ($at:expr, $len:expr, $load:expr, $addends:ident => $addend:expr) => {{
-                    let mut value = [[simd.load_first($at, $len)]];
-                    let residual = match residual {
-                        Some($addends) => Some([[$addend]]),
-                        None => None,
-                    };
-                    epilogue::finish(
-                        simd,
-                        &mut value,
-                        (bias, activation),
-                        residual,
-                        #[inline(always)]
-                        $load,
-                    );
-                    simd.store_first($at, $len, value[0][0]);
-                }};
-            }
             let (start, in_bias) = (strips[0].offset, bias_strip.map_or(0, |it| it.offset));
             let first = c.wrapping_offset(start);
-            for at in (0..whole).map(|index| index * S::LANES) {
-                // SAFETY: this whole strip of this row is in a valid output, in C, the bias and the residual.
-                unsafe {
-                    finish!(
-                        first.add(at),
-                        S::LANES,
-                        |row, _, _| simd.load(row.wrapping_offset(in_bias).add(at)),
-                        addends => simd.load(addends.wrapping_offset(start).add(at))
-                    )
-                }
-            }
+            let run = Run { first, vectors: whole };
+            let (own_bias, addends) =
+                (bias.map(|it| it.offset(in_bias)), residual.map(|it| it.wrapping_offset(start)));
+            // SAFETY: these whole strips of this row are in a valid output, in C, the bias and the residual.
+            unsafe { run.finish(simd, own_bias, addends, activation) };
             if activation.is_long() {
                 // SAFETY: those strips were just stored, and follow each other.
                 unsafe { LongActivation::apply(simd, activation, first, whole * S::LANES) };
@@ -195,16 +171,104 @@ impl<T: Real> Routine<T> for Output<'_, T> {
                 let at = c.wrapping_offset(strip.offset);
                 // SAFETY: this strip of this row is in a valid output, in C, the bias and the residual.
                 unsafe {
-                    finish!(
-                        at,
-                        strip.len,
+                    let mut value = [[simd.load_first(at, strip.len)]];
+                    let mut addends = None;
+                    if let Some(row) = residual {
+                        addends = Some([[in_c.load(simd, row, index)]]);
+                    }
+                    epilogue::finish(
+                        simd,
+                        &mut value,
+                        (bias, activation),
+                        addends,
+                        #[inline(always)]
                         |row, _, _| block.load(simd, row, index),
-                        addends => in_c.load(simd, addends, index)
                     );
+                    simd.store_first(at, strip.len, value[0][0]);
                     if activation.is_long() {
                         LongActivation::apply(simd, activation, at, strip.len);
                     }
                 }
+            }
+        }
+    }
+}
+
+/// Adjacent whole vectors of C.
+#[derive(Clone, Copy)]
+struct Run<T> {
+    first: *mut T,
+    vectors: usize,
+}
+
+impl<T: Real> Run<T> {
+    /// # Safety
+    /// They must hold their sums, and as many be readable from the bias and the residual.
+    #[inline(always)]
+    unsafe fn finish<S: Simd<T>>(
+        self,
+        simd: S,
+        bias: Option<Bias<T>>,
+        residual: Option<*const T>,
+        activation: Activation,
+    ) {
+        // The usual layers each get a loop with no test in it.
+        macro_rules! with_known_parts {
+            ($activation:expr) => {
+                match (bias, residual) {
+                    (Some(Bias { addends, factors: None }), None) => {
+                        self.each(simd, Some(Bias { addends, factors: None }), None, $activation)
+                    }
+                    (Some(Bias { addends, factors: None }), Some(residual)) => self.each(
+                        simd,
+                        Some(Bias { addends, factors: None }),
+                        Some(residual),
+                        $activation,
+                    ),
+                    _ => self.each(simd, bias, residual, activation),
+                }
+            };
+        }
+        // SAFETY: the caller promises all that each arm reads and writes.
+        unsafe {
+            match activation {
+                Activation::Relu => with_known_parts!(Activation::Relu),
+                Activation::Identity
+                | Activation::Gelu
+                | Activation::GeluTanh
+                | Activation::Silu => {
+                    with_known_parts!(Activation::Identity)
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for `finish`.
+    #[inline(always)]
+    unsafe fn each<S: Simd<T>>(
+        self,
+        simd: S,
+        bias: Option<Bias<T>>,
+        residual: Option<*const T>,
+        activation: Activation,
+    ) {
+        for at in (0..self.vectors).map(|index| index * S::LANES) {
+            // SAFETY: the caller promises this vector of C, of the bias and of the residual.
+            unsafe {
+                let (mut value, mut addends) = ([[simd.load(self.first.add(at))]], None);
+                if let Some(first) = residual {
+                    addends = Some([[simd.load(first.add(at))]]);
+                }
+                epilogue::finish(
+                    simd,
+                    &mut value,
+                    (bias, activation),
+                    addends,
+                    #[inline(always)]
+                    |first, _, _| simd.load(first.add(at)),
+                );
+                simd.store(self.first.add(at), value[0][0]);
             }
         }
     }

@@ -11,7 +11,7 @@ const DEPTH: usize = 6;
 /// Something that is added to the scores.
 enum Mask {
     Addend(Value),
-    /// This number where the condition is as given, and 0 elsewhere. It is so low that adding it is replacing by it.
+    /// This number in their place, where the condition is as given. It is so low that it hides the key.
     Fill {
         condition: Value,
         when: bool,
@@ -75,18 +75,18 @@ impl Graph {
 
         let mut sum = None;
         for (mask, _) in masks {
-            let addend = match mask {
-                Mask::Addend(addend) => addend,
+            match mask {
+                Mask::Addend(addend) => self.add_to(&mut sum, addend)?,
                 Mask::Fill { condition, when, number } => {
-                    let (low, zero) = (self.filled(number, &[])?, self.filled(0.0, &[])?);
-                    if when {
-                        self.select(condition, low, zero)
+                    let (low, rest) =
+                        (self.filled(number, &[])?, sum.map_or_else(|| self.filled(0.0, &[]), Ok)?);
+                    sum = Some(if when {
+                        self.select(condition, low, rest)
                     } else {
-                        self.select(condition, zero, low)
-                    }?
+                        self.select(condition, rest, low)
+                    }?);
                 }
-            };
-            self.add_to(&mut sum, addend)?;
+            }
         }
         let settings = sum
             .into_iter()
