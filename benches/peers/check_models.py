@@ -26,7 +26,9 @@ def padded(session: Any, given: Feeds, before: int, after: int) -> Feeds:
     noise = feeds(session, len(given["input_ids"]), before + after)
     noise["attention_mask"][:] = 0
     tokens = {name: it for name, it in given.items() if it.ndim == 2}
-    parts = {name: [noise[name][:, :before], it, noise[name][:, before:]] for name, it in tokens.items()}
+    parts = {
+        name: [noise[name][:, :before], it, noise[name][:, before:]] for name, it in tokens.items()
+    }
     return given | {name: np.concatenate(it, axis=1) for name, it in parts.items()}
 
 
@@ -51,7 +53,9 @@ def check(path: Path) -> bool:
     exact = onnx_runtime(path.with_name("minilm.onnx")) if path.stem == "minilm-int8" else theirs
     errors, changes, digest = [], set(), hashlib.sha256()
     for batch, length, past in SIZES:
-        given = feeds(ours, batch, length, past * any("past" in it.name for it in ours.get_inputs()))
+        given = feeds(
+            ours, batch, length, past * any("past" in it.name for it in ours.get_inputs())
+        )
         got, wanted = ours.run(None, given), exact.run(None, given)
         errors.append(max(map(distance, got, wanted)))
         digest.update(got[0].tobytes())
@@ -62,9 +66,13 @@ def check(path: Path) -> bool:
             errors[-1] /= distance(theirs.run(None, given)[0], wanted[0])
     kind = "of the norm" if exact is theirs else "times ONNX Runtime's distance from f32"
     changed = f"; bits change: {sorted(changes)}" if changes else ""
-    print(f"{path.name}: {max(errors):.3g} {kind}; hash {digest.hexdigest()[:12]}{changed}", flush=True)
+    print(
+        f"{path.name}: {max(errors):.3g} {kind}; hash {digest.hexdigest()[:12]}{changed}",
+        flush=True,
+    )
     return max(errors) <= (TOLERANCE if exact is theirs else 1.1) and not changes
 
 
 if __name__ == "__main__":
-    sys.exit(not all([check(Path(name)) for name in sys.argv[1:]]))
+    failed = [name for name in sys.argv[1:] if not check(Path(name))]
+    sys.exit(f"These fail: {failed}" if failed else 0)

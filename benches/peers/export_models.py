@@ -49,7 +49,7 @@ def text(name: str) -> Model:
     mask = torch.ones(2, 9, dtype=torch.int64)
     mask[1, 7:] = 0
     inputs = {"input_ids": torch.randint(1000, (2, 9)), "attention_mask": mask}
-    axes = dict.fromkeys(inputs, {0: "batch", 1: "length"})
+    axes = {it: {0: "batch", 1: "length"} for it in inputs}
     net = net.encoder if net.config.is_encoder_decoder else net
     return Model(lambda ids, mask: net(ids, attention_mask=mask)[0], net, inputs, ["hidden"], axes)
 
@@ -75,7 +75,7 @@ def decoder(name: str) -> Model:
         "attention_mask": mask,
         "position_ids": torch.arange(5, 8).repeat(2, 1),
     }
-    axes = dict.fromkeys(inputs, {0: "batch", 1: "length"})
+    axes = {it: {0: "batch", 1: "length"} for it in inputs}
     axes["attention_mask"] = {0: "batch", 1: "total"}
     for it in names:
         inputs[f"past_key_values.{it}"] = torch.randn(2, heads, 5, width)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from model_inputs import Feeds, distance, feeds, onnx_runtime
-from timing import THREADS, repeated, seconds, settle, speedup, summary, turn
+from timing import THREADS, repeated, settle, speedup, summary, turn
 
 # isort: split
 import numpy as np
@@ -33,12 +33,22 @@ class Case:
     generates: bool = False
 
     def __str__(self) -> str:
-        size = "a token" if self.generates else f"{self.batch}×{self.length}" if self.length else "one image"
+        size = (
+            "a token"
+            if self.generates
+            else f"{self.batch}×{self.length}"
+            if self.length
+            else "one image"
+        )
         return f"{self.model}, {size}"
 
 
 CASES = [
-    *(Case(it, *size) for it in ["minilm", "minilm-int8"] for size in [(1, 16), (1, 128), (32, 128)]),
+    *(
+        Case(it, *size)
+        for it in ["minilm", "minilm-int8"]
+        for size in [(1, 16), (1, 128), (32, 128)]
+    ),
     Case("resnet50.dynamo"),
     Case("vit.dynamo"),
     Case("gpt2.dynamo", 1, 16),
@@ -63,7 +73,9 @@ def tract(path: Path, given: Feeds) -> Run:
     """It is told the shapes, which is its best case. Its Python package has one thread."""
     model = importlib.import_module("tract").onnx().load(path)
     for index, it in enumerate(given.values()):
-        model.set_input_fact(index, ",".join([*map(str, it.shape), f"{it.dtype.kind}{it.itemsize * 8}"]))
+        model.set_input_fact(
+            index, ",".join([*map(str, it.shape), f"{it.dtype.kind}{it.itemsize * 8}"])
+        )
     for index in range(model.output_count()):
         model.set_output_fact(index, None)
     runnable = model.into_model().into_runnable()
@@ -106,7 +118,9 @@ def timers(case: Case, path: Path, peers: list[str]) -> dict[str, Callable[[], f
     assert distance(runs["unsnag"](given)[0], wanted) < tolerance
 
     def timer(run: Run) -> Callable[[], float]:
-        return lambda: token_seconds(run, given) if case.generates else turn(repeated(lambda: run(given)))
+        return lambda: (
+            token_seconds(run, given) if case.generates else turn(repeated(lambda: run(given)))
+        )
 
     chosen = {name: timer(run) for name, run in runs.items()}
     for name in [it for it in peers if it == "OpenVINO" or not case.generates]:
@@ -139,18 +153,21 @@ def race(folder: Path, cases: list[Case], peers: list[str], rounds: int) -> None
     print(summary(ratios))
 
 
+def first_result_seconds(load: Callable[[Path], Any], path: Path, given: Feeds) -> float:
+    settle()
+    start = time.perf_counter()
+    session = load(path)
+    session.run(None, given)
+    return time.perf_counter() - start
+
+
 def race_loading(folder: Path, cases: list[Case], rounds: int) -> None:
     print("| Model | unsnag, ms | ONNX Runtime, ms | Ratio |")
-    for case in {case.model: case for case in reversed(cases)}.values():
+    loaders: list[Callable[[Path], Any]] = [unsnag.InferenceSession, onnx_runtime]
+    for case in reversed({case.model: case for case in reversed(cases)}.values()):
         path = folder / f"{case.model}.onnx"
-        given, kept = feeds(unsnag.InferenceSession(path), case.batch, case.length), []
-
-        def first_result(load: Callable[[Path], Any]) -> float:
-            kept.clear()  # noqa: B023
-            settle()
-            return seconds(lambda: kept.append(load(path))) + seconds(lambda: kept[0].run(None, given))  # noqa: B023
-
-        pairs = [(first_result(unsnag.InferenceSession), first_result(onnx_runtime)) for _ in range(rounds)]
+        given = feeds(unsnag.InferenceSession(path), case.batch, case.length)
+        pairs = [[first_result_seconds(it, path, given) for it in loaders] for _ in range(rounds)]
         ours, theirs = zip(*pairs, strict=True)
         cells = " | ".join(f"{statistics.median(it) * 1e3:.0f}" for it in [ours, theirs])
         print(f"| {case} | {cells} | {speedup(ours, theirs):.2f} |", flush=True)

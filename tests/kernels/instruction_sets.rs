@@ -6,8 +6,15 @@ use std::process::Command;
 use unsnag::Isa;
 
 /// The tests that call kernels on every route. The others would only repeat themselves.
-const REPEATED: [&str; 6] =
-    ["narrow::", "::chosen_set_is_in_use", "bits::", "matmul::", "contract::", "conv::"];
+const REPEATED: [&str; 7] = [
+    "narrow::",
+    "::chosen_set_is_in_use",
+    "bits::",
+    "matmul::",
+    "contract::",
+    "conv::",
+    "epilogue::",
+];
 
 /// The names that `UNSNAG_ISA` takes on this CPU, from the lowest to the highest.
 fn supported() -> Vec<(&'static str, Isa)> {

@@ -9,6 +9,7 @@ mod bits;
 mod contract;
 mod conv;
 mod einsum;
+mod epilogue;
 mod executors;
 mod instruction_sets;
 mod matmul;

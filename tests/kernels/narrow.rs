@@ -336,3 +336,29 @@ fn bad_input_is_refused_with_its_cause() {
         .unwrap();
     assert_refused(PackedMatrix::from_halves(huge), "cannot allocate");
 }
+
+/// Weights that span at most 128 take a kernel whose instruction would saturate on any more.
+#[test]
+fn integers_are_exact_on_both_sides_of_the_limit_for_small_weights() {
+    for (least, most, zero) in
+        [(-64, 64, 0), (-64, 65, 0), (-128, 0, -7), (-1, 127, 127), (100, 127, -128), (0, 0, 0)]
+    {
+        let weights = Tensor::from_fn(&[300, 37], |at| {
+            [least, most, if at % 7 < 3 { least } else { most }][at % 37 % 3] as i8
+        })
+        .unwrap();
+        let packed = PackedIntegers::new(&weights, &[zero as i8]).unwrap();
+        let a = Tensor::from_fn(&[13, 300], |at| [0, 255, at as u8][at / 300 % 3]).unwrap();
+        let mut sums = Tensor::zeros(&[13, 37]).unwrap();
+        IntegerMatmul::new(&a, &packed).zero_points(&[3]).run(&CurrentPool, &mut sums).unwrap();
+        let term = |at: usize, term: usize| {
+            (i32::from(a.as_slice()[at / 37 * 300 + term]) - 3)
+                * (i32::from(weights.as_slice()[term * 37 + at % 37]) - zero)
+        };
+        assert_eq!(
+            sums,
+            Tensor::from_fn(&[13, 37], |at| (0..300).map(|it| term(at, it)).sum::<i32>()).unwrap(),
+            "{least} to {most}"
+        );
+    }
+}

@@ -29,6 +29,7 @@ pages! {
     einsum "docs/einsum.md"
     embedding "docs/embedding.md"
     narrow "docs/narrow.md"
+    onnx "docs/onnx.md"
     pool "docs/pool.md"
     rayon "docs/rayon.md"
     tutorial "docs/tutorial.md"

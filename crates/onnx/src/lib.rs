@@ -30,3 +30,9 @@ pub use model::{Summary, inspect};
 pub use port::{Dim, Port};
 pub use session::{RunOptions, Session, SessionBuilder};
 pub use unsnag_backend::{Array, ArrayView, Device, Dtype, Scalar, Trace};
+
+/// Each op's name, how many inputs it needs and takes, and its attributes. It is for our own tests, and may change.
+#[doc(hidden)]
+pub fn signatures() -> impl Iterator<Item = (String, [usize; 2], &'static str)> {
+    ops::all().map(|op| (format!("{}.{}", op.domain, op.name), op.inputs, op.attributes))
+}

@@ -13,7 +13,9 @@ PLAIN = {getattr(TensorProto, it) for it in ["FLOAT", "INT64", "INT32", "INT8", 
 
 def tensors(folder, kind):
     count = len(list(folder.glob(f"{kind}_*.pb")))
-    return [numpy_helper.to_array(onnx.load_tensor(folder / f"{kind}_{i}.pb")) for i in range(count)]
+    return [
+        numpy_helper.to_array(onnx.load_tensor(folder / f"{kind}_{i}.pb")) for i in range(count)
+    ]
 
 
 def outcome(case):

@@ -11,6 +11,8 @@ mod executors;
 mod guarded;
 mod halves;
 mod number;
+#[cfg(feature = "onnx")]
+pub mod onnx;
 mod operand;
 mod oracle;
 mod order;

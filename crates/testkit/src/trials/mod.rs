@@ -9,6 +9,8 @@ pub mod einsum;
 pub mod graph;
 #[cfg(feature = "graph")]
 mod graph_ops;
+#[cfg(feature = "onnx")]
+pub mod model;
 pub mod narrow;
 pub mod product;
 pub mod program;
