@@ -85,12 +85,13 @@ def tract(path: Path, given: Feeds) -> Run:
 def rten_seconds(path: Path, session: Any, given: Feeds) -> float:
     """It has no Python package, so its command times inputs of its own with these shapes."""
     sizes = [
-        f'--size="{port.name}".{axis}={extent}'
+        f'"{port.name}"."{axis}"={extent}'
         for port in session.get_inputs()
         for axis, extent in zip(port.shape, given[port.name].shape, strict=True)
         if isinstance(axis, str)
     ]
-    command = ["rten", str(path), "--prepack", "--n-iters=6", f"--num-threads={THREADS}", *sizes]
+    command = ["rten", str(path), "--prepack", "-n", "6", "-t", str(THREADS)]
+    command += [it for size in sizes for it in ["--size", size]]
     output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     return statistics.median(map(float, re.findall(r"#\d+ .*?([\d.]+)ms", output)[1:])) / 1e3
 
