@@ -5,6 +5,7 @@ import importlib
 import re
 import statistics
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -71,13 +72,18 @@ def openvino(path: Path, _: Feeds) -> Run:
 
 def tract(path: Path, given: Feeds) -> Run:
     """It is told the shapes, which is its best case. Its Python package has one thread."""
-    model = importlib.import_module("tract").onnx().load(path)
+    onnx = importlib.import_module("onnx")
+    # The named axes that the file gives its other tensors would clash with those.
+    bare = onnx.load(path, load_external_data=False)
+    del bare.graph.value_info[:]
+    for output in bare.graph.output:
+        output.type.tensor_type.ClearField("shape")
+    with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".onnx") as file:
+        onnx.save(bare, file.name)
+        model = importlib.import_module("tract").onnx().load(file.name)
     for index, it in enumerate(given.values()):
-        model.set_input_fact(
-            index, ",".join([*map(str, it.shape), f"{it.dtype.kind}{it.itemsize * 8}"])
-        )
-    for index in range(model.output_count()):
-        model.set_output_fact(index, None)
+        fact = [*map(str, it.shape), f"{it.dtype.kind}{it.itemsize * 8}"]
+        model.set_input_fact(index, ",".join(fact))
     runnable = model.into_model().into_runnable()
     return lambda given: [it.to_numpy() for it in runnable.run(list(given.values()))]
 

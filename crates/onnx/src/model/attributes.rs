@@ -1,7 +1,8 @@
 //! Checks a node's attributes against the [list](crate::ops::Op::with) of its op.
 
 use super::Tensor;
-use super::resolve::{Context, Resolver};
+use super::context::Context;
+use super::resolve::Resolver;
 use crate::error::{Result, invalid};
 use crate::file::{proto, tensors};
 use crate::node::{Attribute, Node};

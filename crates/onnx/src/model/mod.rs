@@ -1,6 +1,9 @@
 //! From a file's messages to a checked graph.
 
 mod attributes;
+mod context;
+mod functions;
+mod nodes;
 mod order;
 mod resolve;
 
@@ -86,7 +89,7 @@ impl Model {
             summary.inputs.extend(port);
         }
         let outputs = graph.outputs.clone();
-        let body = resolver.graph(graph, &resolve::Context::of_model(&opsets))?;
+        let body = resolver.graph(graph, &context::Context::of_model(&opsets))?;
         for (output, &id) in outputs.iter().zip(&body.outputs) {
             let made = resolver.tensors[id].dtype;
             let Some(port) = port(output, made, &mut resolver) else { continue };

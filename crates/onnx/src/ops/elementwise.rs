@@ -171,7 +171,9 @@ fn fold(c: &mut Call<'_, '_>, operator: Operator) -> Result<Value> {
 }
 
 fn cast(c: &mut Call<'_, '_>) -> Result<Value> {
-    let (x, dtype) = (c.input(0)?, c.node.dtype("to").expect("loading gives each cast its type"));
+    // Loading gives `CastLike` that attribute too.
+    let Some(dtype) = c.node.dtype("to") else { invalid!("the type to cast to is not known") };
+    let x = c.input(0)?;
     Ok(c.cast(x, dtype)?)
 }
 
