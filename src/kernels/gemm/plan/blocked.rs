@@ -289,10 +289,10 @@ impl Rules<'_> {
     /// Whether tiles go down each panel of a prepacked B, and prefetch the next meanwhile. A model's weights
     /// come from main memory even if each would fit a cache, since all the others are used between.
     fn streams_panels(&self) -> bool {
-        let Self { product: product @ Product { m, packed_b, .. }, .. } = *self;
+        let Self { product: product @ Product { m, packed_b, .. }, tile, .. } = *self;
         packed_b.is_some()
             && product.is_plain()
-            && m.len() <= STREAMED_PANEL_ROWS
+            && (tile.rows + 1..=STREAMED_PANEL_ROWS).contains(&m.len())
             && self.b_bytes() > FAR_BYTES
     }
 
