@@ -48,6 +48,13 @@ def assert_agrees(model, tolerance=1e-5, **feeds):
 DENSE = "dense (float[batch, 96] x) => (float[batch, ?] y, float[batch, 80] sums) {\n sums = MatMul(x, w)\n y = Relu(sums) }"
 
 
+def test_a_misspelt_setting_is_refused():
+    options = unsnag.SessionOptions()
+    options.enable_cpu_mem_arena, options.log_severity_level = False, 3
+    with pytest.raises(AttributeError, match="intra_op_threads"):
+        options.intra_op_threads = 1
+
+
 def test_changing_the_import_is_enough(tmp_path):
     model, path, x = build(DENSE, w=floats(96, 80)), tmp_path / "model.onnx", floats(3, 96)
     helper.set_model_props(model, {"names": "cat, dog"})

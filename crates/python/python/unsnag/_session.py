@@ -41,17 +41,29 @@ class ExecutionMode(enum.IntEnum):
     ORT_PARALLEL = 1
 
 
+@dataclass(slots=True)
 class SessionOptions:
     """A session uses at most `intra_op_num_threads` of the module's threads, or all if that is 0.
 
-    Any other setting is accepted, and has no effect.
+    ONNX Runtime's other settings are accepted, and have no effect.
     """
 
-    def __init__(self) -> None:
-        self.intra_op_num_threads = 0
-        self.inter_op_num_threads = 0
-        self.graph_optimization_level = GraphOptimizationLevel.ORT_ENABLE_ALL
-        self.execution_mode = ExecutionMode.ORT_SEQUENTIAL
+    intra_op_num_threads: int = 0
+    inter_op_num_threads: int = 0
+    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
+    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
+    execution_order: int = 0
+    enable_cpu_mem_arena: bool = True
+    enable_mem_pattern: bool = True
+    enable_mem_reuse: bool = True
+    enable_profiling: bool = False
+    profile_file_prefix: str = ""
+    optimized_model_filepath: str = ""
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+    use_deterministic_compute: bool = False
+    use_per_session_threads: bool = True
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         pass
