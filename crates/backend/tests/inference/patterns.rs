@@ -141,7 +141,8 @@ fn attention_as_each_exporter_spells_it() {
         g.matmul(weights, x)
     });
     // The batch and the heads are merged, and a second mask replaces where the first adds.
-    assert_becomes(&["attention", "select"], |g, x| {
+    // The result has each token's heads together, so merging those with the batch takes a copy.
+    assert_becomes(&["attention", "copy", "select"], |g, x| {
         let (merged, mask, low) =
             (g.reshape(x, &[8, 19, 24])?, padding(g, f32::MIN), g.number(Dtype::F32, f32::MIN)?);
         let is_later = g.table(&[19, 19], |at| at % 19 >= at / 19)?;
