@@ -27,7 +27,7 @@ pub struct Array {
     layout: Layout,
 }
 
-trait Storage: Send + Sync + std::panic::UnwindSafe + std::panic::RefUnwindSafe {
+pub trait Storage: Send + Sync + std::panic::UnwindSafe + std::panic::RefUnwindSafe {
     fn bytes(&self) -> &[u8];
     fn bytes_mut(&mut self) -> &mut [u8];
 }
@@ -136,6 +136,11 @@ impl Array {
     /// Borrows it.
     pub fn view(&self) -> ArrayView<'_> {
         ArrayView { slot: self.slot(0, self.layout.clone()), borrow: PhantomData }
+    }
+
+    /// The storage must be aligned for the type, and start with valid elements for all the layout.
+    pub(crate) fn in_storage(storage: impl Storage + 'static, dtype: Dtype, layout: Layout) -> Self {
+        Self { storage: Box::new(storage), dtype, layout }
     }
 
     pub(crate) fn layout(&self) -> &Layout {

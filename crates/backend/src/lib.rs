@@ -51,6 +51,7 @@ mod parameter_lock;
 mod plan;
 mod pooling;
 mod process;
+mod recycling;
 mod shared;
 mod slot;
 mod step;

@@ -9,6 +9,7 @@ use crate::error::misuse;
 use crate::memory::Reservation;
 use crate::parameter_lock::{Purpose, UnderLock};
 use crate::plan::Feed;
+use crate::recycling::Recycler;
 use crate::slot::Slot;
 use crate::wave::{self, Scheduled};
 use crate::{Array, ArrayView, Constant, Device, Error, Memory, Parameter, Trace, Value};
@@ -47,9 +48,13 @@ pub struct SharedPlan {
 }
 
 /// The arena and the scratch for one run at a time of [shared plans](SharedPlan). It grows to what the largest
-/// needs, and counts against the limit of the device that last used it.
+/// needs, and counts against the limit of the device that last used it. Without a limit it also takes back the memory of
+/// one run's outputs when they are dropped, for the next run.
 #[derive(Default)]
-pub struct Workspace(Option<Room>);
+pub struct Workspace {
+    room: Option<Room>,
+    recycler: Recycler,
+}
 
 struct Room {
     device: Device,
@@ -68,12 +73,12 @@ impl Workspace {
     fn room_for(&mut self, plan: &SharedPlan, threads: usize) -> Result<&mut Room, Error> {
         let needed = (plan.memory.arena / size_of::<f32>(), plan.scratch);
         let old =
-            self.0.take().filter(|room| std::sync::Arc::ptr_eq(&room.device.0, &plan.device.0));
+            self.room.take().filter(|room| std::sync::Arc::ptr_eq(&room.device.0, &plan.device.0));
         let held = old.as_ref().map(|room| (room.arena.layout().len(), room.scratch));
         let (len, (scratch, sets)) = held.unwrap_or_default();
         let both = (len.max(needed.0), (scratch.max(needed.1), sets.max(threads)));
         if let Some(room) = old.filter(|_| held == Some(both)) {
-            return Ok(self.0.insert(room));
+            return Ok(self.room.insert(room));
         }
         let reserve = |wanted @ (len, (scratch, threads)): (usize, (Scratch, usize))| {
             let [arena, scratch] =
@@ -84,7 +89,7 @@ impl Workspace {
         let ((len, scratch), _reservation) =
             reserve(both).or_else(|_| reserve((needed.0, (needed.1, threads))))?;
         let (arena, space) = (Tensor::zeros(&[len])?, ScratchSpace::new(scratch.0, scratch.1)?);
-        Ok(self.0.insert(Room { device: plan.device.clone(), arena, scratch, space, _reservation }))
+        Ok(self.room.insert(Room { device: plan.device.clone(), arena, scratch, space, _reservation }))
     }
 }
 
@@ -131,7 +136,12 @@ impl SharedPlan {
         let new_bytes = copied.chain(&self.outputs).map(bytes).fold(0, usize::saturating_add);
         let reserve = || Reservation::of_tensors(&self.device, new_bytes, 0);
         let _new = reserve()
-            .or_else(|refusal| workspace.0.take().map(drop).map_or(Err(refusal), |()| reserve()))?;
+            .or_else(|refusal| workspace.room.take().map(drop).map_or(Err(refusal), |()| reserve()))?;
+        let wanted = self.outputs.iter().map(|slot| (slot.dtype, slot.layout.shape()));
+        let mut outputs = match self.device.0.memory_limit {
+            Some(_) => wanted.map(|(dtype, shape)| Array::zeros(dtype, shape)).collect(),
+            None => workspace.recycler.outputs(wanted),
+        }?;
         let Room { arena, space, .. } = workspace.room_for(self, executor.parallelism().max(1))?;
 
         let (mut bases, mut copies) = (vec![Slot::of(arena)], Vec::new());
@@ -145,8 +155,6 @@ impl SharedPlan {
                 copies.last().filter(|_| needs_copy(input)).map_or(input.clone(), Array::view).slot,
             );
         }
-        let new = |slot: &Slot| Array::zeros(slot.dtype, slot.layout.shape());
-        let mut outputs = self.outputs.iter().map(new).collect::<Result<Vec<_>, _>>()?;
         bases.extend(outputs.iter_mut().map(Array::slot_mut));
 
         let lock = || self.device.parameter_lock().read(Purpose::Plan(executor));

@@ -286,7 +286,7 @@ fn with_external(folder: &Path, location: &str) -> Outcome<Session> {
     let model = embedder_with(
         tensor_of("table", Dtype::F32, &[100, 64]).with_each(13, entries).with_ints(14, &[1]),
     );
-    assert_refused(Session::load_bytes(&model.0), &["load the model by its path"]);
+    assert_refused(Session::load_bytes(&model.0), &["load it by its path"]);
     fs::write(folder.join("m.onnx"), model).unwrap();
     Session::load(folder.join("m.onnx"))
 }
@@ -382,4 +382,23 @@ fn manual_lists_every_op() {
     let names =
         unsnag_onnx::signatures().map(|(name, ..)| name.rsplit('.').next().unwrap().to_owned());
     assert_eq!(Vec::from_iter(names.filter(|name| !words.contains(&name.as_str()))), [""; 0]);
+}
+
+#[test]
+fn what_constants_make_unsupported_is_refused_at_load() -> Outcome {
+    let inputs = [port("x", Dtype::F32, None), port("bytes", Dtype::U8, None)];
+    let tensors = [
+        tensor("yes", &Array::new(&[true], &[])?),
+        tensor("none", &Array::new(&[0f32], &[])?),
+        tensor("filter", &Array::zeros(Dtype::U8, &[2, 1, 17, 17])?),
+    ];
+    load(&inputs, &tensors, &[plain("Dropout", "x none yes", "y")], "y")?;
+    let nodes = [
+        plain("Dropout", "x x yes", "unknown"),
+        plain("Dropout", "x half yes", "y"),
+        node("ConvInteger", "bytes filter", "z", vec![("group", Attribute::Int(2))]),
+    ];
+    let tensors = [&tensors[..], &[tensor("half", &Array::new(&[0.5f32], &[])?)]].concat();
+    assert_refused(load(&inputs, &tensors, &nodes, "y z"), &["training mode", "256 taps"]);
+    Ok(())
 }

@@ -8,7 +8,7 @@ use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyMemoryError, PyNotImplementedError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyTuple};
-use unsnag_onnx::{Array, Dim, Dtype, Error, Port, RunOptions};
+use unsnag_onnx::{Array, Device, Dim, Dtype, Error, Port, RunOptions};
 
 use crate::{Object, arrays, threads};
 
@@ -51,12 +51,13 @@ fn describe<'py>(py: Python<'py>, ports: &[Port]) -> PyResult<Vec<Description<'p
 #[pymethods]
 impl Session {
     #[new]
-    fn new(py: Python<'_>, model: Object<'_>) -> PyResult<Self> {
+    fn new(py: Python<'_>, model: Object<'_>, threads: usize) -> PyResult<Self> {
+        let executor = threads::AtMost(threads::get_num_threads(py).min(threads).max(1));
+        let device = Device::builder().executor(executor).build().map_err(|it| raise(it.into()))?;
+        let builder = unsnag_onnx::Session::builder().device(&device);
         let loaded = match model.cast::<PyBytes>().map(|bytes| bytes.as_bytes()) {
-            Ok(bytes) => py.detach(|| unsnag_onnx::Session::load_bytes(bytes)),
-            Err(_) => model
-                .extract()
-                .map(|path: PathBuf| py.detach(|| unsnag_onnx::Session::load(path)))?,
+            Ok(bytes) => py.detach(|| builder.load_bytes(bytes)),
+            Err(_) => model.extract().map(|path: PathBuf| py.detach(|| builder.load(path)))?,
         };
         loaded.map(Self).map_err(raise)
     }

@@ -61,6 +61,19 @@ pub fn get_num_threads(py: Python<'_>) -> usize {
     chosen.count()
 }
 
+/// So many threads of the global pool.
+pub struct AtMost(pub usize);
+
+impl Executor for AtMost {
+    fn parallelism(&self) -> usize {
+        Pool::global().parallelism().min(self.0)
+    }
+
+    fn run(&self, helpers: usize, work: &(dyn Fn() + Sync)) {
+        Pool::global().run(helpers.min(self.0 - 1), work);
+    }
+}
+
 /// A pool that cancels when a signal handler raises, as it does for ^C.
 struct Interruptible<'a> {
     pool: &'a Pool,

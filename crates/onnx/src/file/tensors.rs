@@ -96,7 +96,7 @@ fn external(tensor: &proto::Tensor, len: usize, folder: Option<&Path>) -> Result
     };
     let Some(folder) = folder else {
         invalid!(
-            "tensor {name:?} is in the file {location:?}; load the model by its path, or name the folder of its data"
+            "tensor {name:?} is in the file {location:?}, which a model given as bytes cannot reach; load it by its path"
         );
     };
     let path = inside(folder, location)?;

@@ -11,7 +11,7 @@ pub const OPS: &[Op] = &[
     op("Attention", [3, 7], attention)
         .with("is_causal:i kv_num_heads:i q_num_heads:i qk_matmul_output_mode=0|1|2|3 scale:f softcap:f softmax_precision=1")
         .outputs(4)
-        .refusing(|_, dtypes| dtypes.get(3)?.filter(|&it| !it.is_float() && it != Dtype::Bool).map(|_| "a mask of integers"))
+        .refusing(|_, inputs| inputs.dtype(3).filter(|&it| !it.is_float() && it != Dtype::Bool).map(|_| "a mask of integers"))
         .floats(),
     op("RotaryEmbedding", [3, 4], rotary_embedding).with("interleaved:i num_heads:i rotary_embedding_dim:i").floats(),
 ];

@@ -2,7 +2,7 @@
 
 use unsnag::Activation;
 use unsnag_backend::Operator::{self, *};
-use unsnag_backend::{Dtype, Function, Value};
+use unsnag_backend::{Array, Dtype, Function, Value};
 
 use super::{MANY, Op, op, small};
 use crate::error::{Result, invalid};
@@ -83,7 +83,13 @@ pub const OPS: &[Op] = &[
     op("IsNaN", [1, 1], |c| unary(c, |c, x| Ok(c.combine(NotEqual, x, x)?))).floats(),
     op("IsInf", [1, 1], is_infinite).with("detect_negative:i detect_positive:i").floats(),
     op("Gelu", [1, 1], gelu).with("approximate=none|tanh").floats(),
-    op("Dropout", [1, 3], dropout).with("ratio:f seed:i").outputs(2).floats(),
+    op("Dropout", [1, 3], dropout).with("ratio:f seed:i")
+        .refusing(|_, inputs| {
+            let is_zero = |array: &Array| array.as_bytes().iter().all(|&byte| byte == 0);
+            let drops = inputs.dtype(1).is_none() || !is_zero(inputs.constant(1)?);
+            (drops && !is_zero(inputs.constant(2)?)).then_some("training mode")
+        })
+        .outputs(2).floats(),
     function!(Exp),
     function!(Log),
     function!(Expm1),

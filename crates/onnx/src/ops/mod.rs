@@ -16,7 +16,7 @@ mod resize;
 mod shapes;
 mod small;
 
-use unsnag_backend::{Dtype, Value};
+use unsnag_backend::{Array, Dtype, Value};
 
 use crate::error::Result;
 use crate::node::Node;
@@ -24,6 +24,24 @@ use crate::translate::{Call, Small};
 
 /// Any number of inputs or outputs. None of such inputs may be left out.
 pub const MANY: usize = usize::MAX;
+
+type Refusal = fn(&Node, &Inputs<'_>) -> Option<&'static str>;
+
+/// What loading knows of a node's inputs.
+pub struct Inputs<'a> {
+    pub dtypes: &'a [Option<Dtype>],
+    pub constants: &'a [Option<&'a Array>],
+}
+
+impl Inputs<'_> {
+    fn dtype(&self, position: usize) -> Option<Dtype> {
+        *self.dtypes.get(position)?
+    }
+
+    fn constant(&self, position: usize) -> Option<&Array> {
+        *self.constants.get(position)?
+    }
+}
 
 pub struct Op {
     pub domain: &'static str,
@@ -35,8 +53,8 @@ pub struct Op {
     pub attributes: &'static str,
     /// Whether its first input may have a type.
     pub takes: fn(Dtype) -> bool,
-    /// Anything else of a node that is unsupported, given the types of its inputs.
-    pub refuses: fn(&Node, &[Option<Dtype>]) -> Option<&'static str>,
+    /// Anything else of a node that is unsupported, given what is known of its inputs.
+    pub refuses: Refusal,
     /// Computes the one output at once, if it can. It leaves bad input to `translate`, for the error.
     pub on_small: fn(&Call<'_, '_>) -> Option<Small>,
     /// Returns the first output, and [sets](Call::set) any others.
@@ -87,7 +105,7 @@ impl Op {
         Self { takes: |dtype| matches!(dtype, Dtype::U8 | Dtype::I8), ..self }
     }
 
-    const fn refusing(self, refuses: fn(&Node, &[Option<Dtype>]) -> Option<&'static str>) -> Self {
+    const fn refusing(self, refuses: Refusal) -> Self {
         Self { refuses, ..self }
     }
 

@@ -16,8 +16,8 @@ pub const OPS: &[Op] = &[
     op("MatMulNBits", [3, 6], matmul_in_blocks)
         .with("K:i! N:i! bits=4|8 block_size=16|32|64|128|256! accuracy_level:i")
         .floats()
-        .refusing(|node, dtypes| match dtypes.get(3) {
-            Some(Some(dtype)) if dtype.is_float() => Some("zero points that are floats"),
+        .refusing(|node, inputs| match inputs.dtype(3) {
+            Some(dtype) if dtype.is_float() => Some("zero points that are floats"),
             _ => node.input(4).map(|_| "an index of groups"),
         })
         .microsoft(),

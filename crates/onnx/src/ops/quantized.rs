@@ -3,21 +3,21 @@
 use std::sync::Arc;
 
 use unsnag::PackedIntegers;
-use unsnag_backend::{Border, Dtype, Quantized, Value};
+use unsnag_backend::{Array, Border, Dtype, Quantized, Value};
 
 use super::convolution::{Slide, add_bias, slides, taps, window, windowed};
 use super::shapes::repeat;
 use super::{Op, op};
 use crate::error::{Result, invalid};
-use crate::node::Weights;
+use crate::node::{Node, Weights};
 use crate::translate::{Call, Shape, size};
 
 pub const OPS: &[Op] = &[
     op("QuantizeLinear", [2, 3], quantize)
         .with("axis:i block_size:i output_dtype:T saturate:i precision=0|1")
         .numbers()
-        .refusing(|node, dtypes| {
-            let dtype = dtypes.get(2).copied().flatten().or(node.dtype("output_dtype"));
+        .refusing(|node, inputs| {
+            let dtype = inputs.dtype(2).or(node.dtype("output_dtype"));
             dtype
                 .filter(|dtype| !matches!(dtype, Dtype::U8 | Dtype::I8))
                 .map(|_| "a result that is not u8 or i8")
@@ -27,15 +27,22 @@ pub const OPS: &[Op] = &[
     op("MatMulInteger", [2, 4], |c| exact_product(c, [0, 2, 1, 3])).bytes(),
     op("ConvInteger", [2, 4], |c| exact_product(c, [0, 2, 1, 3]))
         .with(windowed!("kernel_shape:I group:i"))
+        .refusing(|node, inputs| too_many_taps(node, inputs.constant(1)?))
         .bytes(),
     op("QLinearMatMul", [8, 8], requantized_product).bytes(),
     op("QLinearConv", [8, 9], requantized_product)
         .with(windowed!("kernel_shape:I group:i"))
+        .refusing(|node, inputs| too_many_taps(node, inputs.constant(3)?))
         .bytes(),
 ];
 
 /// Products of bytes that `f32` adds exactly.
 const EXACT_TERMS: usize = 256;
+
+fn too_many_taps(node: &Node, filter: &Array) -> Option<&'static str> {
+    let taps = filter.shape().iter().skip(2).fold(1usize, |taps, &len| taps.saturating_mul(len));
+    (node.int("group")? > 1 && taps > EXACT_TERMS).then_some("groups and more than 256 taps")
+}
 
 /// A scale or a zero point, shaped to broadcast over `x`.
 fn spread(c: &mut Call<'_, '_>, parameter: Value, x: Value) -> Result<Value> {

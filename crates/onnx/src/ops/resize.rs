@@ -14,9 +14,9 @@ pub const OPS: &[Op] = &[
         "coordinate_transformation_mode=half_pixel|half_pixel_symmetric|pytorch_half_pixel|align_corners|asymmetric|",
         "tf_half_pixel_for_nn|tf_crop_and_resize",
     ))
-    .refusing(|node, dtypes| {
+    .refusing(|node, inputs| {
         let interpolates = node.text("mode").is_some_and(|mode| mode != "nearest");
-        dtypes[0].filter(|dtype| interpolates && !dtype.is_float()).map(|_| "integers that it must interpolate")
+        inputs.dtype(0).filter(|dtype| interpolates && !dtype.is_float()).map(|_| "integers that it must interpolate")
     }),
     op("Upsample", [1, 2], resize).with("mode=nearest|linear scales:F"),
 ];

@@ -22,6 +22,8 @@ from ._session import (
     InferenceSession,
     SessionOptions,
     get_available_providers,
+    get_device,
+    set_default_logger_severity,
 )
 from ._threads import get_num_threads, set_num_threads
 
@@ -36,8 +38,10 @@ __all__ = [
     "einsum",
     "einsum_path",
     "get_available_providers",
+    "get_device",
     "get_num_threads",
     "matmul",
+    "set_default_logger_severity",
     "set_num_threads",
     "tensordot",
     "transpose",

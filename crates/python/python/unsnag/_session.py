@@ -88,6 +88,14 @@ def get_available_providers() -> list[str]:
     return ["CPUExecutionProvider"]
 
 
+def get_device() -> str:
+    return "CPU"
+
+
+def set_default_logger_severity(severity: int) -> None:
+    """Accepted, and of no effect, since nothing is logged."""
+
+
 class InferenceSession:
     """An ONNX model from a path or from bytes, which any number of threads can run at once.
 
@@ -102,8 +110,8 @@ class InferenceSession:
         providers: Sequence[Any] | None = None,
         provider_options: Sequence[Any] | None = None,
     ) -> None:
-        self._session = _core.Session(path_or_bytes)
         self._threads = max(getattr(sess_options, "intra_op_num_threads", 0), 0) or sys.maxsize
+        self._session = _core.Session(path_or_bytes, self._threads)
         self._inputs = {name: dtype for name, dtype, _ in self._session.inputs()}
         self._outputs = [(name, dtype) for name, dtype, _ in self._session.outputs()]
 

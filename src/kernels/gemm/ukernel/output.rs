@@ -158,7 +158,7 @@ impl<T: Real> Routine<T> for Output<'_, T> {
             let residual = residual.map(|it| it.beside(real_c.wrapping_offset(in_c.rows[row])));
             let (start, in_bias) = (strips[0].offset, bias_strip.map_or(0, |it| it.offset));
             let first = c.wrapping_offset(start);
-            let run = Run { first, vectors: whole };
+            let run = Vectors { first, len: whole };
             let (own_bias, addends) =
                 (bias.map(|it| it.offset(in_bias)), residual.map(|it| it.wrapping_offset(start)));
             // SAFETY: these whole strips of this row are in a valid output, in C, the bias and the residual.
@@ -196,12 +196,12 @@ impl<T: Real> Routine<T> for Output<'_, T> {
 
 /// Adjacent whole vectors of C.
 #[derive(Clone, Copy)]
-struct Run<T> {
+struct Vectors<T> {
     first: *mut T,
-    vectors: usize,
+    len: usize,
 }
 
-impl<T: Real> Run<T> {
+impl<T: Real> Vectors<T> {
     /// # Safety
     /// They must hold their sums, and as many be readable from the bias and the residual.
     #[inline(always)]
@@ -233,12 +233,10 @@ impl<T: Real> Run<T> {
         unsafe {
             match activation {
                 Activation::Relu => with_known_parts!(Activation::Relu),
-                Activation::Identity
-                | Activation::Gelu
-                | Activation::GeluTanh
-                | Activation::Silu => {
+                _ if activation == Activation::Identity || activation.is_long() => {
                     with_known_parts!(Activation::Identity)
                 }
+                _ => self.each(simd, bias, residual, activation),
             }
         }
     }
@@ -253,7 +251,7 @@ impl<T: Real> Run<T> {
         residual: Option<*const T>,
         activation: Activation,
     ) {
-        for at in (0..self.vectors).map(|index| index * S::LANES) {
+        for at in (0..self.len).map(|index| index * S::LANES) {
             // SAFETY: the caller promises this vector of C, of the bias and of the residual.
             unsafe {
                 let (mut value, mut addends) = ([[simd.load(self.first.add(at))]], None);
