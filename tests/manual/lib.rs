@@ -30,6 +30,7 @@ pages! {
     embedding "docs/embedding.md"
     narrow "docs/narrow.md"
     onnx "docs/onnx.md"
+    training "docs/training.md"
     pool "docs/pool.md"
     rayon "docs/rayon.md"
     tutorial "docs/tutorial.md"

@@ -139,7 +139,11 @@ impl Array {
     }
 
     /// The storage must be aligned for the type, and start with valid elements for all the layout.
-    pub(crate) fn in_storage(storage: impl Storage + 'static, dtype: Dtype, layout: Layout) -> Self {
+    pub(crate) fn in_storage(
+        storage: impl Storage + 'static,
+        dtype: Dtype,
+        layout: Layout,
+    ) -> Self {
         Self { storage: Box::new(storage), dtype, layout }
     }
 

@@ -8,7 +8,7 @@ use unsnag::{Executor, Pool, Tensor};
 
 use crate::compile::{Draft, Ends};
 use crate::error::misuse;
-use crate::parameter::{Stored, adam_owner};
+use crate::parameter::{State, Stored};
 use crate::parameter_lock::ParameterLock;
 use crate::process::{Inherited, PerProcess};
 use crate::{Error, Graph, Memory, Parameter, Plan, SharedPlan, Value, memory};
@@ -44,10 +44,12 @@ pub(crate) struct Shared {
 /// A device's parameters, and the memory that counts against its limit.
 #[derive(Default)]
 pub(crate) struct Registry {
-    /// All but the optimizer's state.
+    /// All but the optimizer's state, and temporary ones.
     pub parameters: HashMap<String, Weak<Stored>>,
     /// The size of the parameters, and of what each plan has for itself.
     pub bytes: usize,
+    /// The part of that which is in workspaces.
+    pub in_workspaces: usize,
     /// How many plans have each constant that is counted there. Without a limit, none is listed.
     pub users: HashMap<memory::Shared, usize>,
 }
@@ -121,6 +123,14 @@ impl Device {
         self.0.executor.parallelism()
     }
 
+    /// The bytes that count against its limit now: its parameters, its plans, and their workspaces and caches.
+    ///
+    /// # Errors
+    /// If this process was forked while another thread changed the device.
+    pub fn memory_in_use(&self) -> Result<usize, Error> {
+        self.0.registry.with(|registry| registry.bytes)
+    }
+
     /// Its threads, for kernels of your own.
     pub fn executor(&self) -> &dyn Executor {
         &*self.0.executor
@@ -132,7 +142,7 @@ impl Device {
     /// If another live parameter of the device has the name, or files need it for something else:
     /// `__metadata__`, and names that end in `.adam.mean`, `.adam.square` or `.adam.steps`.
     pub fn parameter(&self, name: &str, tensor: Tensor<f32>) -> Result<Parameter, Error> {
-        if name == "__metadata__" || adam_owner(name).is_some() {
+        if name == "__metadata__" || State::Adam.owner(name).is_some() {
             misuse!("a parameter cannot be named {name:?}, which means something else in a file");
         }
         self.0.registry.with(|registry| {
@@ -146,6 +156,16 @@ impl Device {
         })?
     }
 
+    /// The same for one that [`save`](Self::save) and [`load`](Self::load) leave out, such as the sum of the gradients of a
+    /// batch's parts. Its name is only for messages.
+    ///
+    /// # Errors
+    /// If this process was forked while another thread changed the device.
+    pub fn temporary(&self, name: &str, tensor: Tensor<f32>) -> Result<Parameter, Error> {
+        let parameter = Parameter::new(self.clone(), name, tensor);
+        self.0.registry.with(|registry| parameter.count_in(registry)).map(|()| parameter)
+    }
+
     pub(crate) fn parameter_lock(&self) -> &ParameterLock {
         self.0.lock.get()
     }
@@ -157,15 +177,17 @@ impl Device {
         Ok(live.map(|parameter| (parameter.name().to_owned(), parameter)).collect())
     }
 
-    /// What [`compile`](Self::compile) would need, found without allocating a tensor.
+    /// What [`compile`](Self::compile) would need, found without allocating a tensor. Where it would be refused,
+    /// this is the plan that computes nothing twice.
     ///
     /// # Errors
     /// As for `compile`, but for memory.
     pub fn estimate(&self, graph: &Graph, outputs: &[Value]) -> Result<Memory, Error> {
-        Ok(Draft::new(self, graph, outputs, Ends::Own)?.memory)
+        Ok(Draft::new(self, graph, outputs, Ends::Own)?.fitted(self)?.memory)
     }
 
-    /// Compiles the ops that `outputs` need, and sets aside all the memory for their results.
+    /// Compiles the ops that `outputs` need, and sets aside all the memory for their results. If that would pass the
+    /// device's limit, it drops some results and computes them again when they are needed, which changes no bit.
     ///
     /// # Errors
     /// If a value is of another graph or a parameter of another device, if two steps update one
@@ -185,8 +207,10 @@ impl Device {
     }
 
     fn draft(&self, graph: &Graph, outputs: &[Value], ends: Ends) -> Result<Draft, Error> {
-        let _room = memory::reserve_for_draft(self, Draft::least_bytes(graph, outputs)?)?;
-        Draft::new(self, graph, outputs, ends)
+        let room = memory::reserve_for_draft(self, Draft::least_bytes(graph, outputs)?)?;
+        let plain = Draft::new(self, graph, outputs, ends)?;
+        drop(room);
+        plain.fitted(self)
     }
 }
 

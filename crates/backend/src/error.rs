@@ -30,7 +30,7 @@ pub enum Error {
         /// The names and shapes of the largest tensors that are live at its peak.
         largest: Vec<(String, Vec<usize>)>,
         /// The type of each of those.
-        dtypes: Vec<crate::Dtype>,
+        dtypes: Box<[crate::Dtype]>,
     },
     /// A file cannot be read or written, or does not fit the device's parameters.
     #[error("{path:?}: {cause}")]

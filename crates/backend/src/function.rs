@@ -78,6 +78,11 @@ impl Operator {
         matches!(self, Self::Equal | Self::NotEqual | Self::Less | Self::LessOrEqual)
     }
 
+    /// For some integers.
+    pub(crate) fn can_fail(self) -> bool {
+        matches!(self, Self::Divide | Self::Remainder | Self::Modulo | Self::Pow)
+    }
+
     pub(crate) fn takes(self, dtype: crate::Dtype) -> bool {
         let is_boolean = dtype == crate::Dtype::Bool;
         match self {

@@ -4,6 +4,7 @@ use std::collections::hash_map::Entry;
 use std::fmt;
 
 use crate::constant::FormKey;
+use crate::device::Registry;
 use crate::{Device, Dtype, Error, Parameter};
 
 /// The bytes that a plan needs. All are set aside when it is compiled, or are the same for each run.
@@ -25,6 +26,9 @@ pub struct Memory {
     /// What compiling needs beyond all that, for its own lists and for folding constants. It is
     /// given back once the plan is made.
     pub compiling: usize,
+    /// No bytes, but an estimate of the time that it takes to compute tensors again so that it fits the device's limit,
+    /// in hundredths of its other work. It is 0 if nothing is computed twice.
+    pub repeated_percent: usize,
 }
 
 impl Memory {
@@ -36,6 +40,7 @@ impl Memory {
         scratch: 0,
         lists: 0,
         compiling: 0,
+        repeated_percent: 0,
     };
 
     /// The peak of compiling and running it, if the device does nothing else.
@@ -55,11 +60,40 @@ pub enum Shared {
     Packed(usize),
 }
 
+impl Registry {
+    /// The bytes of those that no plan has yet.
+    fn first_uses(&self, shared: &[(Shared, usize)]) -> usize {
+        let new = shared.iter().filter(|(key, _)| !self.users.contains_key(key));
+        new.map(|it| it.1).fold(0, usize::saturating_add)
+    }
+}
+
+/// What a plan has for itself alone.
+fn own_bytes(memory: Memory, shared: &[(Shared, usize)]) -> usize {
+    let own = memory.total() - memory.parameters;
+    shared.iter().fold(own, |own, (_, bytes)| own.saturating_sub(*bytes))
+}
+
+/// What the device would count with such a [`Reservation`].
+pub fn needed<'a>(
+    device: &Device,
+    memory: Memory,
+    shared: &[(Shared, usize)],
+    parameters: impl Iterator<Item = &'a Parameter>,
+) -> Result<usize, Error> {
+    device.0.registry.with(|registry| {
+        let new = parameters.filter(|parameter| !parameter.is_counted()).map(Parameter::bytes);
+        let others = [registry.bytes, registry.first_uses(shared)];
+        new.chain(others).fold(own_bytes(memory, shared), usize::saturating_add)
+    })
+}
+
 /// A plan's share of its device's limit.
 pub struct Reservation {
     device: Device,
     bytes: usize,
     shared: Vec<(Shared, usize)>,
+    is_workspace: bool,
 }
 
 impl Reservation {
@@ -71,13 +105,11 @@ impl Reservation {
         parameters: impl Iterator<Item = &'a Parameter>,
         largest: impl FnOnce() -> Vec<((String, Vec<usize>), Dtype)>,
     ) -> Result<Self, Error> {
-        let own = memory.total() - memory.parameters;
-        let bytes = shared.iter().fold(own, |own, (_, bytes)| own.saturating_sub(*bytes));
-        let limit = device.0.memory_limit.unwrap_or(usize::MAX);
+        let (bytes, limit) =
+            (own_bytes(memory, &shared), device.0.memory_limit.unwrap_or(usize::MAX));
         let outcome = device.0.registry.with(|registry| {
             let new = Vec::from_iter(parameters.filter(|parameter| !parameter.is_counted()));
-            let first_uses = shared.iter().filter(|(key, _)| !registry.users.contains_key(key));
-            let kept = first_uses.map(|it| it.1).fold(bytes, usize::saturating_add);
+            let kept = bytes.saturating_add(registry.first_uses(&shared));
             let more = new.iter().map(|it| it.bytes()).fold(kept, usize::saturating_add);
             let needed = registry.bytes.saturating_add(more);
             if more > 0 && needed > limit {
@@ -89,16 +121,26 @@ impl Reservation {
             Ok(())
         })?;
         outcome.map_err(|needed| {
-            let (largest, dtypes) = largest().into_iter().unzip();
-            Error::MemoryLimit { needed, limit, memory, largest, dtypes }
+            let (largest, dtypes): (_, Vec<_>) = largest().into_iter().unzip();
+            Error::MemoryLimit { needed, limit, memory, largest, dtypes: dtypes.into() }
         })?;
-        Ok(Self { device: device.clone(), bytes, shared })
+        Ok(Self { device: device.clone(), bytes, shared, is_workspace: false })
     }
 
     /// For memory that belongs to no plan.
     pub fn of_tensors(device: &Device, arena: usize, scratch: usize) -> Result<Self, Error> {
         let memory = Memory { arena, scratch, ..Memory::NONE };
         Self::new(device, (memory, Vec::new()), std::iter::empty(), Vec::new)
+    }
+
+    pub fn of_workspace(device: &Device, arena: usize, scratch: usize) -> Result<Self, Error> {
+        let mut own = Self::of_tensors(device, arena, scratch)?;
+        device
+            .0
+            .registry
+            .with(|all| all.in_workspaces = all.in_workspaces.wrapping_add(own.bytes))?;
+        own.is_workspace = true;
+        Ok(own)
     }
 
     pub fn give_back(&mut self, bytes: usize) {
@@ -111,6 +153,8 @@ impl Drop for Reservation {
     fn drop(&mut self) {
         _ = self.device.0.registry.with(|all| {
             all.bytes = all.bytes.wrapping_sub(self.bytes);
+            all.in_workspaces =
+                all.in_workspaces.wrapping_sub(self.bytes * usize::from(self.is_workspace));
             for (key, bytes) in self.shared.drain(..) {
                 let Entry::Occupied(mut users) = all.users.entry(key) else { continue };
                 *users.get_mut() -= 1;
@@ -157,6 +201,9 @@ pub fn describe_refusal(
     };
     write!(f, "{what} {} ({needed} bytes), ", size(*needed))?;
     writeln!(f, "but the memory limit is {} ({limit} bytes)", size(*limit))?;
+    if memory.lists > 0 && memory.arena > needed - limit {
+        writeln!(f, "  computing tensors again saves too little")?;
+    }
     let Memory { arena, parameters, constants, scratch, lists, compiling, .. } = *memory;
     let [arena, parameters, constants, scratch, lists, compiling] =
         [arena, parameters, constants, scratch, lists, compiling].map(size);

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use unsnag::{Activation, Layout, PackedFilter, PackedIntegers, PackedMatrix};
 
 use crate::kernels::WinogradFilter;
+use crate::optimizer::{Method, Rule};
 use crate::pooling::Pooling;
-use crate::{Constant, Dtype, Function, KeyValueCache, Operator, Optimizer, Parameter, Window};
+use crate::{Constant, Dtype, Function, KeyValueCache, Operator, Parameter, Window};
 
 /// A node's index. Its inputs always come before it.
 pub type Id = usize;
@@ -27,6 +28,15 @@ pub struct Node {
     pub offset: usize,
 }
 
+impl Node {
+    /// Whether a gradient of it could reach its inputs.
+    pub fn passes_gradient(&self) -> bool {
+        let is_opaque =
+            matches!(self.op, Op::Alias(Alias::Detached) | Op::Kernel(Kernel::DropoutMask(_)));
+        self.dtype.is_float() && !is_opaque
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum Op {
     Input,
@@ -35,7 +45,7 @@ pub enum Op {
     /// The elements of the first input, seen another way.
     Alias(Alias),
     Kernel(Kernel),
-    /// Runs a kernel that writes to all its inputs but the first. They are parameters, and the last
+    /// Runs a kernel that writes to its inputs from [`Kernel::first_written`] on. They are parameters, and the last
     /// is its output. The node itself has no elements.
     Update(Kernel),
 }
@@ -51,6 +61,8 @@ pub enum Alias {
     },
     /// Unchanged, but needs the other inputs to have run.
     After,
+    /// Unchanged, but no gradient goes through it.
+    Detached,
 }
 
 #[derive(Clone, Debug)]
@@ -101,8 +113,31 @@ pub enum Kernel {
     MaxPoolGradient(Arc<Pooling>),
     /// Puts a gradient where the host may change it: row-major, and shared with nothing else.
     Expose,
-    /// From the gradient, its two running moments, the count of steps, and the parameter.
-    Adam(Optimizer),
+    /// From logits and labels, the loss of each row.
+    LabelLoss,
+    /// From logits, labels and the gradient of each row's loss, that of the logits.
+    LabelLossGradient,
+    /// From the input of a normalisation and the gradient of its result before any scale, that of the input.
+    NormalizeGradient {
+        centres: bool,
+        epsilon: f32,
+    },
+    /// From the gradient of a gather with these extents and its wrapped indices, that of its elements.
+    GatherGradient([usize; 3]),
+    /// From one key, or one for each row.
+    DropoutMask(Dropout),
+    /// Copies one number, and fails unless it is finite. The text says what it is.
+    CheckFinite(&'static str),
+    /// From the gradient, a pair of the rate and a factor for the gradient, the method's state and the parameter.
+    Descend(Rule),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Dropout {
+    pub rate: f32,
+    pub seed: u64,
+    /// How many the graph had before.
+    pub site: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -207,6 +242,8 @@ pub enum Map {
     ReluGradient,
     TanhGradient,
     SigmoidGradient,
+    /// From the input of an activation, and the gradient of its result.
+    ActivationGradient(Activation),
     /// This multiple of the first input, plus the second.
     Accumulate(f32),
 }
@@ -226,6 +263,22 @@ impl Kernel {
             Self::Product(Product::Matmul | Product::Contract(_), _) => position < 2,
             Self::Product(Product::Conv(Pass::Forward, _), _) => position == 1,
             Self::Gather(_) => position == 0,
+            _ => false,
+        }
+    }
+
+    /// Of the inputs of an update.
+    pub fn first_written(&self) -> usize {
+        if let Self::Descend(_) = self { 2 } else { 1 }
+    }
+
+    /// Whether the values that a run gives it can make it fail.
+    pub fn can_fail(&self) -> bool {
+        match self {
+            Self::Typed(Typed::WrapIndices(_)) | Self::Gather(_) | Self::Scatter(_) => true,
+            Self::Typed(Typed::Combine(operator)) => operator.can_fail(),
+            Self::LabelLoss | Self::LabelLossGradient | Self::CheckFinite(_) => true,
+            Self::Attention(attend) => attend.cache.is_some(),
             _ => false,
         }
     }
@@ -250,6 +303,11 @@ impl Kernel {
             }
             (Self::Typed(Typed::WrapIndices(_)), &[x]) => (x, is_index(x)),
             (Self::Gather(_), &[x, indices]) => (x, is_index(indices)),
+            (
+                Self::LabelLoss | Self::LabelLossGradient | Self::GatherGradient(_),
+                &[x, indices, ..],
+            ) => (Dtype::F32, x == Dtype::F32 && is_index(indices)),
+            (Self::DropoutMask(_), &[keys]) => (Dtype::F32, is_index(keys)),
             (Self::Scatter(operator), &[x, indices, rows]) => {
                 let combines = operator.is_none_or(|it| it.takes(x) && !it.compares());
                 (x, is_index(indices) && rows == x && combines)
@@ -307,6 +365,7 @@ impl Kernel {
                 Map::ReluGradient => "relu_gradient",
                 Map::TanhGradient => "tanh_gradient",
                 Map::SigmoidGradient => "sigmoid_gradient",
+                Map::ActivationGradient(_) => "activation_gradient",
                 Map::Accumulate(_) => "accumulate",
             },
             Self::Typed(Typed::Cast(_)) => "cast",
@@ -328,12 +387,17 @@ impl Kernel {
             Self::IntegerMatmul(_) => "integer_matmul",
             Self::Concat(_) => "concat",
             Self::Softmax => "softmax",
-            Self::CrossEntropy => "cross_entropy",
-            Self::CrossEntropyGradient => "cross_entropy_gradient",
+            Self::CrossEntropy | Self::LabelLoss => "cross_entropy",
+            Self::CrossEntropyGradient | Self::LabelLossGradient => "cross_entropy_gradient",
             Self::MaxPool(_) => "max_pool",
             Self::MaxPoolGradient(_) => "max_pool_gradient",
             Self::Expose => "copy",
-            Self::Adam(_) => "adam",
+            Self::NormalizeGradient { .. } => "norm_gradient",
+            Self::GatherGradient(_) => "gather_gradient",
+            Self::DropoutMask(_) => "dropout_mask",
+            Self::CheckFinite(_) => "check_finite",
+            Self::Descend(Rule { method: Method::Adam(_), .. }) => "adam",
+            Self::Descend(_) => "descend",
         }
     }
 }

@@ -10,23 +10,43 @@ use once_cell::race::OnceBox;
 use unsnag::{Tensor, View};
 
 use crate::device::Registry;
-use crate::error::bad_shape;
+use crate::error::{bad_shape, misuse};
 use crate::parameter_lock::Purpose;
 use crate::slot::Slot;
 use crate::{Device, Error};
 
-/// What Adam's state adds to its parameter's name. Saved files depend on these.
-const ADAM_STATE: [&str; 3] = [".adam.mean", ".adam.square", ".adam.steps"];
+/// What an optimizer keeps with each parameter.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    Adam,
+    Momentum,
+}
 
-/// The parameter whose state has this name, if it is the name of one.
-pub fn adam_owner(name: &str) -> Option<&str> {
-    ADAM_STATE.iter().find_map(|suffix| name.strip_suffix(suffix))
+impl State {
+    pub const ALL: [Self; 2] = [Self::Adam, Self::Momentum];
+
+    /// What each part adds to its parameter's name, and whether it is one number. Saved files depend on these.
+    fn parts(self) -> &'static [(&'static str, bool)] {
+        match self {
+            Self::Adam => &[(".adam.mean", false), (".adam.square", false), (".adam.steps", true)],
+            Self::Momentum => &[(".sgd.velocity", false)],
+        }
+    }
+
+    /// The parameter whose state has this name, if it is the name of one.
+    pub fn owner(self, name: &str) -> Option<&str> {
+        self.parts().iter().find_map(|(suffix, _)| name.strip_suffix(suffix))
+    }
 }
 
 /// Each of `owners`, followed by its optimizer's state if that is in use.
-pub fn with_state(owners: &BTreeMap<String, Parameter>) -> Vec<Parameter> {
-    let own = |owner| [owner].into_iter().chain(Parameter::adam_if_used(owner));
-    owners.values().flat_map(own).cloned().collect()
+pub fn with_state(owners: &BTreeMap<String, Parameter>) -> Result<Vec<Parameter>, Error> {
+    let mut state = owners.values().flat_map(Parameter::used_state);
+    if let Some(part) = state.find(|part| owners.contains_key(part.name())) {
+        misuse!("parameter {:?} has the name that a file gives to another's velocity", part.name());
+    }
+    let own = |owner| [owner].into_iter().chain(Parameter::used_state(owner));
+    Ok(owners.values().flat_map(own).cloned().collect())
 }
 
 /// Weights on a [`Device`]. Clones are the same parameter, and so is its use in any graph.
@@ -54,7 +74,7 @@ pub(crate) struct Stored {
     /// Whether it counts against the memory limit. The registry's lock guards this. The optimizer's
     /// state is untouched memory until a plan or a file needs it, and does not count before.
     is_counted: AtomicBool,
-    adam: OnceBox<[Parameter; 3]>,
+    states: [OnceBox<Vec<Parameter>>; State::ALL.len()],
 }
 
 impl Parameter {
@@ -63,8 +83,8 @@ impl Parameter {
 
     pub(crate) fn new(device: Device, name: &str, mut tensor: Tensor<f32>) -> Self {
         let (name, slot) = (name.to_owned(), Slot::of(&mut tensor));
-        let (torn, is_counted, adam) = Default::default();
-        Self(Arc::new(Stored { device, name, _owner: tensor, slot, torn, is_counted, adam }))
+        let (torn, is_counted, states) = Default::default();
+        Self(Arc::new(Stored { device, name, _owner: tensor, slot, torn, is_counted, states }))
     }
 
     /// The name that it was given.
@@ -108,7 +128,7 @@ impl Parameter {
         let elements = unsafe { self.0.slot.elements_mut() };
         elements.iter_mut().zip(values.iter()).for_each(|(element, value)| *element = value);
         self.set_torn(false);
-        for state in self.adam_if_used().iter().filter(|state| state.check_whole().is_err()) {
+        for state in self.used_state().filter(|state| state.check_whole().is_err()) {
             // SAFETY: the write lock covers the optimizer's state, which is row-major too.
             unsafe { state.0.slot.elements_mut::<f32>() }.fill(0.0);
             state.set_torn(false);
@@ -116,26 +136,25 @@ impl Parameter {
         Ok(())
     }
 
-    /// Adam's state, or nothing.
-    fn adam_if_used(&self) -> &[Parameter] {
-        self.0.adam.get().filter(|[mean, ..]| mean.is_counted()).map_or(&[], |state| state)
+    /// The parts of any optimizer's state that a plan or a file has needed.
+    fn used_state(&self) -> impl Iterator<Item = &Parameter> {
+        self.0.states.iter().filter_map(OnceBox::get).flatten().filter(|part| part.is_counted())
     }
 
     /// Made on first use.
-    pub(crate) fn adam_state(&self) -> Result<[Parameter; 3], Error> {
-        let make = || {
-            let [mean, square, steps] = self.adam_parts().map(|(name, shape)| {
-                Tensor::zeros(shape).map(|zeros| Self::new(self.0.device.clone(), &name, zeros))
-            });
-            Ok(Box::new([mean?, square?, steps?]))
+    pub(crate) fn state(&self, state: State) -> Result<&[Parameter], Error> {
+        let part = |(name, shape): (String, _)| {
+            Ok(Self::new(self.0.device.clone(), &name, Tensor::zeros(shape)?))
         };
-        self.0.adam.get_or_try_init(make).cloned()
+        let make = || self.state_parts(state).map(part).collect::<Result<_, Error>>().map(Box::new);
+        Ok(self.0.states[state as usize].get_or_try_init(make)?)
     }
 
-    /// The names and shapes of Adam's state.
-    pub(crate) fn adam_parts(&self) -> [(String, &[usize]); 3] {
-        let [mean, square, steps] = ADAM_STATE.map(|suffix| format!("{}{suffix}", self.name()));
-        [(mean, self.shape()), (square, self.shape()), (steps, &[])]
+    /// The names and shapes of its parts.
+    pub(crate) fn state_parts(&self, state: State) -> impl Iterator<Item = (String, &[usize])> {
+        state.parts().iter().map(|&(suffix, is_number)| {
+            (format!("{}{suffix}", self.name()), if is_number { &[][..] } else { self.shape() })
+        })
     }
 
     pub(crate) fn is_counted(&self) -> bool {
@@ -178,7 +197,10 @@ impl Drop for Stored {
     fn drop(&mut self) {
         if *self.is_counted.get_mut() {
             _ = self.device.0.registry.with(|all| {
-                all.parameters.remove(&self.name);
+                // One that is not listed may have the name of one that is.
+                if all.parameters.get(&self.name).is_some_and(|it| it.strong_count() == 0) {
+                    all.parameters.remove(&self.name);
+                }
                 all.bytes = all.bytes.wrapping_sub(self.slot.layout.len() * size_of::<f32>());
             });
         }

@@ -34,7 +34,8 @@ impl Recycler {
         &self,
         wanted: impl Iterator<Item = (Dtype, &'a [usize])>,
     ) -> Result<Vec<Array>, Error> {
-        let mut spares = try_lock(&self.0).map_or(Vec::new(), |mut it| std::mem::take(&mut it.blocks));
+        let mut spares =
+            try_lock(&self.0).map_or(Vec::new(), |mut it| std::mem::take(&mut it.blocks));
         let mut room = 0;
         let output = |(dtype, shape): (Dtype, &[usize])| {
             let layout = Layout::row_major(shape)?;

@@ -83,13 +83,19 @@ impl Workspace {
         let reserve = |wanted @ (len, (scratch, threads)): (usize, (Scratch, usize))| {
             let [arena, scratch] =
                 [len * size_of::<f32>(), scratch.bytes().saturating_mul(threads)];
-            Reservation::of_tensors(&plan.device, arena, scratch).map(|it| (wanted, it))
+            Reservation::of_workspace(&plan.device, arena, scratch).map(|it| (wanted, it))
         };
         // Under a limit, what suits earlier plans too may be too much.
         let ((len, scratch), _reservation) =
             reserve(both).or_else(|_| reserve((needed.0, (needed.1, threads))))?;
         let (arena, space) = (Tensor::zeros(&[len])?, ScratchSpace::new(scratch.0, scratch.1)?);
-        Ok(self.room.insert(Room { device: plan.device.clone(), arena, scratch, space, _reservation }))
+        Ok(self.room.insert(Room {
+            device: plan.device.clone(),
+            arena,
+            scratch,
+            space,
+            _reservation,
+        }))
     }
 }
 
@@ -135,8 +141,9 @@ impl SharedPlan {
         let bytes = |it: &Slot| it.layout.len().saturating_mul(it.dtype.widened().bytes());
         let new_bytes = copied.chain(&self.outputs).map(bytes).fold(0, usize::saturating_add);
         let reserve = || Reservation::of_tensors(&self.device, new_bytes, 0);
-        let _new = reserve()
-            .or_else(|refusal| workspace.room.take().map(drop).map_or(Err(refusal), |()| reserve()))?;
+        let _new = reserve().or_else(|refusal| {
+            workspace.room.take().map(drop).map_or(Err(refusal), |()| reserve())
+        })?;
         let wanted = self.outputs.iter().map(|slot| (slot.dtype, slot.layout.shape()));
         let mut outputs = match self.device.0.memory_limit {
             Some(_) => wanted.map(|(dtype, shape)| Array::zeros(dtype, shape)).collect(),

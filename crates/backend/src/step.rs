@@ -142,13 +142,44 @@ impl Step {
                 (Kernel::MaxPoolGradient(pooling), _) => {
                     pooling.gradient([0, 1, 2].map(input), out(), executor)
                 }
-                (Kernel::Adam(optimizer), _) => {
-                    let [mean, square, steps] = [1, 2, 3].map(|index| inputs[index].elements_mut());
-                    kernels::adam(
-                        optimizer,
+                (Kernel::LabelLoss, _) => {
+                    kernels::label_loss(input(0), inputs[1].elements(), out(), executor)
+                }
+                (Kernel::LabelLossGradient, _) => kernels::label_loss_gradient(
+                    [0, 2].map(input),
+                    inputs[1].elements(),
+                    out(),
+                    executor,
+                ),
+                (&Kernel::NormalizeGradient { centres, epsilon }, _) => {
+                    let len = output.layout.shape().last().map_or(1, |&len| len);
+                    kernels::normalize_gradient(
+                        [0, 1].map(input),
+                        len,
+                        (centres, epsilon),
+                        out(),
+                        executor,
+                    )
+                }
+                (&Kernel::GatherGradient(extents), _) => kernels::gather_gradient(
+                    input(0),
+                    extents,
+                    inputs[1].elements(),
+                    out(),
+                    executor,
+                ),
+                (&Kernel::DropoutMask(dropout), _) => {
+                    kernels::dropout_mask(dropout, inputs[0].elements(), out(), executor)
+                }
+                (Kernel::CheckFinite(what), _) => kernels::check_finite(what, input(0)[0], out()),
+                (&Kernel::Descend(rule), _) => {
+                    let mut written: SmallVec<[_; 4]> =
+                        inputs[2..].iter().map(|it| it.elements_mut()).collect();
+                    kernels::descend(
+                        rule,
+                        [input(1)[0], input(1)[1]],
                         input(0),
-                        [mean, square, out()],
-                        &mut steps[0],
+                        &mut written,
                         executor,
                     )
                 }

@@ -1,7 +1,7 @@
 //! Each op's gradient against finite differences.
 
-use unsnag::{Padding, Tensor};
-use unsnag_backend::{Device, Error, Graph, Value, Window};
+use unsnag::{Activation, Padding, Tensor};
+use unsnag_backend::{Attention, Border, Device, Dtype, Error, Graph, Operator, Value, Window};
 
 type Build = fn(&mut Graph, &[Value]) -> Result<Value, Error>;
 
@@ -181,5 +181,74 @@ fn slices_that_overlap_repeat_and_leave_gaps() {
         let (rows, column) = (graph.concat(&rows, 0)?, graph.slice(x[0], 1, 1..2)?);
         let column = graph.sum(column, &[0])?;
         graph.multiply(rows, column)
+    });
+}
+
+#[test]
+fn activations_and_choices() {
+    fn stretched(graph: &mut Graph, x: Value) -> Result<Value, Error> {
+        graph.number(Dtype::F32, 2.5f32).and_then(|factor| graph.multiply(x, factor))
+    }
+    check(&[&[20]], |graph, x| stretched(graph, x[0]).and_then(|x| graph.gelu(x)));
+    check(&[&[20]], |graph, x| stretched(graph, x[0]).and_then(|x| graph.silu(x)));
+    check(&[&[20]], |graph, x| {
+        stretched(graph, x[0]).and_then(|x| graph.activate(Activation::GeluTanh, x))
+    });
+    check(&[&[20]], |graph, x| graph.erf(x[0]));
+    check(&[&[5], &[5]], |graph, x| graph.combine(Operator::Max, x[0], x[1]));
+    check(&[&[5], &[5]], |graph, x| graph.combine(Operator::Min, x[0], x[1]));
+    check(&[&[2, 3], &[3]], |graph, x| {
+        let is_odd = graph.table(&[2, 3], |at| at % 2 == 1)?;
+        graph.select(is_odd, x[0], x[1])
+    });
+    check(&[&[3, 4]], |graph, x| {
+        graph.number(Dtype::I64, 3).and_then(|step| graph.dropout(x[0], 0.3, 1, step))
+    });
+}
+
+#[test]
+fn normalisation_along_the_last_axis() {
+    check(&[&[2, 3, 5], &[5], &[5]], |graph, x| graph.layer_norm(x[0], x[1], Some(x[2]), 0.01));
+    check(&[&[5, 3], &[3, 1]], |graph, x| {
+        graph.permute(x[0], &[1, 0]).and_then(|turned| graph.layer_norm(turned, x[1], None, 0.01))
+    });
+    check(&[&[3, 18], &[18]], |graph, x| graph.rms_norm(x[0], x[1], 0.01));
+}
+
+#[test]
+fn gathers_and_labels() {
+    fn indices(graph: &mut Graph, shape: &[usize]) -> Result<Value, Error> {
+        graph.table(shape, |at| [2i64, 0, -1, 2][at])
+    }
+    check(&[&[4, 3]], |graph, x| indices(graph, &[2, 2]).and_then(|it| graph.gather(x[0], it, 0)));
+    check(&[&[2, 70, 2]], |graph, x| indices(graph, &[4]).and_then(|it| graph.gather(x[0], it, 1)));
+    check(&[&[3, 4]], |graph, x| graph.pad(x[0], &[(1, 0), (2, 2)], Border::Reflect));
+    check(&[&[2, 3, 4]], |graph, x| {
+        graph.table(&[2, 3], |at| at as i64 % 4).and_then(|labels| graph.label_losses(x[0], labels))
+    });
+}
+
+#[test]
+fn attention_with_groups_and_masks() {
+    fn attend(graph: &mut Graph, x: &[Value], settings: Attention) -> Result<Value, Error> {
+        graph.attention([x[0], x[1], x[2]], &settings.scale(1.5))
+    }
+    check(&[&[3, 2], &[4, 2], &[4, 3]], |graph, x| attend(graph, x, Attention::new()));
+    check(&[&[2, 4, 2, 2], &[2, 3, 2], &[2, 2, 3, 1]], |graph, x| {
+        attend(graph, x, Attention::new().causal())
+    });
+    // The first query sees no key.
+    check(&[&[4, 2], &[3, 2], &[3, 2]], |graph, x| attend(graph, x, Attention::new().causal()));
+    check(&[&[2, 3, 2], &[1, 3, 2], &[1, 3, 2], &[3, 3]], |graph, x| {
+        attend(graph, x, Attention::new().mask(x[3]))
+    });
+    check(&[&[3, 2], &[3, 2], &[3, 2]], |graph, x| {
+        let is_seen = graph.table(&[3, 3], |at| at > 3)?;
+        attend(graph, x, Attention::new().mask(is_seen))
+    });
+    // From the first query all keys are hidden by a finite mask, so it weighs them alike.
+    check(&[&[3, 2], &[3, 2], &[3, 2]], |graph, x| {
+        let mask = graph.table(&[3, 3], |at| if at > 3 { 0.0 } else { f32::MIN })?;
+        attend(graph, x, Attention::new().mask(mask))
     });
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::{Checkpoint, failure};
-use crate::parameter::{adam_owner, with_state};
+use crate::parameter::{State, with_state};
 use crate::parameter_lock::Purpose;
 use crate::{Device, Error, Parameter, memory};
 
@@ -25,11 +25,12 @@ impl Device {
     pub fn load(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         let (file, owners) = (Checkpoint::open(path)?, self.owners()?);
         let trained = file.check_against(&owners)?;
-        let states: Vec<_> = trained.iter().map(|it| it.adam_state()).collect::<Result<_, _>>()?;
+        let states: Vec<_> =
+            trained.iter().map(|&(owner, state)| owner.state(state)).collect::<Result<_, _>>()?;
 
         let _guard = self.parameter_lock().write(Purpose::File)?;
-        memory::admit(self, states.iter().flatten())?;
-        let parameters = with_state(&owners);
+        memory::admit(self, states.iter().copied().flatten())?;
+        let parameters = with_state(&owners)?;
         parameters.iter().for_each(|parameter| parameter.set_torn(true));
         for parameter in &parameters {
             // SAFETY: the write lock keeps every other user out, and a parameter is row-major.
@@ -45,13 +46,15 @@ impl Device {
 }
 
 impl Checkpoint {
-    /// Reads all that `load` will, and gives the parameters that have Adam's state here.
+    /// Reads all that `load` will, and gives the optimizers' states that it has.
     fn check_against<'a>(
         &self,
         owners: &'a BTreeMap<String, Parameter>,
-    ) -> Result<Vec<&'a Parameter>, Error> {
+    ) -> Result<Vec<(&'a Parameter, State)>, Error> {
         let is_known = |name: &str| {
-            owners.contains_key(adam_owner(name).unwrap_or(name))
+            let mut its_owners = State::ALL.into_iter().filter_map(|state| state.owner(name));
+            owners.contains_key(name)
+                || its_owners.any(|owner| owners.contains_key(owner))
                 || name.rsplit('.').next() == Some(TORCH_COUNTER)
         };
         if let Some(name) = self.names().find(|name| !is_known(name)) {
@@ -62,10 +65,15 @@ impl Checkpoint {
         for (name, owner) in owners {
             self.check(name, owner.shape())?;
             // The state is there whole or not at all.
-            let parts = owner.adam_parts();
-            if parts.iter().any(|(name, _)| self.tensors.contains_key(name)) {
-                parts.iter().try_for_each(|(name, shape)| self.check(name, shape))?;
-                trained.push(owner);
+            for state in State::ALL {
+                let is_here =
+                    |name: &str| self.tensors.contains_key(name) && !owners.contains_key(name);
+                if owner.state_parts(state).any(|(name, _)| is_here(&name)) {
+                    owner
+                        .state_parts(state)
+                        .try_for_each(|(name, shape)| self.check(&name, shape))?;
+                    trained.push((owner, state));
+                }
             }
         }
         Ok(trained)

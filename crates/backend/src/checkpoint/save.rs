@@ -20,7 +20,7 @@ impl Device {
     /// middle of a step.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         let (path, guard) = (path.as_ref(), self.parameter_lock().block_writers()?);
-        let parameters = with_state(&self.owners()?);
+        let parameters = with_state(&self.owners()?)?;
         parameters.iter().try_for_each(Parameter::check_whole)?;
         let write = |file: &mut File| {
             file.write_all(&header::write(&parameters)?)?;

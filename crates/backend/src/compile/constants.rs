@@ -125,7 +125,7 @@ impl Program {
     }
 
     /// For each storage, how often it is an input of a task.
-    fn users(&self) -> Vec<usize> {
+    pub(super) fn users(&self) -> Vec<usize> {
         let mut users = vec![0; self.storages.len()];
         self.tasks().flat_map(|task| &task.inputs).for_each(|input| users[input.storage] += 1);
         users

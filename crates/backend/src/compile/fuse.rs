@@ -25,7 +25,7 @@ impl Program {
             let name = self.storages[between].name.take();
             let own = &mut self.storages[task.output.storage].name;
             *own = own.take().or(name);
-            let task = Task { kernel, inputs, output, is_sole_user };
+            let task = Task { kernel, inputs, output, is_sole_user, ..task };
             // A multiplication and an addition together may in turn go into a product.
             let is_affine = matches!(task.kernel, Kernel::Map(Map::MultiplyAdd, Identity));
             return if is_affine { self.fuse(task) } else { Ok(task) };

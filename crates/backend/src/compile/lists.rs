@@ -43,7 +43,7 @@ fn settings(kernel: &Kernel, rank: usize) -> usize {
 }
 
 fn operands(task: &Task) -> impl Iterator<Item = &Layout> {
-    task.inputs.iter().chain([&task.output]).map(|operand| &operand.layout)
+    task.operands().map(|operand| &operand.layout)
 }
 
 pub fn least_draft_bytes(op: &Op) -> usize {

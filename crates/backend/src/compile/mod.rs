@@ -1,4 +1,5 @@
-//! From a graph to a plan: drop what is not needed, fuse, order into waves, and place in memory.
+//! From a graph to a plan: drop what is not needed, fuse, order into waves, place in memory, and if that takes too
+//! much, compute some tensors again.
 
 mod arena;
 mod constants;
@@ -6,6 +7,7 @@ mod fuse;
 mod link;
 mod lists;
 mod program;
+mod recompute;
 mod schedule;
 
 use std::cmp::Reverse;
@@ -13,18 +15,21 @@ use std::cmp::Reverse;
 use arena::Placement;
 use link::Linked;
 pub use program::Ends;
-use program::Program;
+use program::{Program, Storage};
+use recompute::Recomputation;
 use schedule::Schedule;
 use unsnag::{Scratch, ScratchSpace, Tensor};
 
 use crate::constant::Packing;
 use crate::error::misuse;
 use crate::kernels::WinogradFilter;
-use crate::memory::{Memory, Reservation};
+use crate::memory::{self, Memory, Reservation};
 use crate::{Device, Dtype, Error, Graph, Parameter, Plan, SharedPlan, Value, kernels};
 
 /// How many tensors a refusal names.
 const NAMED_TENSORS: usize = 4;
+/// How many budgets are tried for a plan that does not fit as it is.
+const MAX_ATTEMPTS: usize = 12;
 
 /// All that is decided before any tensor is allocated.
 pub struct Draft {
@@ -57,6 +62,64 @@ impl Draft {
                 format!("shape {:?} has more elements than memory can hold", huge.layout.shape());
             return Err(unsnag::Error::TooLarge(cause).into());
         }
+        Self::of(device, graph.id, program)
+    }
+
+    /// Under a limit it computes some tensors again, if only that makes it fit.
+    pub fn fitted(self, device: &Device) -> Result<Self, Error> {
+        let Some(limit) = device.0.memory_limit else { return Ok(self) };
+        Ok(self.shrunk(device, limit)?.unwrap_or(self))
+    }
+
+    /// One that fits, if this one does not.
+    fn shrunk(&self, device: &Device, limit: usize) -> Result<Option<Self>, Error> {
+        let excess = self.needed(device)?.saturating_sub(limit);
+        let Some(room) = self.memory.arena.checked_sub(excess).filter(|_| excess > 0) else {
+            return Ok(None);
+        };
+        let (mut recomputation, mut budget) = (Recomputation::new(&self.program), room);
+        if recomputation.least_bytes() > room {
+            return Ok(None);
+        }
+        let mut last_peak = usize::MAX;
+        for attempt in 1..=MAX_ATTEMPTS {
+            let Some((program, peak)) = recomputation.within(budget) else { break };
+            let draft = Self::of(device, self.graph, program)?;
+            let excess = draft.needed(device)?.saturating_sub(limit);
+            if excess == 0 {
+                return Ok(Some(draft));
+            }
+            if draft.memory.arena_live > room && peak >= last_peak {
+                break;
+            }
+            // The arena has gaps, and the repeats have records.
+            let step = (excess / 2).clamp(attempt * (room / 200), attempt * (room / 20));
+            (budget, last_peak) = (budget.min(peak).saturating_sub(step), peak);
+        }
+        Ok(None)
+    }
+
+    /// What the device would hold with it. A shared plan also needs its outputs, but reuses a workspace.
+    fn needed(&self, device: &Device) -> Result<usize, Error> {
+        let Self { program, memory, .. } = self;
+        let needed =
+            memory::needed(device, *memory, &program.shared_constants()?, program.parameters())?;
+        let outputs = program.outputs.iter().map(|output| &program.storages[output.storage]);
+        Ok(
+            match outputs
+                .filter(|it| it.base.is_some())
+                .map(Storage::bytes)
+                .reduce(usize::saturating_add)
+            {
+                Some(bytes) => needed
+                    .saturating_add(bytes)
+                    .saturating_sub(device.0.registry.with(|it| it.in_workspaces)?),
+                None => needed,
+            },
+        )
+    }
+
+    fn of(device: &Device, graph: usize, program: Program) -> Result<Self, Error> {
         let schedule = Schedule::new(&program);
         let placement = arena::place(&schedule.lifetimes)?;
 
@@ -88,8 +151,9 @@ impl Draft {
             scratch: all_scratch,
             lists: program.list_bytes(),
             compiling: program.draft_bytes().saturating_add(folding),
+            repeated_percent: program.repeated_percent(),
         };
-        Ok(Self { graph: graph.id, program, schedule, placement, scratch, threads, memory })
+        Ok(Self { graph, program, schedule, placement, scratch, threads, memory })
     }
 
     /// The names and shapes of the largest tensors in the wave that needs most memory.

@@ -19,6 +19,8 @@ pub struct Program {
     pub ordered: HashMap<(Operand, Vec<usize>), Operand>,
     /// The storage of the widened copy of each narrow constant that needs one.
     widened: HashMap<usize, usize>,
+    /// Whether its tasks run one at a time, in their order, and not each as soon as it can.
+    pub is_sequential: bool,
 }
 
 /// Whose memory holds the inputs and the outputs.
@@ -29,6 +31,7 @@ pub enum Ends {
 }
 
 /// The memory of a tensor.
+#[derive(Clone)]
 pub struct Storage {
     pub source: Source,
     pub layout: Layout,
@@ -50,6 +53,7 @@ impl Storage {
     }
 }
 
+#[derive(Clone)]
 pub enum Source {
     Input(Value),
     /// In the arena, from this task.
@@ -69,12 +73,33 @@ pub struct Operand {
     pub layout: Layout,
 }
 
+#[derive(Clone)]
 pub struct Task {
     pub kernel: Kernel,
     pub inputs: Vec<Operand>,
     pub output: Operand,
     /// Whether each of the first two inputs is a whole tensor that nothing else reads.
     pub is_sole_user: [bool; 2],
+    /// Whether an earlier task has computed the same.
+    pub is_repeat: bool,
+}
+
+impl Task {
+    fn new(kernel: Kernel, inputs: Vec<Operand>, output: Operand) -> Self {
+        Self { kernel, inputs, output, is_sole_user: [false; 2], is_repeat: false }
+    }
+
+    pub fn operands(&self) -> impl Iterator<Item = &Operand> {
+        self.inputs.iter().chain([&self.output])
+    }
+
+    /// The inputs whose memory could take the output. A map reads each element just before it writes the one at the
+    /// same place.
+    pub fn overwritable(&self) -> impl Iterator<Item = &Operand> {
+        let can = matches!(self.kernel, Kernel::Map(map, _) if map != Map::Copy)
+            || matches!(self.kernel, Kernel::Expose);
+        self.inputs.iter().filter(move |input| can && input.layout == self.output.layout)
+    }
 }
 
 impl Program {
@@ -82,8 +107,9 @@ impl Program {
         let uses = graph.uses(outputs)?;
         let live = || graph.nodes.iter().enumerate().filter(|&(id, _)| uses[id] > 0);
         let mut is_updated = vec![false; uses.len()];
-        for (_, node) in live().filter(|(_, node)| matches!(node.op, Op::Update(_))) {
-            for &target in node.inputs[1..].iter().rev() {
+        for (_, node) in live() {
+            let Op::Update(kernel) = &node.op else { continue };
+            for &target in node.inputs[kernel.first_written()..].iter().rev() {
                 if std::mem::replace(&mut is_updated[target], true) {
                     misuse!("two steps of one plan update parameter {:?}", graph.names[&target]);
                 }
@@ -138,7 +164,7 @@ impl Program {
                 std::iter::successors(Some(input), viewed).all(|id| uses[id] == 1 && moves_all(id))
             };
             let is_sole_user = [0, 1].map(|at| node.inputs.get(at).is_some_and(is_unshared));
-            let task = program.fuse(Task { kernel, inputs, output, is_sole_user })?;
+            let task = program.fuse(Task { is_sole_user, ..Task::new(kernel, inputs, output) })?;
             program.add(task)?;
         }
 
@@ -170,6 +196,24 @@ impl Program {
         program.storages.shrink_to_fit();
         program.tasks.shrink_to_fit();
         Ok(program)
+    }
+
+    /// A sequential program with the same storages, and only the tasks that fold constants.
+    pub fn without_steps(&self) -> Self {
+        let folds = self.tasks().filter(|task| self.is_constant(&task.output));
+        let (storages, outputs) = (self.storages.clone(), self.outputs.clone());
+        let tasks = folds.cloned().map(Some).collect();
+        Self { storages, tasks, outputs, is_sequential: true, ..Self::default() }
+    }
+
+    /// It is 0 for a tensor that lies elsewhere.
+    pub fn arena_bytes(&self, storage: usize) -> usize {
+        match &self.storages[storage] {
+            own @ Storage { source: Source::Input(_) | Source::Result(_), base: None, .. } => {
+                own.bytes()
+            }
+            _ => 0,
+        }
     }
 
     pub fn tasks(&self) -> impl Iterator<Item = &Task> {
@@ -218,12 +262,7 @@ impl Program {
                     name.clone(),
                 ));
                 let kernel = Kernel::Typed(Typed::Cast(Dtype::F32));
-                self.tasks.push(Some(Task {
-                    kernel,
-                    inputs: vec![input],
-                    output,
-                    is_sole_user: [false; 2],
-                }));
+                self.tasks.push(Some(Task::new(kernel, vec![input], output)));
                 self.storages.len() - 1
             });
         Operand { storage, ..operand }
@@ -256,7 +295,7 @@ impl Program {
         let Storage { dtype, name, .. } = &self.storages[input.storage];
         self.storages.push(Storage::new(Source::Unused, (*dtype, layout), name.clone()));
         let (kernel, inputs) = (Kernel::map(Map::Copy), vec![input]);
-        self.add(Task { kernel, inputs, output: output.clone(), is_sole_user: [false; 2] })?;
+        self.add(Task::new(kernel, inputs, output.clone()))?;
         Ok(output)
     }
 

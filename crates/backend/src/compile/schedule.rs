@@ -1,8 +1,8 @@
 //! When each task runs, and so when each tensor needs memory.
 
 use super::arena::Lifetime;
-use super::program::{Operand, Program, Source};
-use crate::op::{Kernel, Map};
+use super::program::{Operand, Program, Source, Task};
+use crate::op::Kernel;
 
 pub struct Schedule {
     /// Of each task, from 1, or 0 if it is not run in a step. Inputs are written in wave 0.
@@ -16,7 +16,8 @@ pub struct Schedule {
 impl Schedule {
     pub fn new(program: &Program) -> Self {
         let Program { storages, outputs, .. } = program;
-        let waves = waves(program);
+        let steps = program.numbered_tasks().filter(|(_, task)| !program.is_constant(&task.output));
+        let waves = waves(program, steps, program.is_sequential);
         let steps = || program.numbered_tasks().filter(|&(index, _)| waves[index] > 0);
         // The last wave that reads each tensor, and how often it does.
         let mut last_reads = vec![(0, 0); storages.len()];
@@ -32,9 +33,7 @@ impl Schedule {
         outputs.iter().for_each(|output| last_reads[output.storage].0 = usize::MAX);
 
         let life = |storage: usize, first: usize| Lifetime {
-            len: storages[storage]
-                .base
-                .map_or(storages[storage].bytes().div_ceil(size_of::<f32>()), |_| 0),
+            len: program.arena_bytes(storage).div_ceil(size_of::<f32>()),
             first,
             last: last_reads[storage].0.max(first),
         };
@@ -46,17 +45,13 @@ impl Schedule {
         let mut owners: Vec<_> = (0..storages.len()).collect();
         for (index, task) in steps().filter(|(_, task)| !program.is_update(task)) {
             let own = life(task.output.storage, waves[index]);
-            // A map reads each element just before it writes the one at the same place.
             let can_be_overwritten = |input: &&Operand| {
                 let reads = || task.inputs.iter().filter(|other| other == input).count();
-                (matches!(task.kernel, Kernel::Map(map, _) if map != Map::Copy)
-                    || matches!(task.kernel, Kernel::Expose))
-                    && [input, &task.output].iter().all(|it| storages[it.storage].base.is_none())
-                    && input.layout == task.output.layout
+                [input, &task.output].iter().all(|it| storages[it.storage].base.is_none())
                     && last_reads[input.storage] == (own.first, reads())
                     && lifetimes[owners[input.storage]].len == own.len
             };
-            match task.inputs.iter().find(can_be_overwritten) {
+            match task.overwritable().find(can_be_overwritten) {
                 Some(input) => {
                     owners[task.output.storage] = owners[input.storage];
                     lifetimes[owners[input.storage]].last = own.last;
@@ -68,31 +63,37 @@ impl Schedule {
     }
 }
 
-/// A task runs in the first wave after all that it reads. An update also waits for every reader of
-/// its parameters, and for every gradient that the host will see.
-fn waves(program: &Program) -> Vec<usize> {
+/// A step runs in the first wave after all that it reads, and in sequence also after the one before it. An update
+/// waits for every reader of its parameters, for every gradient that the host will see, and for all that could fail.
+pub fn waves<'a>(
+    program: &Program,
+    steps: impl Iterator<Item = (usize, &'a Task)>,
+    in_sequence: bool,
+) -> Vec<usize> {
     let mut waves = vec![0; program.tasks.len()];
     // For a result, the wave that writes it; for a parameter that is updated, the last that reads it.
     let mut busy_until = vec![0; program.storages.len()];
-    let (updates, others): (Vec<_>, Vec<_>) =
-        program.numbered_tasks().partition(|(_, task)| program.is_update(task));
+    let (updates, others): (Vec<_>, Vec<_>) = steps.partition(|(_, task)| program.is_update(task));
     let is_updated = |storage: &usize| program.storages[*storage].is_updated;
-    let mut last_exposure = 0;
-    for (index, task) in others.into_iter().filter(|(_, task)| !program.is_constant(&task.output)) {
+    let mut last_awaited = 0;
+    for (count, (index, task)) in (1..).zip(others) {
         let inputs = task.inputs.iter().map(|input| input.storage);
         let results = inputs.clone().filter(|storage| !is_updated(storage));
-        waves[index] = 1 + results.map(|storage| busy_until[storage]).max().unwrap_or(0);
+        waves[index] = match in_sequence {
+            // The waves between are for updates.
+            true => 2 * count,
+            false => 1 + results.map(|storage| busy_until[storage]).max().unwrap_or(0),
+        };
         for storage in inputs.filter(is_updated).chain([task.output.storage]) {
             busy_until[storage] = busy_until[storage].max(waves[index]);
         }
-        if let Kernel::Expose = task.kernel {
-            last_exposure = last_exposure.max(waves[index]);
+        if matches!(task.kernel, Kernel::Expose) || task.kernel.can_fail() && !task.is_repeat {
+            last_awaited = last_awaited.max(waves[index]);
         }
     }
     for (index, task) in updates {
-        let operands = task.inputs.iter().chain([&task.output]);
         waves[index] =
-            1 + operands.map(|it| busy_until[it.storage]).fold(last_exposure, usize::max);
+            1 + task.operands().map(|it| busy_until[it.storage]).fold(last_awaited, usize::max);
     }
     waves
 }

@@ -139,21 +139,6 @@ impl Graph {
         self.along(x, axis, |graph, rows, matrix| graph.kernel(Kernel::Softmax, &[rows], &matrix))
     }
 
-    /// The cross-entropy between `targets` and the softmax of `logits` along the last axis,
-    /// averaged over the other axes. Targets are probabilities, such as one-hot rows.
-    pub fn softmax_cross_entropy(&mut self, logits: Value, targets: Value) -> Result<Value, Error> {
-        let (shape, target_shape) = (self.shape(logits)?, self.shape(targets)?);
-        let (Some(&classes @ 1..), true) = (shape.last(), shape == target_shape) else {
-            bad_shape!(
-                "logits {shape:?} and targets {target_shape:?} need the same shape, with at least one class"
-            );
-        };
-        let matrix = [self.layout(logits)?.len() / classes, classes];
-        let inputs = [self.contiguous(logits, &matrix)?, self.contiguous(targets, &matrix)?];
-        let losses = self.kernel(Kernel::CrossEntropy, &inputs, &matrix[..1])?;
-        self.mean(losses, &[0])
-    }
-
     /// The inputs must have one shape.
     pub(super) fn map(&mut self, map: Map, inputs: &[Value]) -> Result<Value, Error> {
         let shape = self.shape(inputs[0])?.to_vec();

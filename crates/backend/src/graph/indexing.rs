@@ -119,7 +119,7 @@ impl Graph {
     }
 
     /// Row-major, and widened if they are `i32`.
-    fn indices(&mut self, indices: Value) -> Result<Value, Error> {
+    pub(super) fn indices(&mut self, indices: Value) -> Result<Value, Error> {
         let shape = self.shape(indices)?.to_vec();
         let wide = if self.dtype(indices)? == Dtype::I32 {
             self.cast(indices, Dtype::I64)?

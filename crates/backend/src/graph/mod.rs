@@ -2,10 +2,12 @@
 
 mod arithmetic;
 mod attention;
+mod dropout;
 mod einsum;
 mod gradient;
 mod images;
 mod indexing;
+mod losses;
 mod normalize;
 mod packed;
 mod patterns;
@@ -13,7 +15,6 @@ mod pools;
 mod quantized;
 mod resize;
 mod settle;
-mod slices;
 mod training;
 mod typed;
 mod views;
@@ -89,6 +90,7 @@ pub struct Graph {
     parameters: HashMap<usize, Id>,
     simplifies: bool,
     table_entries: usize,
+    dropouts: u32,
 }
 
 impl Graph {
@@ -103,12 +105,13 @@ impl Graph {
             parameters,
             simplifies: false,
             table_entries: 0,
+            dropouts: 0,
         }
     }
 
     /// One for inference, which knows the ways that exporters spell GELU, SiLU, layer and RMS normalisation, attention
     /// and scaled products of integers. When the last op of one is added, it gives the fused op in its place.
-    /// That rounds differently, and has no gradient.
+    /// That rounds differently, and the values inside it are then unused, so their gradients are 0.
     pub fn simplifying() -> Self {
         Self { simplifies: true, ..Self::new() }
     }

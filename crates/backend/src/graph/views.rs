@@ -66,6 +66,14 @@ impl Graph {
         self.kernel_like_inputs(Kernel::Concat(axis), parts, &shape)
     }
 
+    /// With its last two axes swapped.
+    pub(super) fn turned(&mut self, x: Value) -> Result<Value, Error> {
+        let rank = self.shape(x)?.len();
+        let mut order = Vec::from_iter(0..rank);
+        order.swap(rank - 2, rank - 1);
+        self.permute(x, &order)
+    }
+
     pub(super) fn check_axes(&self, x: Value, axes: &[usize]) -> Result<(), Error> {
         let shape = self.shape(x)?;
         for (index, axis) in axes.iter().enumerate() {

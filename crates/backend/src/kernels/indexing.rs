@@ -136,6 +136,35 @@ pub unsafe fn gather(
     })
 }
 
+/// Adds each part of `slopes` where a gather with these extents took it from. A thread takes some rows of the table,
+/// and all the indices in order, so the sums do not depend on threads.
+pub fn gather_gradient(
+    slopes: &[f32],
+    [_, len, inner]: [usize; 3],
+    indices: &[i64],
+    gradient: &mut [f32],
+    executor: &dyn Executor,
+) -> Result<(), Error> {
+    /// Each piece reads all the indices, so a table has few.
+    const PIECES: usize = 64;
+    let cost = 1 + slopes.len() / gradient.len().max(1);
+    for_each_piece(executor, gradient, len.div_ceil(PIECES) * inner, cost, |first, piece| {
+        piece.fill(0.0);
+        let rows = first / inner..(first + piece.len()) / inner;
+        for outer in rows.start / len..rows.end.div_ceil(len) {
+            for (&index, part) in
+                indices.iter().zip(slopes[outer * indices.len() * inner..].chunks(inner))
+            {
+                let row = outer * len + index as usize;
+                if rows.contains(&row) {
+                    let sums = &mut piece[(row - rows.start) * inner..];
+                    sums.iter_mut().zip(part).for_each(|(sum, slope)| *sum += slope);
+                }
+            }
+        }
+    })
+}
+
 /// Takes the rows in order, so the result is the same if an index repeats.
 ///
 /// # Safety

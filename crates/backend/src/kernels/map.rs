@@ -1,5 +1,6 @@
 //! Ops on each element, from inputs with any strides.
 
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, SQRT_2};
 use std::ops::Range;
 
 use unsnag::{Activation, Error, Executor, Layout, math};
@@ -90,6 +91,13 @@ impl LoopNest {
                 Map::ReluGradient => apply!(y, slope => if y > 0.0 { slope } else { 0.0 }),
                 Map::TanhGradient => apply!(y, slope => slope * (1.0 - y * y)),
                 Map::SigmoidGradient => apply!(y, slope => slope * y * (1.0 - y)),
+                Map::ActivationGradient(Activation::Gelu) => {
+                    apply!(x, slope => slope * gelu_slope(x))
+                }
+                Map::ActivationGradient(Activation::GeluTanh) => {
+                    apply!(x, slope => slope * gelu_tanh_slope(x))
+                }
+                Map::ActivationGradient(_) => apply!(x, slope => slope * gated_slope(x, x)),
                 Map::Accumulate(factor) => apply!(x, sum => sum + factor * x),
                 Map::Copy => unreachable!("the engine makes copies"),
             }
@@ -159,6 +167,30 @@ impl LoopNest {
             }
         }
     }
+}
+
+/// Beyond this, the slopes below are 0 or 1, and their terms could overflow.
+const FLAT: f32 = 1e4;
+
+#[inline(always)]
+fn gelu_slope(x: f32) -> f32 {
+    let x = x.clamp(-FLAT, FLAT);
+    let density = 0.5 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2 * math::exp_of_negative(-0.5 * x * x);
+    0.5 * (1.0 + math::erf(x * FRAC_1_SQRT_2)) + x * density
+}
+
+#[inline(always)]
+fn gelu_tanh_slope(x: f32) -> f32 {
+    let x = x.clamp(-FLAT, FLAT);
+    let (linear, cubic) = (FRAC_2_SQRT_PI * SQRT_2 * x, 0.044715 * x * x);
+    gated_slope(linear * (1.0 + cubic), linear * (1.0 + 3.0 * cubic))
+}
+
+/// Of `x · sigmoid(y)`, where `steepness` is `x` times the slope of `y`.
+#[inline(always)]
+fn gated_slope(y: f32, steepness: f32) -> f32 {
+    let gate = math::sigmoid(y);
+    gate + gate * (1.0 - gate) * steepness.clamp(-FLAT, FLAT)
 }
 
 fn one_at_a_time(function: Function) -> fn(f32) -> f32 {

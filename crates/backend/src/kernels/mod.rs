@@ -1,7 +1,8 @@
 //! What each op computes.
 
-mod adam;
 mod attention;
+mod descent;
+mod dropout;
 mod indexing;
 mod map;
 mod math;
@@ -17,19 +18,22 @@ mod typed;
 mod weights;
 mod winograd;
 
-pub use adam::adam;
 pub use attention::attention;
-pub use indexing::{concat, copy, gather, scatter};
+pub use descent::{check_finite, descend};
+pub use dropout::dropout_mask;
+pub use indexing::{concat, copy, gather, gather_gradient, scatter};
 pub use map::LoopNest;
 pub use narrow::{
     exact_matmul, exact_scratch, integer_matmul, integer_scratch, quantization_range,
     quantize_rows, row_len,
 };
-pub use normalize::normalize;
+pub use normalize::{normalize, normalize_gradient};
 pub use parallel::MIN_COST_PER_THREAD;
 pub use product::{product, scratch};
 pub use rows::{cumulate, rank, reduce};
-pub use softmax::{cross_entropy, cross_entropy_gradient, softmax};
+pub use softmax::{
+    cross_entropy, cross_entropy_gradient, label_loss, label_loss_gradient, softmax,
+};
 pub use typed::typed;
 use unsnag::Layout;
 pub use weights::HIDDEN;

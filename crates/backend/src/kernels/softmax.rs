@@ -94,3 +94,57 @@ pub fn cross_entropy_gradient(
         })
     })
 }
+
+fn check_labels(labels: &[i64], classes: usize) -> Result<(), Error> {
+    match labels.iter().find(|&&label| !(0..classes as i64).contains(&label)) {
+        Some(label) => Err(Error::Shape(format!("label {label} is none of the {classes} classes"))),
+        None => Ok(()),
+    }
+}
+
+pub fn label_loss(
+    logits: &[f32],
+    labels: &[i64],
+    losses: &mut [f32],
+    executor: &dyn Executor,
+) -> Result<(), Error> {
+    let classes = logits.len() / losses.len().max(1);
+    check_labels(labels, classes)?;
+    for_each_piece(executor, losses, 1, classes * COST_PER_LOGIT, |first, losses| {
+        vectorised!(|| {
+            let mut buffer = [0.0; CHUNK];
+            for (row, loss) in (first..).zip(losses) {
+                let logits = &logits[row * classes..][..classes];
+                let (largest, mut total) = (largest(logits), 0.0);
+                for logits in logits.chunks(CHUNK) {
+                    total += exponentials(logits, largest, &mut buffer[..logits.len()]);
+                }
+                *loss = libm::logf(total) - (logits[labels[row] as usize] - largest);
+            }
+        })
+    })
+}
+
+/// `weights` is the gradient of each row's loss.
+pub fn label_loss_gradient(
+    [logits, weights]: [&[f32]; 2],
+    labels: &[i64],
+    gradient: &mut [f32],
+    executor: &dyn Executor,
+) -> Result<(), Error> {
+    let classes = logits.len() / weights.len().max(1);
+    check_labels(labels, classes)?;
+    for_each_piece(executor, gradient, classes, COST_PER_LOGIT, |first, rows| {
+        vectorised!(|| {
+            for (row, gradient) in (first / classes..).zip(rows.chunks_mut(classes)) {
+                let (logits, label) = (&logits[row * classes..][..classes], labels[row] as usize);
+                let scale = 1.0 / exponentials(logits, largest(logits), gradient);
+                let of_label = weights[row] * (scale * gradient[label] - 1.0);
+                for gradient in &mut *gradient {
+                    *gradient = weights[row] * (scale * *gradient);
+                }
+                gradient[label] = of_label;
+            }
+        })
+    })
+}

@@ -1,7 +1,7 @@
 //! A random graph, planned and fused as a whole, against the same ops compiled and run one by one.
 
 use unsnag::{Serial, Tensor, View};
-use unsnag_backend::{Device, Graph, Optimizer, Parameter, Plan, Value};
+use unsnag_backend::{Device, Error, Graph, Optimizer, Parameter, Plan, Value};
 
 use super::graph_ops::Op;
 use crate::Dice;
@@ -19,7 +19,20 @@ pub fn graph(dice: &mut Dice<'_>) {
     let built = case.build(&device);
     let mut plan = device.compile(&built.graph, &built.outputs).unwrap();
     // The second run meets the leftovers of the first.
-    (0..2).for_each(|_| case.check(&built, &mut plan));
+    (0..2).for_each(|_| _ = case.check(&built, &mut plan));
+
+    // With less memory it may be refused. If not, it gives the same bits.
+    let memory = plan.memory();
+    let of_other_threads = memory.scratch - memory.scratch / device.parallelism().max(1);
+    let limit = memory
+        .total()
+        .saturating_sub(of_other_threads + 1 + memory.arena_live / dice.pick(&[64, 8, 3]));
+    let device = Device::builder().executor(Serial).memory_limit(limit).build().unwrap();
+    let again = case.build(&device);
+    match device.compile(&again.graph, &again.outputs) {
+        Ok(mut tight) => assert_eq!(case.check(&again, &mut tight), case.check(&built, &mut plan)),
+        Err(error) => assert!(matches!(error, Error::MemoryLimit { .. }), "{error}"),
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -203,12 +216,14 @@ impl Case {
         inputs.map(|(node, &value)| (value, node.wanted.view())).collect()
     }
 
-    /// Runs the plan from the first values of the parameters.
-    fn check(&self, built: &Built, plan: &mut Plan) {
+    /// Runs the plan from the first values of the parameters, and gives the bits of its outputs.
+    fn check(&self, built: &Built, plan: &mut Plan) -> Vec<u32> {
+        let mut bits = Vec::new();
         built.parameters.iter().for_each(|(node, it)| it.set(&self.nodes[*node].wanted).unwrap());
         for (got, &index) in plan.run(&self.inputs(built)).unwrap().iter().zip(&self.outputs) {
             let Node { wanted, error, .. } = &self.nodes[index];
             assert_eq!(got.shape(), wanted.shape());
+            bits.extend(got.iter().map(f32::to_bits));
             for (got, wanted) in got.iter().zip(wanted.as_slice()) {
                 let is_close = (got - wanted).abs() <= 2.0 * error;
                 assert!(is_close, "node {index} has {got}, not {wanted}");
@@ -219,6 +234,7 @@ impl Case {
             let wanted = Tensor::from_fn(gradient.shape(), |i| before[i] - gradient.as_slice()[i]);
             assert_eq!(parameter.to_tensor().unwrap(), wanted.unwrap(), "the step of node {index}");
         }
+        bits
     }
 }
 

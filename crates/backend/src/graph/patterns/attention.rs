@@ -146,17 +146,10 @@ impl Graph {
         }
     }
 
-    /// With its last two axes swapped.
-    fn turned(&mut self, x: Value) -> Result<Value, Error> {
-        let rank = self.shape(x)?.len();
-        let mut order = Vec::from_iter(0..rank);
-        order.swap(rank - 2, rank - 1);
-        self.permute(x, &order)
-    }
-
     /// The heads that `x` is a copy of, if it has each several times in a row. This changes no bit.
     fn ungrouped(&mut self, x: Value) -> Result<Option<Value>, Error> {
-        let (node, root) = (&self.nodes[x.id], self.value(self.nodes[x.id].root));
+        let is_view = |op: &Op| matches!(op, Op::Alias(alias) if !matches!(alias, Alias::Detached));
+        let (node, root) = (&self.nodes[x.id], self.peeled(x, is_view));
         let Some((Kernel::Map(Map::Copy, _), inputs)) = self.maker(root) else { return Ok(None) };
         let (repeated, copy, rank) =
             (self.layout(inputs[0])?, self.layout(root)?, node.layout.rank());

@@ -1,18 +1,23 @@
 //! Reverse-mode differentiation, as more ops in the same graph.
 
+mod layers;
+mod maps;
+mod slices;
+
 use std::collections::HashMap;
 
-use super::slices::Slices;
+use slices::Slices;
+
 use crate::error::{bad_shape, misuse};
-use crate::op::{Alias, Id, Kernel, Map, Op, Pass, Product};
-use crate::{Error, Function, Graph, Value, order};
+use crate::op::{Alias, Id, Kernel, Map, Op, Pass, Product, Typed};
+use crate::{Error, Graph, Value, order};
 
 impl Graph {
     /// The gradient of the scalar `loss` with respect to each of `values`; zeros for one that it
     /// does not depend on.
     ///
     /// # Errors
-    /// If `loss` has more than one element, or the way to it is through the targets of a
+    /// If `loss` has more than one element, a value is not of floats, or the way to it is through the targets of a
     /// cross-entropy, an update, or another op that has no gradient.
     ///
     /// ```
@@ -35,11 +40,13 @@ impl Graph {
         }
         let mut varies = vec![false; self.nodes.len()];
         for &value in values {
-            self.layout(value)?;
+            if !self.dtype(value)?.is_float() {
+                misuse!("a value of {} has no gradient", self.dtype(value)?);
+            }
             varies[value.id] = true;
         }
         for (id, node) in self.nodes.iter().enumerate() {
-            varies[id] |= node.dtype.is_float() && node.inputs.iter().any(|&input| varies[input]);
+            varies[id] |= node.passes_gradient() && node.inputs.iter().any(|&input| varies[input]);
         }
 
         let mut gradients = vec![None; self.nodes.len()];
@@ -49,15 +56,28 @@ impl Graph {
             for part in slices.remove(&id).map_or(Ok(vec![]), |own| own.join(self, id))? {
                 self.add_to(&mut gradients[id], part)?;
             }
-            let Some(gradient) = gradients[id] else { continue };
+            let Some(gradient) = gradients[id].filter(|_| self.nodes[id].passes_gradient()) else {
+                continue;
+            };
             if let Some(name) = self.names.get(&id).map(|name| format!("gradient of {name}")) {
                 self.names.entry(self.nodes[gradient.id].root).or_insert(name.into());
             }
             let inputs = Vec::from_iter(self.nodes[id].inputs.iter().map(|&it| self.value(it)));
+            let together = match self.nodes[id].op.clone() {
+                _ if !inputs.iter().any(|input| varies[input.id]) => continue,
+                Op::Kernel(Kernel::Normalize { centres, epsilon }) => {
+                    self.pull_back_normalization((centres, epsilon), &inputs, gradient)?
+                }
+                Op::Kernel(Kernel::Attention(attend)) if attend.cache.is_none() => {
+                    self.pull_back_attention(&attend, &inputs, [self.value(id), gradient])?
+                }
+                _ => Vec::new(),
+            };
             // Where the next part of a concatenation starts.
             let mut start = 0;
             for (position, Value { id: input, .. }) in inputs.iter().copied().enumerate() {
                 let part = match self.nodes[id].op {
+                    _ if !together.is_empty() => Some(together[position]),
                     Op::Kernel(Kernel::Concat(axis)) => {
                         let end = start + self.nodes[input].layout.shape()[axis];
                         Some(self.slice(gradient, axis, std::mem::replace(&mut start, end)..end)?)
@@ -79,6 +99,13 @@ impl Graph {
             gradients[value.id].map_or_else(|| self.filled(0.0, &shape), Ok)
         };
         values.iter().map(of).collect()
+    }
+
+    /// `x` itself, but no gradient goes through it. [`minimize`](Self::minimize) leaves alone a parameter that the
+    /// loss has only by this way.
+    #[doc(alias = "detach")]
+    pub fn stop_gradient(&mut self, x: Value) -> Result<Value, Error> {
+        self.push(Op::Alias(Alias::Detached), &[x], self.layout(x)?.clone())
     }
 
     /// Parts are added in the graph's order, so the bits do not depend on which is computed first.
@@ -142,6 +169,22 @@ impl Graph {
                 let gradient = self.contiguous(gradient, &shape[..1])?;
                 self.kernel(Kernel::CrossEntropyGradient, &[inputs[0], inputs[1], gradient], &shape)
             }
+            (Op::Kernel(Kernel::LabelLoss), _) => {
+                let gradient = self.contiguous(gradient, &shape[..1])?;
+                self.kernel(Kernel::LabelLossGradient, &[inputs[0], inputs[1], gradient], &shape)
+            }
+            (Op::Kernel(Kernel::Gather(extents)), _) => {
+                let gathered = self.shape(result)?.to_vec();
+                let gradient = self.contiguous(gradient, &gathered)?;
+                // It comes last in a step, so its indices are checked apart, before any update.
+                let indices =
+                    self.wrap_indices(inputs[1], extents[1]).and_then(|it| self.indices(it))?;
+                self.kernel(Kernel::GatherGradient(extents), &[gradient, indices], &shape)
+            }
+            (Op::Kernel(Kernel::Typed(Typed::Select)), _) => {
+                self.only_where(inputs[0], position == 1, gradient)
+            }
+            (Op::Kernel(Kernel::Attention(_)), _) => misuse!("cached_attention has no gradient"),
             (Op::Kernel(Kernel::CrossEntropy), _) => {
                 misuse!("the targets of a cross-entropy have no gradient")
             }
@@ -152,49 +195,6 @@ impl Graph {
             _ => misuse!("an update has no gradient"),
         };
         part.map(Some)
-    }
-
-    fn pull_back_map(
-        &mut self,
-        map: Map,
-        inputs: &[Value],
-        position: usize,
-        [result, gradient]: [Value; 2],
-    ) -> Result<Value, Error> {
-        let times = |graph: &mut Self, x: Value, factor: f32| {
-            let factor = graph.filled(factor, &[])?;
-            graph.multiply(x, factor)
-        };
-        match (map, position) {
-            (Map::Copy | Map::Add, _) | (Map::Subtract, 0) => Ok(gradient),
-            (Map::Subtract, _) => times(self, gradient, -1.0),
-            (Map::Multiply, _) => self.multiply(gradient, inputs[1 - position]),
-            (Map::Divide, 0) => self.divide(gradient, inputs[1]),
-            (Map::Divide, _) => {
-                let slope = self.divide(result, inputs[1])?;
-                self.multiply(gradient, slope).and_then(|part| times(self, part, -1.0))
-            }
-            (Map::Sqrt, _) => self.divide(gradient, result).and_then(|part| times(self, part, 0.5)),
-            (Map::Activate(unsnag::Activation::Relu), _) => {
-                self.map(Map::ReluGradient, &[result, gradient])
-            }
-            (Map::Tanh, _) => self.map(Map::TanhGradient, &[result, gradient]),
-            (Map::Sigmoid, _) => self.map(Map::SigmoidGradient, &[result, gradient]),
-            (Map::ReluGradient | Map::TanhGradient | Map::SigmoidGradient, 1) => {
-                self.map(map, &[inputs[0], gradient])
-            }
-            // The slopes are 1 - y² and y - y².
-            (Map::TanhGradient | Map::SigmoidGradient, _) => {
-                let linear = self.filled(f32::from(map == Map::SigmoidGradient), &[])?;
-                let scaled = times(self, inputs[0], -2.0)?;
-                let bend = self.add(scaled, linear)?;
-                self.multiply(gradient, inputs[1]).and_then(|both| self.multiply(both, bend))
-            }
-            (Map::Function(Function::Exp), _) => self.multiply(gradient, result),
-            (Map::Function(Function::Log), _) => self.divide(gradient, inputs[0]),
-            (Map::Function(Function::Negate), _) => times(self, gradient, -1.0),
-            _ => misuse!("{} has no gradient", Kernel::map(map).name()),
-        }
     }
 
     fn pull_back_matmul(
