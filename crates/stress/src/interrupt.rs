@@ -17,6 +17,11 @@ pub fn is_interrupted() -> bool {
     INTERRUPTED.load(Relaxed)
 }
 
+/// So that the next one shows.
+pub fn forget() {
+    INTERRUPTED.store(false, Relaxed);
+}
+
 /// What shells give for a program that SIGINT ended.
 pub fn exit_code() -> ExitCode {
     ExitCode::from(130)

@@ -45,7 +45,7 @@ enum Command {
     Mnist(mnist::Options),
     /// Train a WaveNet of 50 gated layers
     Wavenet(wavenet::Options),
-    /// Run the stem of Inception v3 on large images, within a memory limit
+    /// Run or train Inception v3, or its stem, on large images within a memory limit
     Inception(inception::Options),
     /// Try each known cause of hangs on three pools
     Hang(hang::Options),

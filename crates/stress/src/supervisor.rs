@@ -1,7 +1,7 @@
 //! Runs a workload on a thread of its own, and watches it: for progress, a stall, or ^C.
 
 use std::sync::mpsc::{self, Sender, TryRecvError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::bail;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
@@ -11,9 +11,16 @@ use crate::interrupt;
 use crate::summary::Summary;
 use crate::threads::{Threads, spawn};
 
-/// What the workload tells its supervisor. A `Note` is a line for the user.
+/// Where there is no terminal for a bar, progress is a line this often.
+const LOG_EVERY: Duration = Duration::from_secs(10);
+
+pub type Save = Box<dyn FnOnce() -> anyhow::Result<()> + Send>;
+
+/// What the workload tells its supervisor. A `Note` is a line for the user, and a `Status` replaces the last.
 pub enum Event {
     Note(String),
+    Status(String),
+    SaveOnInterrupt(Save),
     Started { steps: usize, flops_per_step: f64, memory: Memory },
     Step { loss: f32, time: Duration },
     Finished { accuracy: Option<f64>, weights_checksum: u64 },
@@ -29,17 +36,27 @@ pub fn supervise(
     let work = move || workload(&sender).map_err(|error| sender.send(Event::Failed(error)));
     spawn("the caller", work)?;
 
-    let style = ProgressStyle::with_template("{bar:30} {pos}/{len}  {msg}  {eta} left")?;
+    let style = ProgressStyle::with_template("{bar:30} {pos}/{len}  {msg}  {eta} left  {prefix}")?;
     let bar = ProgressBar::hidden().with_style(style).with_finish(ProgressFinish::AndClear);
     let mut summary = Summary { threads: threads.pool.threads(), ..Summary::default() };
+    let (mut logged, mut save) = (Instant::now(), None);
     while summary.weights_checksum.is_none() && !summary.interrupted {
         match events.try_recv() {
             Ok(Event::Note(note)) => bar.suspend(|| crate::log(note)),
+            Ok(Event::Status(status)) => {
+                if bar.is_hidden() {
+                    bar.set_draw_target(ProgressDrawTarget::stderr());
+                }
+                bar.set_prefix(status);
+            }
+            Ok(Event::SaveOnInterrupt(own)) => save = Some(own),
             Ok(Event::Started { steps, flops_per_step, memory }) => {
                 (summary.flops_per_step, summary.memory) = (flops_per_step, Some(memory));
                 bar.set_length(steps as u64);
                 bar.reset_eta();
-                bar.set_draw_target(ProgressDrawTarget::stderr());
+                if bar.is_hidden() {
+                    bar.set_draw_target(ProgressDrawTarget::stderr());
+                }
             }
             Ok(Event::Step { loss, time }) => {
                 summary.first_loss.get_or_insert(loss);
@@ -55,12 +72,35 @@ pub fn supervise(
             Err(TryRecvError::Disconnected) => bail!("the workload ended without a result"),
             Err(TryRecvError::Empty) => {
                 threads.check_progress()?;
+                if bar.is_hidden() && logged.elapsed() >= LOG_EVERY {
+                    let (steps, all) = (bar.position(), bar.length().unwrap_or(0));
+                    crate::log(
+                        format!("{steps}/{all} steps  {}  {}", bar.message(), bar.prefix())
+                            .trim_end(),
+                    );
+                    logged = Instant::now();
+                }
                 std::thread::sleep(interrupt::POLL);
             }
         }
         summary.interrupted = interrupt::is_interrupted();
     }
     bar.finish_and_clear();
+    save.filter(|_| summary.interrupted).map_or(Ok(()), save_unless_interrupted)?;
     summary.recoveries = threads.pool.report().recoveries().total();
     Ok(summary)
+}
+
+/// It may have to wait for the plan that is running.
+fn save_unless_interrupted(save: Save) -> anyhow::Result<()> {
+    interrupt::forget();
+    crate::log("saving the checkpoint; ^C again leaves it as it was");
+    let saving = spawn("saving", save)?;
+    while !saving.is_finished() {
+        if interrupt::is_interrupted() {
+            return Ok(());
+        }
+        std::thread::sleep(interrupt::POLL);
+    }
+    saving.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

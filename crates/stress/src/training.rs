@@ -13,7 +13,7 @@ use unsnag_backend::{Memory, Plan, Trace};
 use unsnag_workloads::{Weights, check_loss};
 
 use crate::memory::free_memory;
-use crate::supervisor::{Event, supervise};
+use crate::supervisor::{Event, Save, supervise};
 use crate::threads::{self, Threads};
 
 #[derive(clap::Args)]
@@ -22,7 +22,7 @@ pub struct Options {
     /// Decides the first weights and the data's order
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
-    /// Refuse a plan that needs more: bytes, or units such as 64MiB [default: the free memory]
+    /// Fit the plans into this, or refuse them: bytes, or units such as 64MiB [default: the free memory]
     #[arg(long, value_name = "SIZE", value_parser = |text: &str| parse_size::parse_size(text))]
     memory_limit: Option<u64>,
     /// Write a trace of the last step for Perfetto, and print its time by op
@@ -88,6 +88,15 @@ impl Run<'_> {
 
     pub fn note(&self, line: impl ToString) {
         self.send(Event::Note(line.to_string()));
+    }
+
+    /// Shows what a long step is busy with.
+    pub fn status(&self, status: String) {
+        self.send(Event::Status(status));
+    }
+
+    pub fn save_on_interrupt(&self, save: Save) {
+        self.send(Event::SaveOnInterrupt(save));
     }
 
     /// Runs a plan whose inputs have been written, and traces it if this is the step for that.

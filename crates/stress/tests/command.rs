@@ -432,28 +432,6 @@ fn wav_files_give_the_same_result_in_any_format_or_a_cause() {
 }
 
 #[test]
-fn refusal_names_a_micro_batch_that_gives_the_same_training() {
-    let arguments = "inception --train --batch 3 --steps 2";
-    let Output { status, stderr, .. } =
-        command(&format!("{arguments} --memory-limit 220MiB")).output().unwrap();
-    let message = String::from_utf8(stderr).unwrap();
-    assert!(status.code() == Some(1) && message.contains("shape [3, 64, 197, 317]"), "{message}");
-    let advice = message.lines().last().and_then(|line| line.strip_suffix(" would fit")).unwrap();
-
-    let in_parts = json(&mut command(&format!("{arguments} --memory-limit 220MiB {advice}")));
-    let whole = json(&mut command(arguments));
-    let number = |summary: &Value, field: &str| summary[field].as_f64().unwrap();
-    assert!(number(&in_parts, "planned_bytes") <= f64::from(220 << 20));
-    assert!((number(&in_parts, "last_loss") - number(&whole, "last_loss")).abs() < 1e-4);
-    for summary in [in_parts, whole] {
-        assert!(
-            number(&summary, "planned_bytes") <= 1.15 * number(&summary, "live_bytes"),
-            "{summary}"
-        );
-    }
-}
-
-#[test]
 fn soak_passes_in_every_weather() {
     let summary = json(&mut command("soak --minutes 0.1 --seed 1"));
     assert!(summary["trials"].as_u64().unwrap() > 0, "{summary}");

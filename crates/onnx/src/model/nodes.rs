@@ -83,7 +83,8 @@ impl Resolver<'_> {
         if let Some(dtype) = dtypes.first().copied().flatten().filter(|&dtype| !(op.takes)(dtype)) {
             self.refuse(format!("{} of {dtype}", op.name), &node.name);
         }
-        let constant = |id: &Option<Id>| self.tensors[(*id)?].constant.as_ref().map(Constant::array);
+        let constant =
+            |id: &Option<Id>| self.tensors[(*id)?].constant.as_ref().map(Constant::array);
         let constants = &Vec::from_iter(inputs.iter().map(constant));
         if let Some(what) = (op.refuses)(&node, &ops::Inputs { dtypes: &dtypes, constants }) {
             self.refuse(format!("{} with {what}", op.name), &node.name);

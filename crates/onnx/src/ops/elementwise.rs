@@ -83,13 +83,15 @@ pub const OPS: &[Op] = &[
     op("IsNaN", [1, 1], |c| unary(c, |c, x| Ok(c.combine(NotEqual, x, x)?))).floats(),
     op("IsInf", [1, 1], is_infinite).with("detect_negative:i detect_positive:i").floats(),
     op("Gelu", [1, 1], gelu).with("approximate=none|tanh").floats(),
-    op("Dropout", [1, 3], dropout).with("ratio:f seed:i")
+    op("Dropout", [1, 3], dropout)
+        .with("ratio:f seed:i")
         .refusing(|_, inputs| {
             let is_zero = |array: &Array| array.as_bytes().iter().all(|&byte| byte == 0);
             let drops = inputs.dtype(1).is_none() || !is_zero(inputs.constant(1)?);
             (drops && !is_zero(inputs.constant(2)?)).then_some("training mode")
         })
-        .outputs(2).floats(),
+        .outputs(2)
+        .floats(),
     function!(Exp),
     function!(Log),
     function!(Expm1),
