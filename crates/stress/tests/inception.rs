@@ -242,7 +242,8 @@ fn interrupted_run_saves_its_steps() {
     use std::io::{BufRead, BufReader};
     use std::process::Stdio;
 
-    let (place, arguments) = (Place::new(), "--train --image-size 32 --batch 2");
+    let (place, arguments) =
+        (Place::new(), "--train --image-size 32 --batch 2 --learning-rate 0.001");
     let mut command = Command::new(env!("CARGO_BIN_EXE_unsnag-stress"));
     command
         .current_dir(&place.0)

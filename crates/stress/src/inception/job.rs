@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use unsnag::Tensor;
-use unsnag_backend::Plan;
+use unsnag_backend::{Parameter, Plan};
 use unsnag_workloads::{check_loss, count_right};
 
 use super::dump::Dump;
@@ -31,16 +31,7 @@ pub fn run(flags: &Flags, run: &mut Run<'_>) -> Result<()> {
     let photos =
         flags.data.as_ref().map(|folder| Photos::list(folder, flags.image_size)).transpose()?;
     photos.iter().for_each(|photos| run.note(photos));
-    // Memory that is never touched counts against the limit, and leaves that room to the rest of the process.
-    let beside = match &photos {
-        Some(photos) => PROGRAM_BYTES + photos.largest.0,
-        None if flags.model == Network::V3 => PROGRAM_BYTES,
-        None => 0,
-    };
-    let _beside = run
-        .weights
-        .device
-        .temporary("the program", Tensor::zeros(&[beside / size_of::<f32>()])?)?;
+    let _beside = leave_room(run, flags.model, photos.as_ref())?;
 
     let (mut job, done) = Job::new(flags, photos, run)?;
     let steps = if flags.train { done..flags.steps } else { 0..flags.steps };
@@ -64,6 +55,17 @@ pub fn run(flags: &Flags, run: &mut Run<'_>) -> Result<()> {
     run.finish(outcome?)
 }
 
+/// For the rest of the process. Memory that is never touched counts against the limit, and is not resident.
+fn leave_room(run: &Run<'_>, network: Network, photos: Option<&Photos>) -> Result<Parameter> {
+    let bytes = match photos {
+        Some(photos) => PROGRAM_BYTES + photos.largest.0,
+        None if network == Network::V3 => PROGRAM_BYTES,
+        None => 0,
+    };
+    let untouched = Tensor::zeros(&[bytes / size_of::<f32>()])?;
+    Ok(run.weights.device.temporary("the program", untouched)?)
+}
+
 impl<'a> Job<'a> {
     /// Also gives the steps that a checkpoint has had.
     fn new(flags: &'a Flags, photos: Option<Photos>, run: &mut Run<'_>) -> Result<(Self, usize)> {
@@ -84,13 +86,10 @@ impl<'a> Job<'a> {
         let progress =
             Progress::new(&run.weights.device, flags.checkpoint.clone(), names, &settings)?;
         let done = progress.resume(run, flags.train)?;
-        match (done, &flags.weights) {
-            (None, Some(path)) if !pretrained::load(path, &model.parameters)? => {
-                run.note(format!(
-                    "the head is new, since that of {path:?} is not for {classes} classes"
-                ));
-            }
-            _ => {}
+        if let (None, Some(path)) = (done, &flags.weights)
+            && !pretrained::load(path, &model.parameters)?
+        {
+            run.note(format!("the head is new, since {path:?} has none for {classes} classes"));
         }
         Ok((Self { flags, model, photos, progress, seed }, done.unwrap_or(0)))
     }
@@ -140,7 +139,7 @@ impl<'a> Job<'a> {
         let Flags { batch, train, .. } = *self.flags;
         let (pass, mut plan) = self.compile(run, len, train)?;
         if train {
-            self.progress.start(run, len)?;
+            self.progress.start(run, len, &self.model.parameters)?;
         }
         // Each step draws the seed of its stripes.
         (0..steps.start).for_each(|_| _ = run.weights.random.random::<u64>());

@@ -8,6 +8,7 @@ use unsnag::{Tensor, View};
 use unsnag_backend::{Device, Parameter};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::layers::Parameters;
 use super::model::MAX_COUNT;
 use crate::training::Run;
 
@@ -86,11 +87,15 @@ impl Progress {
     }
 
     /// It saves at once, so that a wrong path costs no run.
-    pub fn start(&mut self, run: &Run<'_>, micro_batch: usize) -> Result<()> {
+    pub fn start(&mut self, run: &Run<'_>, micro_batch: usize, weights: &Parameters) -> Result<()> {
         self.micro_batch.set(View::new(&[micro_batch as f32], &[])?)?;
-        if let Some((device, file)) = Some(self.device.clone()).zip(self.file.clone()) {
-            // Between any two plans the weights are those of a whole step.
-            run.save_on_interrupt(Box::new(move || Ok(device.save(file)?)));
+        if let Some(file) = self.file.clone() {
+            // Between any two plans the weights are those of a whole step. A device saves only the parameters that
+            // are alive, and the run may end meanwhile.
+            let own = [&self.steps, &self.micro_batch, &self.classes, &self.settings];
+            let (device, alive) =
+                (self.device.clone(), Vec::from_iter(weights.by_name.values().chain(own).cloned()));
+            run.save_on_interrupt(Box::new(move || Ok(device.save(file).map(|()| drop(alive))?)));
         }
         self.save()
     }

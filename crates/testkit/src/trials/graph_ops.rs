@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use unsnag::Padding;
-use unsnag_backend::{Error, Graph, Moments, Value, Window};
+use unsnag_backend::{Dtype, Error, Graph, Moments, Value, Window};
 
 use crate::Dice;
 
@@ -22,6 +22,8 @@ pub enum Op {
     Broadcast(Vec<usize>),
     Slice(usize, Range<usize>),
     Concat(usize),
+    /// Along an axis, at so many indices.
+    Gather(usize, usize),
     Einsum(String),
     Conv(Window),
     Pool(Pool, Vec<usize>, Window),
@@ -53,7 +55,7 @@ impl Op {
         let binary = |op: Binary| (Self::Binary(op), vec![alike.clone()], 2);
         let reduce = |op: Reduction| (Self::Reduce(op, some_axes.clone()), vec![], terms);
 
-        match (dice.up_to(if is_exact { 15 } else { 21 }), shape) {
+        match (dice.up_to(if is_exact { 17 } else { 24 }), shape) {
             (0 | 1, [.., k]) => (Self::Binary(Graph::matmul), vec![vec![*k, extent]], *k),
             (2 | 3, _) => binary(Graph::add),
             (4, _) => binary(dice.pick(&[Graph::multiply, Graph::subtract])),
@@ -88,14 +90,17 @@ impl Op {
             (14, [_, _, _, ..]) => {
                 plain(Self::Pool(Graph::max_pool, size, window.padding(Padding::SameUpper)))
             }
-            (16, _) => {
-                plain(Self::Unary(dice.pick(&[Graph::tanh, Graph::sigmoid, soft_magnitude])))
-            }
-            (17, _) => binary(soft_quotient),
+            (16, [_, ..]) if shape[axis] > 0 => (Self::Gather(axis, extent), vec![], 1),
+            (17, _) => (Self::Unary(dice.pick(&[Graph::stop_gradient, drop_a_third])), vec![], 2),
             (18, [_, ..]) => (Self::Softmax(axis), vec![], 2),
             (19, [_, _, _, ..]) => (Self::Pool(Graph::average_pool, size, window), vec![], area),
             (20, [_, channels, ..]) => (Self::BatchNorm, vec![vec![*channels]; 4], 4),
             (21, _) if terms > 0 => reduce(Graph::mean),
+            (22, _) => (Self::Unary(dice.pick(&[Graph::gelu, Graph::silu])), vec![], 2),
+            (23, _) => {
+                plain(Self::Unary(dice.pick(&[Graph::tanh, Graph::sigmoid, soft_magnitude])))
+            }
+            (24, _) => binary(soft_quotient),
             _ => plain(Self::Unary(Graph::relu)),
         }
     }
@@ -112,6 +117,12 @@ impl Op {
             Self::Broadcast(shape) => graph.broadcast(x, shape),
             Self::Slice(axis, range) => graph.slice(x, *axis, range.clone()),
             Self::Concat(axis) => graph.concat(inputs, *axis),
+            &Self::Gather(axis, len) => {
+                let extent = graph.shape(x)?[axis];
+                graph.gather_by(x, axis, len, |at| {
+                    (at * 7 % extent) as i64 - (at % 2 * extent) as i64
+                })
+            }
             Self::Einsum(spec) => graph.einsum(spec, inputs),
             Self::Conv(window) => graph.conv(x, inputs[1], window),
             Self::Pool(op, size, window) => op(graph, x, size, window),
@@ -121,6 +132,12 @@ impl Op {
             }
         }
     }
+}
+
+fn drop_a_third(graph: &mut Graph, x: Value) -> Result<Value, Error> {
+    let shape = graph.shape(x)?.to_vec();
+    let (is_kept, zero) = (graph.table(&shape, |at| at % 3 > 0)?, graph.number(Dtype::F32, 0)?);
+    graph.select(is_kept, x, zero)
 }
 
 /// `sqrt(1 + x²)`. Unlike a bare root or quotient, it magnifies no rounding error.
