@@ -201,9 +201,6 @@ pub fn describe_refusal(
     };
     write!(f, "{what} {} ({needed} bytes), ", size(*needed))?;
     writeln!(f, "but the memory limit is {} ({limit} bytes)", size(*limit))?;
-    if memory.lists > 0 && memory.arena > needed - limit {
-        writeln!(f, "  computing tensors again saves too little")?;
-    }
     let Memory { arena, parameters, constants, scratch, lists, compiling, .. } = *memory;
     let [arena, parameters, constants, scratch, lists, compiling] =
         [arena, parameters, constants, scratch, lists, compiling].map(size);
@@ -211,6 +208,9 @@ pub fn describe_refusal(
     write!(f, "scratch {scratch}, lists {lists}, compiling {compiling}")?;
     if *needed > memory.total() {
         write!(f, ", other plans and parameters {}", size(needed - memory.total()))?;
+    }
+    if memory.lists > 0 && memory.arena > needed - limit {
+        write!(f, "; computing tensors again saves too little")?;
     }
     for ((name, shape), dtype) in largest.iter().zip(dtypes) {
         let bytes = shape.iter().product::<usize>() * dtype.bytes();
