@@ -13,6 +13,8 @@ pub const FAR_BYTES: usize = 512 << 10;
 pub const VERY_FAR_BYTES: usize = 4 * FAR_BYTES;
 /// An operand larger than this is taken to come from main memory.
 pub const UNCACHED_BYTES: usize = 16 << 20;
+/// Addresses that are a multiple of this apart share a set of the first-level cache.
+pub const PAGE_BYTES: usize = 4096;
 
 /// A smaller factor is quick to pack, however it lies.
 pub const MIN_TANGLED: usize = 2048;
@@ -47,6 +49,8 @@ pub mod cycles {
     pub const COPYABLE_SHARE: usize = 4;
     /// The transposed product must be this much cheaper, so a tie leaves it as it was given.
     pub const TO_TRANSPOSE: f32 = 0.98;
+    /// Rows are taken in the order of C, and not of A, if that is so many times as large.
+    pub const C_OVER_A: usize = 4;
     /// To start a chunk of the direct route, and an item of the blocked one.
     pub const CHUNK: f32 = 150.0;
     pub const ITEM: f32 = 150.0;
@@ -111,6 +115,12 @@ pub mod split {
     pub const FEW_GROUPS: usize = 8;
     /// A sum over several axes is then cut into about so many parts.
     pub const FINE_PARTS: usize = 64;
+    /// A run of up to so many terms is too short to transpose, and its terms become parts. Each must have enough
+    /// others to hide adding the parts, and the outputs that follow must make a long run.
+    pub const MAX_INTERLEAVED: usize = 8;
+    pub const MIN_INTERLEAVED_TERMS: usize = 8;
+    pub const MIN_INTERLEAVED_OUTPUTS: usize = 32;
+    pub const MIN_INTERLEAVED_FACTOR: usize = 4096;
     /// The totals and the parts of a box fit in this, unless the box is large and the sum has millions of terms.
     pub const MAX_BYTES: usize = 1 << 20;
     pub const BOX_BYTES: usize = MAX_BYTES / 2;
@@ -122,13 +132,17 @@ pub mod split {
 
 pub mod direct {
     /// Tiles do better with more rows than this to share each element of B, of which a complex one
-    /// counts twice. It takes more to hide a wait for main memory.
+    /// counts twice. It takes more where they would read B from main memory, with all its terms in one set of the cache.
     pub const FEW_ROWS: usize = 2;
-    pub const FEW_ROWS_IF_UNCACHED: usize = 8;
+    pub const FEW_ROWS_IF_COLLIDING: usize = 4;
+    /// With more, tiles do better unless there is a batch, or the terms are few and B must be packed.
+    pub const MOST_SHARING_ROWS: usize = 8;
     pub const MAX_ROWS: usize = 32;
     /// With so few terms a tile does little but start and end, so rows this wide do better without.
     pub const FEW_TERMS: usize = 2;
     pub const WIDE_LANES: usize = 64;
+    /// With fewer, chunks are cut into pieces, so that threads finish together.
+    pub const CHUNKS_PER_THREAD: usize = 4;
     /// Wide chunks read B in long runs, which matters more than keeping their chains in the nearest cache.
     pub const CHAINS_BYTES: usize = 32 << 10;
     /// The packed terms of a factor do stay there.
@@ -140,6 +154,11 @@ pub mod direct {
     /// The same for rows of a line or two whose terms follow each other, and how many of those take turns.
     pub const NARROW_DEPTH: usize = 16;
     pub const NARROW_ROWS: usize = 4;
+    /// The same for other narrow rows, if they lie apart.
+    pub const APART_DEPTH: usize = 64;
+    pub const APART_BYTES: usize = 3 * super::CACHE_LINE;
+    /// A sweep of a longer pattern in A would crowd the first-level cache.
+    pub const MAX_PATTERN_BYTES: usize = 2 << 10;
     /// A packed chunk is narrow enough for so many terms, which are a line where they are adjacent.
     pub const PACKED_DEPTH: usize = 16;
     /// A shorter run of adjacent lanes is not worth a row of its own.
@@ -149,8 +168,6 @@ pub mod direct {
     /// A chunk whose terms are transposed reads about this much, and has at most so many lanes.
     pub const ALONG_BYTES: usize = 64 << 10;
     pub const MAX_ALONG_LANES: usize = 496;
-    /// Addresses that are a multiple of this apart share a set of the first-level cache.
-    pub const PAGE_BYTES: usize = 4096;
     /// The hardware prefetches each longer lane by itself.
     pub const LONG_LANE_BYTES: usize = 4096;
     /// Shorter lanes are read in the order of memory, and prefetched by the kernel.
@@ -158,9 +175,9 @@ pub mod direct {
 }
 
 pub mod staged {
-    /// With its padding, a box fits the smallest second-level cache. Smaller outputs have smaller
-    /// boxes, to have enough for several threads.
-    pub const MAX_BOX_BYTES: usize = 320 << 10;
+    /// Long runs in memory matter a little more than fitting the smallest second-level cache. Smaller
+    /// outputs have smaller boxes, to have enough for several threads.
+    pub const MAX_BOX_BYTES: usize = 640 << 10;
     pub const MIN_BOX_BYTES: usize = 32 << 10;
     pub const FEWEST_BOXES: [usize; 3] = [1, 4, 16];
     /// A box may be smaller if it is this much work, and an output if it is a fraction of that.
@@ -176,8 +193,8 @@ pub mod staged {
     /// A longer sum hides even a scattered write, and gains from blocks larger than a box.
     pub const MAX_TERMS: usize = 1024;
     pub const MAX_TERMS_IF_DIRECT: usize = 64;
-    /// A shorter sum cannot hide fetching C from memory, which a copy from the stage avoids.
-    pub const FEW_TERMS: usize = 32;
+    /// With so many, the stage of the factor that gives the rows of tiles has its terms adjacent.
+    pub const MIN_TERMS_FIRST: usize = 16;
     /// A smaller output may stay in the last cache, which streaming stores would pass by.
     pub const STREAMED_BYTES: usize = 40 << 20;
     /// The copy from the stage costs as much as this many terms.
@@ -200,6 +217,11 @@ pub mod blocked {
     pub const MAX_WIDTH: usize = 4096;
     /// How many rows of A are packed at a time: whole tiles and whole cache lines, for every tile.
     pub const PACKED_ROWS: usize = 96;
+    /// Tiles are quicker if A's terms are adjacent, which repays transposing it for so many across.
+    pub const TRANSPOSING_TILES: usize = 4;
+    /// With up to so many rows, a far B with such runs is packed a block of terms at a time, and so in wider pieces.
+    pub const SHALLOW_ROWS: usize = 128;
+    pub const SHALLOW_RUN_BYTES: usize = 512;
     /// Rows that are a multiple of this apart compete for the same few sets of the cache.
     pub const COLLIDING_BYTES: usize = 4 * super::CACHE_LINE;
 
@@ -207,7 +229,8 @@ pub mod blocked {
     pub const UNPACKED_TILES: usize = 6;
     /// The same for a B that is far away: tiles fetch it while they compute, and packing would only
     /// wait. Tiles of vectors narrower than a cache line read only about a line of each row, which is
-    /// slow, and more so if the rows collide.
+    /// slow, and more so if the rows collide. The last figure is halved if they all have one set, and
+    /// again if they straddle lines.
     pub const STREAMED_TILES: usize = 16;
     pub const STREAMED_TILES_IF_NARROW: usize = 8;
     pub const STREAMED_TILES_IF_COLLIDING: usize = 4;
@@ -217,6 +240,8 @@ pub mod blocked {
     pub const MEMORY_BOUND_ROWS: usize = 16;
     /// With up to so many rows, waiting for the first use of each panel of a prepacked B from main memory would show.
     pub const STREAMED_PANEL_ROWS: usize = 256;
+    /// The hardware prefetches a row of A well if a pass reads so much of it.
+    pub const LONG_ROW_BYTES: usize = 2048;
     /// B is worth streaming if it is more than this many tiles wide, or one with narrow vectors.
     pub const WIDE_TILES: usize = 4;
     /// With few rows, a far B whose own rows are at most this many tiles apart is fastest read as
@@ -351,6 +376,11 @@ pub mod copy {
     pub const LONG_RUNS: [usize; 2] = [256, 64];
     /// A transposition with a shorter side than this, and than a vector, is quicker an element at a time.
     pub const MIN_TRANSPOSED: usize = 8;
+    /// A far source is prefetched so many rows of a square ahead, and at least a cache line.
+    pub const ROWS_AHEAD: usize = 128;
+    pub const MIN_BANDS_AHEAD: usize = 2;
+    /// A run that starts or ends within a cache line needs so many bytes to gain from streaming stores.
+    pub const MIN_STREAMED_RUN: usize = 4096;
     /// A line has at least so many runs, which share the cost of finding it.
     pub const LINE_RUNS: usize = 4;
 }

@@ -6,12 +6,13 @@ use std::process::Command;
 use unsnag::Isa;
 
 /// The tests that call kernels on every route. The others would only repeat themselves.
-const REPEATED: [&str; 7] = [
+const REPEATED: [&str; 8] = [
     "narrow::",
     "::chosen_set_is_in_use",
     "bits::",
     "matmul::",
     "contract::",
+    "dense::",
     "conv::",
     "epilogue::",
 ];

@@ -8,6 +8,7 @@ mod ambient;
 mod bits;
 mod contract;
 mod conv;
+mod dense;
 mod einsum;
 mod epilogue;
 mod executors;

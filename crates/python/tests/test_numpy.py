@@ -204,3 +204,13 @@ def test_as_a_backend_of_opt_einsum(random):
     arrays = [draw(random, shape) for shape in [(3, 4, 5), (4, 6), (6, 5, 5), (3, 2), (3, 7)]]
     got = opt_einsum.contract(spec, *arrays, backend="unsnag")
     assert_array_equal(got, np.einsum(spec, *arrays))
+
+
+@pytest.mark.parametrize("shape", [(1, 700, 900), (900, 700, 1), (3, 2, 5000), (200, 300, 100)])
+def test_plain_numbers_raise_no_flag_that_costs_a_look_at_the_result(shape, monkeypatch):
+    reports = []
+    monkeypatch.setattr(unsnag._errstate, "report", lambda *arguments: reports.append(arguments))
+    unsnag.matmul(np.ones(shape[:2], np.float32), np.ones(shape[1:], np.float32))
+    assert not reports
+    unsnag.matmul(np.full(shape[:2], np.inf, np.float32), np.zeros(shape[1:], np.float32))
+    assert reports

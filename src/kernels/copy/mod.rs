@@ -2,16 +2,18 @@
 
 mod boxes;
 mod permute;
+mod squares;
 mod streaming;
 
 pub use boxes::{Boxes, Factor};
 pub use permute::Permute;
+pub use streaming::suits_streaming;
 
 use super::axes::{A, Axes, Axis, C, Offsets};
 use super::runtime::Dispatcher;
 use super::simd::SimdReal;
-use super::tuning::UNCACHED_BYTES;
 use super::tuning::copy::{BOX_BYTES, BOXES_PER_CLAIM, BYTES_PER_WORK};
+use super::tuning::{UNCACHED_BYTES, VERY_FAR_BYTES};
 use crate::Executor;
 use crate::tensor::{Element, Error, View, ViewMut, compiled_here};
 
@@ -58,7 +60,13 @@ pub unsafe fn run<E: Element>(
     let axes: Axes = axes.map(|axis| axis.scaled(E::REALS)).collect();
     type Entry<T> = unsafe fn(Permute<'_, T>, isize, &dyn Executor) -> Result<(), Error>;
     let in_boxes = compiled_here!(E::RealPart, in_boxes, Entry<T>);
-    let whole = Permute { from: from.cast(), to: to.cast(), axes: &axes, is_streaming: false };
+    let whole = Permute {
+        from: from.cast(),
+        to: to.cast(),
+        axes: &axes,
+        is_streaming: false,
+        is_far: false,
+    };
     // SAFETY: the caller promises the memory at these offsets.
     unsafe { in_boxes(whole, E::REALS, executor) }
 }
@@ -73,13 +81,14 @@ unsafe fn in_boxes<T: SimdReal>(
     let (whole, dispatcher) = (&whole, Dispatcher::new(executor));
     let element_bytes = unit as usize * size_of::<T>();
     let bytes = whole.axes.len().saturating_mul(element_bytes);
+    let (is_streaming, is_far) = (bytes > UNCACHED_BYTES, bytes > VERY_FAR_BYTES);
     let copy = |origin: Offsets, mut axes: Axes| {
         axes.spell_out(unit, [1, 0, 1, 0]);
         axes.arrange(C);
         let (from, to) =
             (whole.from.wrapping_offset(origin[A]), whole.to.wrapping_offset(origin[C]));
         // SAFETY: it is a box of the valid whole, and each box is given to one thread.
-        unsafe { Permute { from, to, axes: &axes, is_streaming: bytes > UNCACHED_BYTES }.run() };
+        unsafe { Permute { from, to, axes: &axes, is_streaming, is_far }.run() };
     };
     match bytes {
         0 => Ok(()),

@@ -3,15 +3,14 @@
 use std::mem::MaybeUninit;
 
 use super::streaming::{BUFFER_LEN, StreamBuffer};
-use crate::kernels::axes::{A, Axes, C, count};
+use crate::kernels::axes::{A, Axes, C};
 use crate::kernels::cut::Cut;
-use crate::kernels::pieces::pieces;
-use crate::kernels::simd::{self, CACHE_LINE, MAX_LANES, Routine, Simd, SimdReal, transpose};
-use crate::kernels::tuning::copy::{LINE_RUNS, LONG_RUNS, MIN_TRANSPOSED};
+use crate::kernels::simd::{self, CACHE_LINE, MAX_LANES, Routine, Simd, SimdReal};
+use crate::kernels::tuning::copy::LINE_RUNS;
 use crate::tensor::Real;
 
 /// How many offsets are tabulated at a time. The buffer holds a vector's length of such rows.
-const TABLE: usize = BUFFER_LEN / MAX_LANES;
+pub(super) const TABLE: usize = BUFFER_LEN / MAX_LANES;
 
 /// A copy on one thread. It is valid if `from` is readable at the axes' offsets in A, and `to`
 /// writable at those in C. The axes are arranged as in C.
@@ -21,16 +20,18 @@ pub struct Permute<'a, T> {
     pub axes: &'a Axes,
     /// Whether to write with streaming stores.
     pub is_streaming: bool,
+    /// Whether `from` is beyond the core's own caches.
+    pub is_far: bool,
 }
 
 // SAFETY: threads only read through it, but for the boxes of `to` that each has claimed.
 unsafe impl<T: Send + Sync> Sync for Permute<'_, T> {}
 
 impl<'a, T: SimdReal> Permute<'a, T> {
-    /// With plain stores.
+    /// From a near source, with plain stores.
     #[inline]
     pub fn new(from: *const T, to: *mut T, axes: &'a Axes) -> Self {
-        Self { from, to, axes, is_streaming: false }
+        Self { from, to, axes, is_streaming: false, is_far: false }
     }
 
     /// # Safety
@@ -43,34 +44,6 @@ impl<'a, T: SimdReal> Permute<'a, T> {
 }
 
 impl<T: Real> Permute<'_, T> {
-    /// Axes that are one run in the destination, others that are one in the source, and the rest. They
-    /// count elements of `unit` reals.
-    fn crossing(
-        mut rest: Axes,
-        [unit, lanes]: [usize; 2],
-        is_streaming: bool,
-    ) -> Option<[Axes; 3]> {
-        let mut runs = [Axes::new(), Axes::new()];
-        // The shorter run grows first, so that neither takes an axis that the other needs more.
-        let mut grow = |side: usize, runs: &mut [Axes; 2]| {
-            let len = Some(runs[side].len()).filter(|&len| len < LONG_RUNS[side])?;
-            let axis = rest.remove(|axis| axis.strides[[C, A][side]] == (len * unit) as isize)?;
-            runs[side].push(axis);
-            Some(())
-        };
-        grow(0, &mut runs).and_then(|()| grow(1, &mut runs))?;
-        loop {
-            // Streaming stores need long runs most, since they take only whole lines.
-            let head_start = if is_streaming { MAX_LANES } else { 1 };
-            let shorter = usize::from(runs[1].len() * head_start < runs[0].len());
-            if grow(shorter, &mut runs).or_else(|| grow(1 - shorter, &mut runs)).is_none() {
-                let [written, read] = runs;
-                return (written.len().min(read.len()) * unit >= lanes.min(MIN_TRANSPOSED))
-                    .then_some([written, read, rest]);
-            }
-        }
-    }
-
     /// Copies runs that are adjacent on both sides, or else single elements. A line of those lies together in
     /// the destination, and the next few lines use the rest of what it touches in the source.
     ///
@@ -130,55 +103,6 @@ impl<T: Real> Permute<'_, T> {
                 }
             }
         }
-        if let Some(buffer) = buffer {
-            // SAFETY: each line that was reserved has been copied.
-            unsafe { buffer.flush(simd) };
-        }
-    }
-
-    /// # Safety
-    /// The permutation must be valid, and these be its axes.
-    #[inline(always)]
-    unsafe fn by_squares<S: Simd<T>, const UNIT: usize>(
-        &self,
-        simd: S,
-        [written, read, rest]: &[Axes; 3],
-        mut buffer: Option<&mut StreamBuffer<T>>,
-    ) {
-        let [mut from_table, mut to_table] = [[MaybeUninit::uninit(); TABLE]; 2];
-        let mut buffer_rows = [MaybeUninit::uninit(); MAX_LANES];
-        for along_to in pieces(0..written.len(), TABLE / UNIT) {
-            let from_rows = written.tabulate(A, along_to.start, &mut from_table[..along_to.len()]);
-            let buffer_rows = count(
-                &mut buffer_rows,
-                0,
-                (along_to.len() * UNIT).next_multiple_of(S::LANES) as isize,
-            );
-            for along_from in pieces(0..read.len(), TABLE) {
-                let to_rows = read.tabulate(C, along_from.start, &mut to_table[..along_from.len()]);
-                for index in 0..rest.len() {
-                    let origin = rest.locate(index);
-                    let from =
-                        self.from.wrapping_offset(origin[A]).wrapping_add(along_from.start * UNIT);
-                    let to = self.to.wrapping_offset(origin[C]).wrapping_add(along_to.start * UNIT);
-                    for (i, to_rows) in to_rows.chunks(S::LANES / UNIT).enumerate() {
-                        let (first, rows) = match &mut buffer {
-                            Some(buffer) => (buffer.room(), &buffer_rows[..to_rows.len()]),
-                            None => (to, to_rows),
-                        };
-                        let from = from.wrapping_add(i * S::LANES);
-                        // SAFETY: these are rows of a valid copy, and the buffer has room for a band.
-                        unsafe { band::<T, S, UNIT>(simd, from, from_rows, first, rows) };
-                        let Some(buffer) = &buffer else { continue };
-                        for (&row, &to_row) in rows.iter().zip(to_rows) {
-                            let (to, len) = (to.wrapping_offset(to_row), along_to.len() * UNIT);
-                            // SAFETY: the band has filled this row, whose place is part of a valid copy.
-                            unsafe { buffer.write(simd, first.offset(row), to, len) };
-                        }
-                    }
-                }
-            }
-        }
     }
 }
 
@@ -186,7 +110,7 @@ impl<T: Real> Routine<T> for Permute<'_, T> {
     #[inline(always)]
     unsafe fn run<S: Simd<T>>(&self, simd: S) {
         let mut own;
-        let buffer = match self.is_streaming {
+        let mut buffer = match self.is_streaming {
             true => {
                 own = StreamBuffer::new();
                 Some(&mut own)
@@ -200,44 +124,17 @@ impl<T: Real> Routine<T> for Permute<'_, T> {
             .next()
             .is_some_and(|it| it.len == 2 && [it.strides[A], it.strides[C]] == [1; 2]);
         let axes = if has_pairs { self.axes.without_fastest() } else { self.axes.clone() };
-        // SAFETY: the caller promises a valid copy, and `crossing` only sorts its axes.
+        // SAFETY: the caller promises a valid copy, and `crossing` only sorts its axes. Each way fills in what it reserves.
         unsafe {
             match &Self::crossing(axes, [1 + usize::from(has_pairs), S::LANES], self.is_streaming) {
-                Some(crossing) if has_pairs => self.by_squares::<S, 2>(simd, crossing, buffer),
-                Some(crossing) => self.by_squares::<S, 1>(simd, crossing, buffer),
-                None => self.by_runs(simd, buffer),
+                Some(crossing) if has_pairs => {
+                    self.by_squares::<S, 2>(simd, crossing, buffer.as_deref_mut())
+                }
+                Some(crossing) => self.by_squares::<S, 1>(simd, crossing, buffer.as_deref_mut()),
+                None => self.by_runs(simd, buffer.as_deref_mut()),
             }
-        }
-    }
-}
-
-/// Transposes any number of rows into up to as many as a vector has elements of `UNIT` reals.
-///
-/// # Safety
-/// Each row on one side must have as many adjacent elements as the other side has rows.
-#[inline(always)]
-unsafe fn band<T: Real, S: Simd<T>, const UNIT: usize>(
-    simd: S,
-    from: *const T,
-    from_rows: &[isize],
-    to: *mut T,
-    to_rows: &[isize],
-) {
-    for (index, from_rows) in from_rows.chunks(S::LANES / UNIT).enumerate() {
-        let to = to.wrapping_add(index * S::LANES);
-        let read = |len| move |i: usize| Some((from.wrapping_offset(*from_rows.get(i)?), len));
-        let write = |len| move |i: usize| Some((to.wrapping_offset(*to_rows.get(i)?), len));
-        // The same call twice, so that the common case has constant sizes.
-        // SAFETY: the caller promises rows that are long enough on both sides.
-        unsafe {
-            if from_rows.len() == S::LANES / UNIT && to_rows.len() == S::LANES / UNIT {
-                transpose::<T, S, T, UNIT>(simd, read(S::LANES), write(S::LANES));
-            } else {
-                transpose::<T, S, T, UNIT>(
-                    simd,
-                    read(to_rows.len() * UNIT),
-                    write(from_rows.len() * UNIT),
-                );
+            if let Some(buffer) = buffer {
+                buffer.finish(simd);
             }
         }
     }

@@ -3,23 +3,82 @@
 
 use std::mem::MaybeUninit;
 
-use crate::kernels::simd::{CACHE_LINE, Simd, fence_streaming_stores};
+use crate::kernels::axes::{Axes, C};
+use crate::kernels::simd::{CACHE_LINE, Simd, fence_streaming_stores, prefetch_far};
+use crate::kernels::tuning::copy::MIN_STREAMED_RUN;
 use crate::tensor::Real;
 
 pub const BUFFER_LEN: usize = 4096;
+const WAITING: usize = 16;
+
+/// Whether a copy with these axes, arranged as in its destination, writes mostly whole lines.
+pub fn suits_streaming<T>(to: *mut T, axes: &Axes) -> bool {
+    let run = axes.contiguous(C);
+    let is_whole = |len: usize| (len * size_of::<T>()).is_multiple_of(CACHE_LINE);
+    let steps = axes.iter().map(|axis| axis.strides[C].unsigned_abs());
+    let are_whole = is_whole(run) && steps.filter(|&step| step >= run).all(is_whole);
+    run * size_of::<T>() >= MIN_STREAMED_RUN || are_whole && to.addr().is_multiple_of(CACHE_LINE)
+}
 
 #[repr(align(64))]
 pub struct StreamBuffer<T> {
     elements: MaybeUninit<[T; BUFFER_LEN]>,
-    /// How many are waiting, and where they go.
+    /// How many are collected, and where they go.
     len: usize,
     to: *mut T,
+    /// A ring. The newest may yet be continued. The others wait while their lines are prefetched, since a plain
+    /// store to a missing line would hold up all later ones.
+    scraps: [Scrap<T>; WAITING],
+    newest: usize,
+}
+
+/// Less than a line of elements, all bound for one.
+struct Scrap<T> {
+    /// With room for a whole vector after any of them.
+    elements: MaybeUninit<[u64; 2 * CACHE_LINE / 8]>,
+    len: usize,
+    to: *mut T,
+}
+
+impl<T: Real> Scrap<T> {
+    /// # Safety
+    /// `len` elements must be readable, and end within its line.
+    #[inline(always)]
+    unsafe fn extend<S: Simd<T>>(&mut self, simd: S, from: *const T, len: usize) {
+        let end = self.elements.as_mut_ptr().cast::<T>().wrapping_add(self.len);
+        for at in (0..len).step_by(S::LANES) {
+            // SAFETY: the caller promises these elements, and there is room for a vector after each.
+            unsafe {
+                simd.store(end.add(at), simd.load_first(from.add(at), S::LANES.min(len - at)))
+            };
+        }
+        self.len += len;
+    }
+
+    /// # Safety
+    /// Its place must be writable. If it is a whole line, a fence must follow.
+    #[inline(always)]
+    unsafe fn deliver<S: Simd<T>>(&mut self, simd: S) {
+        let (from, len) = (self.elements.as_ptr().cast::<T>(), std::mem::take(&mut self.len));
+        for at in (0..len).step_by(S::LANES) {
+            let own = S::LANES.min(len - at);
+            // SAFETY: it holds these elements, and the caller promises their place.
+            unsafe {
+                match (simd.load_first(from.add(at), own), len * size_of::<T>()) {
+                    (vector, CACHE_LINE) => simd.store_streaming(self.to.add(at), vector),
+                    (vector, _) => simd.store_first(self.to.add(at), own, vector),
+                }
+            }
+        }
+    }
 }
 
 impl<T: Real> StreamBuffer<T> {
     #[inline(always)]
     pub fn new() -> Self {
-        Self { elements: MaybeUninit::uninit(), len: 0, to: std::ptr::null_mut() }
+        let to = std::ptr::null_mut();
+        let scraps = std::array::from_fn(|_| Scrap { elements: MaybeUninit::uninit(), len: 0, to });
+        Self { elements: MaybeUninit::uninit(), len: 0, to, scraps, newest: 0 }
     }
 
     /// All of its room, for a caller that [`write`](Self::write)s from there itself.
@@ -46,39 +105,71 @@ impl<T: Real> StreamBuffer<T> {
     /// # Safety
     /// All that was reserved must have been filled in.
     #[inline(always)]
-    pub unsafe fn flush<S: Simd<T>>(&mut self, simd: S) {
+    unsafe fn flush<S: Simd<T>>(&mut self, simd: S) {
         let (from, len) = (self.room(), std::mem::take(&mut self.len));
         // SAFETY: the caller promises that `len` were filled in, and `reserve`'s that `to` has room.
         unsafe { self.write(simd, from, self.to, len) };
     }
 
     /// # Safety
-    /// `len` elements must be readable and writable. Nothing may use them until the buffer is dropped.
+    /// `len` elements must be readable and writable. Nothing may use their place until [`finish`](Self::finish).
     #[inline(always)]
-    pub unsafe fn write<S: Simd<T>>(&self, simd: S, from: *const T, to: *mut T, len: usize) {
+    pub unsafe fn write<S: Simd<T>>(&mut self, simd: S, from: *const T, to: *mut T, len: usize) {
         let line = CACHE_LINE / size_of::<T>();
         let head = len.min(to.addr().wrapping_neg() % CACHE_LINE / size_of::<T>());
         let tail = len - (len - head) % line;
-        // SAFETY: all offsets are below `len`, `head` is at the start of a line, and the drop fences.
+        // SAFETY: all offsets are below `len`, `head` is at the start of a line, and `finish` fences.
         unsafe {
-            for mut part in [0..head, tail..len] {
-                while !part.is_empty() {
-                    let (at, len) = (part.start, part.len().min(S::LANES));
-                    simd.store_first(to.add(at), len, simd.load_first(from.add(at), len));
-                    part.start += len;
-                }
-            }
+            self.keep(simd, from, to, head);
             for vector in 0..(tail - head) / S::LANES {
                 let at = head + vector * S::LANES;
                 simd.store_streaming(to.add(at), simd.load(from.add(at)));
             }
+            self.keep(simd, from.add(tail), to.add(tail), len - tail);
         }
     }
-}
 
-impl<T> Drop for StreamBuffer<T> {
+    /// # Safety
+    /// As for `write`, within one line.
     #[inline(always)]
-    fn drop(&mut self) {
+    unsafe fn keep<S: Simd<T>>(&mut self, simd: S, from: *const T, to: *mut T, len: usize) {
+        if len == 0 {
+            return;
+        }
+        let last = &self.scraps[self.newest % WAITING];
+        let continues =
+            last.to.wrapping_add(last.len) == to && !to.addr().is_multiple_of(CACHE_LINE);
+        if !continues && last.len > 0 {
+            prefetch_far(last.to);
+            self.newest += 1;
+        }
+        let scrap = &mut self.scraps[self.newest % WAITING];
+        // SAFETY: the callers promised each scrap's place, and `finish` fences. A scrap stays within a line.
+        unsafe {
+            if !continues {
+                scrap.deliver(simd);
+                scrap.to = to;
+            }
+            scrap.extend(simd, from, len);
+            if scrap.len * size_of::<T>() == CACHE_LINE {
+                scrap.deliver(simd);
+            }
+        }
+    }
+
+    /// Writes all that is waiting.
+    ///
+    /// # Safety
+    /// As for `flush`.
+    #[inline(always)]
+    pub unsafe fn finish<S: Simd<T>>(&mut self, simd: S) {
+        // SAFETY: the caller promises what was reserved, and earlier ones the place of each scrap.
+        unsafe {
+            self.flush(simd);
+            for scrap in &mut self.scraps {
+                scrap.deliver(simd);
+            }
+        }
         fence_streaming_stores();
     }
 }

@@ -77,29 +77,41 @@ impl<'a, T: SimdReal> MacroKernel<'a, T> {
         }
     }
 
-    /// Takes the rows of whole tiles, if the sum is short and plain. Returns how many that was.
+    /// Takes the first rows in short tiles, if the sum is short and plain. Returns how many that was.
     ///
     /// # Safety
     /// It must be valid.
     #[inline]
     unsafe fn short_tiles(&self) -> usize {
-        let Self {
-            tiles: &Tiles { size, prefetches_a, prefetches_c, .. },
-            a,
-            b,
-            panels,
-            output,
-            ..
-        } = *self;
-        let is_plain = self.complex.is_none() && !self.adds && output.scales() == [T::ONE, T::ZERO];
+        let is_plain = !self.adds && self.output.scales() == [T::ONE, T::ZERO];
         let is_even = self.diagonal.is_none()
             && self.b_next.is_none()
-            && panels.last().is_some_and(|it| !it.is_ragged);
-        if !is_plain || !is_even || !a.terms.are_short() {
+            && self.panels.last().is_some_and(|it| !it.is_ragged);
+        if !is_plain || !is_even || !self.a.terms.are_short() {
             return 0;
         }
-        let (len, strips) =
-            (whole_tiles(output.own.rows.len(), size.rows), output.own.strips.strips);
+        let (len, most) = (self.output.own.rows.len(), self.tiles.size.rows);
+        let whole = whole_tiles(len, most);
+        let edges = even_tiles(len - whole, most).map(|rows| (rows.len(), rows.len()));
+        let mut done = 0;
+        for (rows, height) in [(whole, most)].into_iter().chain(edges) {
+            if !TileTable::<T>::current().has_short(height * self.unit()) {
+                break;
+            }
+            // SAFETY: the caller promises that it is valid, and the tests above hold.
+            unsafe { self.short_rows(done..done + rows, height) };
+            done += rows;
+        }
+        done
+    }
+
+    /// # Safety
+    /// It must be valid as short tiles, and these rows be whole tiles of this height.
+    #[inline]
+    unsafe fn short_rows(&self, rows: Range<usize>, height: usize) {
+        let Self { tiles, a, b, panels, output, complex, .. } = *self;
+        let (&Tiles { size, prefetches_a, prefetches_c, .. }, unit) = (tiles, self.unit());
+        let strips = output.own.strips.strips;
         let (full, routines) = (strips.len() / size.strips, TileTable::current());
         let groups = [
             (&panels[..full], &strips[..full * size.strips]),
@@ -107,11 +119,11 @@ impl<'a, T: SimdReal> MacroKernel<'a, T> {
         ];
         // A second look at some rows, for the last panel or to finish them, must find them in the cache.
         let is_one_look = groups.iter().any(|group| group.0.is_empty()) && !output.needs_finish();
-        for rows in pieces(0..len, if is_one_look { len } else { SHORT_TILES * size.rows }) {
-            let (a, c_rows) =
-                (RowsOfA { rows: &a.rows[rows.start..], ..a }, &output.own.rows[rows.start..]);
+        let most = if is_one_look { rows.len() } else { SHORT_TILES * height };
+        for rows in pieces(rows, most) {
+            let a = RowsOfA { rows: &a.rows[rows.start * unit..], ..a };
             for (panels, c_strips) in groups.into_iter().filter(|group| !group.0.is_empty()) {
-                let (c, rows) = (output.c, rows.len());
+                let (c, c_rows, rows) = (output.c, &output.own.rows[rows.start..], rows.len());
                 let tiles = ShortTiles {
                     a,
                     rows,
@@ -120,18 +132,18 @@ impl<'a, T: SimdReal> MacroKernel<'a, T> {
                     c,
                     c_rows,
                     c_strips,
+                    complex,
                     prefetches_a,
                     prefetches_c,
                 };
                 // SAFETY: the caller promises that each tile is valid, and these are short and plain.
-                unsafe { routines.run_short(&tiles, size.rows) };
+                unsafe { routines.run_short(&tiles, height * unit) };
             }
             if output.needs_finish() {
                 // SAFETY: the caller promises a valid output, and these rows now hold their sums.
                 unsafe { output.with_rows(rows).finish() };
             }
         }
-        len
     }
 
     /// Finishes with each panel before the next, which it prefetches meanwhile.
@@ -150,6 +162,7 @@ impl<'a, T: SimdReal> MacroKernel<'a, T> {
         for (index, panel) in self.panels.iter().enumerate() {
             this.move_to_panel(&mut tile, index);
             let next = self.panels.get(index + 1).map_or(next_pass, |next| next.offset);
+            let next = next.wrapping_add(self.tiles.skew);
             prefetcher.aim(self.b.wrapping_offset(next), depth);
             tile.b_ahead = match b_next {
                 Some(_) => step.wrapping_mul(STREAMED_ROWS_AHEAD),

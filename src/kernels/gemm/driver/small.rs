@@ -105,6 +105,7 @@ unsafe fn compute<T: SimdReal>(
                     c,
                     c_rows,
                     c_strips,
+                    complex: None,
                     prefetches_a,
                     prefetches_c,
                 };

@@ -1,7 +1,7 @@
 //! Threads claim boxes of C. Each box is a product of its own, on one thread, into a stage.
 
 use crate::kernels::axes::{A, B, C};
-use crate::kernels::copy::Permute;
+use crate::kernels::copy::{Permute, suits_streaming};
 use crate::kernels::gemm::operands::Operands;
 use crate::kernels::gemm::pack::Stage;
 use crate::kernels::gemm::plan::{Machine, Route, Staged, StagedBox, Staging};
@@ -22,8 +22,8 @@ pub unsafe fn run<T: SimdReal>(
     let rows = product.batch.len() * (product.m.len() + product.n.len());
     let work = (vectors + rows).saturating_mul(product.k.len() + COPY_TERMS);
     let (threads, alone) = (dispatcher.threads_for(work), Limited(dispatcher.executor, 1));
-    let staging @ Staging { boxes, .. } = &plan.for_threads(product, threads);
-    let bytes = staging.bytes(machine);
+    let staging @ Staging { boxes, .. } = &plan.for_threads(product, machine, threads);
+    let (bytes, is_far) = (staging.bytes(machine), product.far_factors());
     // Boxes that have been added to cannot be done again, so memory must run out before the first.
     let (reads_c, operands) = (operands.epilogue.reads_c(), &operands.seen_by(product));
     let needed = if reads_c { scratch_of::<T>(staging, machine) } else { Scratch::default() };
@@ -48,10 +48,17 @@ pub unsafe fn run<T: SimdReal>(
                             factors[factor].as_ref().expect("every box has the same stages");
                         let from = firsts[factor].wrapping_offset(*at);
                         // SAFETY: the caller promises the factor, and no box has more of it than the first.
-                        unsafe { Permute::new(from, stages[factor], axes).run() };
+                        unsafe {
+                            Permute {
+                                is_far: is_far[factor],
+                                ..Permute::new(from, stages[factor], axes)
+                            }
+                            .run()
+                        };
                     }
                     held = factors;
-                    let (to, is_streaming) = (operands.c.wrapping_offset(place), plan.is_streaming);
+                    let to = operands.c.wrapping_offset(place);
+                    let is_streaming = plan.is_streaming && suits_streaming(to, &axes);
                     let copy =
                         Stage(Permute { is_streaming, ..Permute::new(stages[C], to, &axes) });
                     // SAFETY: the caller promises the whole product. This box of it is this thread's, and
@@ -65,7 +72,7 @@ pub unsafe fn run<T: SimdReal>(
 
 pub fn scratch<T: SimdReal>(Route { product, machine, .. }: &Route<'_>, plan: &Staged) -> Scratch {
     let each = Staged::THREADS
-        .map(|threads| scratch_of::<T>(&plan.for_threads(product, threads), machine));
+        .map(|threads| scratch_of::<T>(&plan.for_threads(product, machine, threads), machine));
     each.into_iter().fold(Scratch::default(), Scratch::max)
 }
 

@@ -1,5 +1,6 @@
 //! Moving operands between their own layouts and the dense ones that the micro-kernels read fastest.
 
+mod bands;
 mod code;
 mod format;
 mod stage;

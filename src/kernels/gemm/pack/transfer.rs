@@ -104,15 +104,22 @@ impl<T: Real, E: Load<T>, const GATHER: bool, const UNIT: usize> Directed<'_, T,
     #[inline(always)]
     unsafe fn by_rows<S: Simd<T>>(&self, simd: S) {
         let Transfer { strided, rows, strips, dense, format, .. } = *self.0;
+        // SAFETY: the caller promises a valid transfer.
+        let done = if GATHER { unsafe { self.0.gather_bands::<S, E>(simd) } } else { 0 };
+        let (left, per_panel) = (&strips.strips[done..], format.width() / S::LANES);
+        if left.is_empty() {
+            return;
+        }
         // Short rows end before the hardware's prefetchers have caught on.
-        let rows_ahead =
-            PACKING_BYTES_AHEAD.div_ceil(strips.strips.len() * S::LANES * size_of::<E>());
+        let rows_ahead = PACKING_BYTES_AHEAD.div_ceil(left.len() * S::LANES * size_of::<E>());
+        let (first_panel, within) = (done / per_panel, done % per_panel * S::LANES);
         for (index, &row) in rows.iter().enumerate() {
             let ahead = rows.get(index + rows_ahead).map_or(0, |later| later - row);
             let row = strided.cast::<E>().wrapping_offset(row);
-            let mut first_lane = 0;
-            for (panel, in_panel) in strips.strips.chunks(format.width() / S::LANES).enumerate() {
-                let mut slot = dense.wrapping_add(format.row(panel, index));
+            let mut first_lane = done * S::LANES;
+            for (panel, in_panel) in (first_panel..).zip(left.chunks(per_panel)) {
+                // Bands end within a panel only if it is the only one.
+                let mut slot = dense.wrapping_add(format.row(panel, index) + within);
                 for strip in in_panel {
                     prefetch_far(row.wrapping_offset(ahead + strip.offset));
                     // SAFETY: this is a strip of a row of a valid transfer, with its slot.
@@ -208,6 +215,7 @@ impl<T: Real, E: Load<T>, const GATHER: bool, const UNIT: usize> Directed<'_, T,
         let (step, per_panel) = (format.row(0, period), format.width() / S::LANES);
         for (index, lanes) in strips.lanes.chunks(S::LANES).enumerate() {
             let (panel, within) = (index / per_panel, index % per_panel * S::LANES);
+            let later = strips.lanes.get((index + 1) * S::LANES..(index + 2) * S::LANES);
             for mut at in 0..period {
                 while let Some(&first) = rows.get(at) {
                     let run = adjacent_rows::<UNIT>(&rows[at..], period, S::LANES / UNIT);
@@ -217,6 +225,12 @@ impl<T: Real, E: Load<T>, const GATHER: bool, const UNIT: usize> Directed<'_, T,
                     unsafe {
                         // The same call twice, so that the common case has constant sizes.
                         if run == S::LANES / UNIT && lanes.len() == S::LANES {
+                            // The next strip's rows are too many and too short for the hardware to follow.
+                            if let Some(later) = later {
+                                (0..S::LANES / UNIT).for_each(|it| {
+                                    prefetch_far(row.wrapping_offset(later[it * UNIT]))
+                                });
+                            }
                             Self::square(
                                 simd,
                                 row,

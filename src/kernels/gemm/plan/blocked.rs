@@ -7,7 +7,7 @@ use super::tiles::Tiles;
 use crate::kernels::axes::{A, B, C};
 use crate::kernels::gemm::order::{BLOCK, FAN};
 use crate::kernels::gemm::pack::Code;
-use crate::kernels::gemm::product::{Product, Scales};
+use crate::kernels::gemm::product::{Level, Product, Scales};
 use crate::kernels::gemm::ukernel::MAX_STRIPS;
 use crate::kernels::pieces::even_piece;
 use crate::kernels::simd::CACHE_LINE;
@@ -53,6 +53,8 @@ pub struct Blocked {
     pub is_mirrored: bool,
     /// Whether A is narrow, and is widened a tile of rows at a time in place of being packed.
     pub widens_rows: bool,
+    /// Whether a packed A has its terms adjacent, and not its rows.
+    pub packs_terms: bool,
     /// For A, B and C.
     pub why: [Why; 3],
 }
@@ -103,14 +105,19 @@ impl Rules<'_> {
         let width = if is_streamed { MAX_WIDTH } else { fitting.min(MAX_WIDTH) };
         let width = (width / tile.width).max(1) * tile.width;
         // A wide block packs A, or fetches it from memory, once for several widths of B.
-        let is_wide =
-            c == Access::InPlace && (a == Access::Packed || self.a_bytes() > UNCACHED_BYTES);
+        let is_wide = c == Access::InPlace
+            && (a == Access::Packed || self.a_bytes() > UNCACHED_BYTES || self.is_shallow(b));
         let block_width = if is_wide { MAX_WIDTH.max(width) / width * width } else { width };
 
         let a_is_far =
             product.is_far[A] || self.a_bytes().saturating_mul(product.batch.len()) > FAR_BYTES;
         let hardware_keeps_up =
             machine.is_skylake_server && product.n.len() >= MAX_STRIPS * machine.lanes;
+        // The hardware has time to fetch long rows that several narrow tiles use, and ours would crowd the present ones out.
+        let has_long_rows = self.has_narrow_vectors()
+            && self.bytes(product.k.adjacent(A, product.unit).min(depth), product.unit as usize)
+                >= LONG_ROW_BYTES
+            && product.n.len() >= WIDE_TILES * tile.width;
         let tiles = Tiles {
             size: tile,
             goes_by_panels: is_streamed,
@@ -119,7 +126,16 @@ impl Rules<'_> {
             } else {
                 prefetch::TILES_TO_SPREAD_OVER
             },
-            prefetches_a: a == Access::InPlace && !is_streamed && a_is_far && !hardware_keeps_up,
+            // A row that starts within a line shares that with the panel before, so it is its end that is missing.
+            skew: match b == AccessB::Streamed && self.b_bytes() > UNCACHED_BYTES {
+                true => self.reals(CACHE_LINE) as isize - 1,
+                false => 0,
+            },
+            prefetches_a: a == Access::InPlace
+                && !is_streamed
+                && a_is_far
+                && !hardware_keeps_up
+                && !has_long_rows,
             prefetches_b: self.bytes(depth, width.min(product.n.len())) > prefetch::B_BYTES,
             prefetches_c: c == Access::InPlace && self.bytes(product.outputs(), 1) > FAR_BYTES,
         };
@@ -132,6 +148,7 @@ impl Rules<'_> {
         Blocked {
             is_mirrored,
             widens_rows: self.widens_rows(b),
+            packs_terms: self.transposes_a(),
             tiles,
             depth,
             width,
@@ -166,6 +183,7 @@ impl Rules<'_> {
             c,
             is_mirrored: false,
             widens_rows: false,
+            packs_terms: false,
             why: ["it is then prepared for the kernel", code.name, why_c],
         }
     }
@@ -181,7 +199,11 @@ impl Rules<'_> {
             (Access::InPlace, "its rows overlap, and share their cache lines")
         } else if bytes <= LEVEL1_BYTES {
             (Access::InPlace, "it fits the first-level cache")
-        } else if bytes <= FAR_BYTES && m.step(A) == Some(unit) && self.spreads_over_sets(A) {
+        } else if bytes <= FAR_BYTES
+            && m.step(A) == Some(unit)
+            && self.spreads_over_sets(A)
+            && !self.transposes_a()
+        {
             (Access::InPlace, "it fits the second-level cache, and its rows are adjacent")
         } else {
             (Access::Packed, "its terms are not adjacent")
@@ -247,6 +269,7 @@ impl Rules<'_> {
                 BLOCK
             }
             AccessB::Streamed => STREAMED_DEPTH_IF_NARROW,
+            _ if self.is_shallow(b) => BLOCK,
             _ if a == Access::Packed && !self.widens_rows(b) => self.reals(PACKED_A_DEPTH_BYTES),
             _ if n.len() <= tile.width => {
                 self.reals(NARROW_DEPTH_BYTES) / tile.strips.min(MAX_STRIPS)
@@ -271,11 +294,30 @@ impl Rules<'_> {
         whole.filter(|_| terms > most).unwrap_or_else(|| even_piece(terms, most, BLOCK))
     }
 
+    /// Whether A's rows are adjacent, and enough columns use it to repay packing it with its terms adjacent.
+    fn transposes_a(&self) -> bool {
+        let product @ Product { m, n, .. } = self.product;
+        n.len() >= TRANSPOSING_TILES * self.tile.width
+            && m.adjacent(A, product.unit) >= CACHE_LINE / product.element_bytes()
+    }
+
+    /// Whether packing B takes so much of the time that it should read long runs of few terms.
+    fn is_shallow(&self, b: AccessB) -> bool {
+        let Product { m, n, .. } = self.product;
+        let has_runs = n.contiguous(B) >= self.reals(SHALLOW_RUN_BYTES);
+        b == AccessB::Packed && m.len() <= SHALLOW_ROWS && self.b_bytes() > FAR_BYTES && has_runs
+    }
+
     /// How many tiles down count as few.
     fn unpacked_tiles(&self, b_is_far: bool) -> usize {
         match () {
             () if !b_is_far => UNPACKED_TILES,
-            () if self.b_collides() => STREAMED_TILES_IF_COLLIDING,
+            () if self.b_collides() => {
+                let Self { product, .. } = *self;
+                let is_worst = product.has_terms_a_page_apart(B);
+                let straddles = product.level != Level::Box && !product.b_starts_a_line();
+                STREAMED_TILES_IF_COLLIDING >> (u8::from(is_worst) + u8::from(straddles))
+            }
             () if self.has_narrow_vectors() => STREAMED_TILES_IF_NARROW,
             () => STREAMED_TILES,
         }

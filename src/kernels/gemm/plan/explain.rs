@@ -36,12 +36,12 @@ impl Display for Route<'_> {
                 format_args!("squares (A and B have different terms adjacent); the squares are"),
                 squares.pieces(product).first().expect("the squares come first"),
             ),
-            Method::Split(split @ Split { terms, why, .. }) => then(
-                format_args!("split in {} ({why}); the first parts are", terms.len()),
+            Method::Split(split @ Split { why, .. }) => then(
+                format_args!("split in {} ({why}); the first parts are", split.parts()),
                 &split.outlines(&split.get(product, 0)).next().expect("it has parts"),
             ),
             Method::Staged(staged @ Staged { why, .. }) => {
-                let staging = staged.for_threads(product, 1);
+                let staging = staged.for_threads(product, machine, 1);
                 then(
                     format_args!(
                         "staged ({why}); on one thread, the first of {} boxes is",

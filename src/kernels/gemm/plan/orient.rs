@@ -88,7 +88,8 @@ pub fn orient(product: &mut Product, machine: &Machine, placement: Placement) {
     // Where B and C cross, the smaller of the two is the one to transpose.
     let columns_follow_c = is_contiguous(n, C)
         && (placement == Placement::Fixed || m.len() > k.len() || !is_contiguous(n, B));
-    let rows_follow_c = is_contiguous(m, C) && placement == Placement::Fixed;
+    let rows_follow_c = (is_contiguous(m, C) || n.len() / cycles::C_OVER_A > k.len())
+        && placement == Placement::Fixed;
     batch.arrange(C);
     n.arrange(if columns_follow_c { C } else { B });
     m.arrange(if rows_follow_c { C } else { A });

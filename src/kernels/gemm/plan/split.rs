@@ -14,8 +14,9 @@ use crate::kernels::tuning::split::*;
 use crate::kernels::tuning::staged::MAX_TERMS as STAGED_TERMS;
 
 pub struct Split {
-    /// Each box is one part.
+    /// Each box is one part, for each index of the interleaved axis.
     pub terms: Cut,
+    interleaved: Axis,
     /// C is summed a box at a time: its columns, rows and items.
     boxes: [Cut; 3],
     /// How many parts are summed at once, and how many levels of totals there are.
@@ -38,7 +39,8 @@ impl Split {
     pub fn new(product: &Product) -> Option<Self> {
         // Other arithmetic has an order of its own, with no groups.
         let has_order = product.code.is_none_or(|code| code.is_decodable);
-        (has_order && product.k.len() >= MIN_TERMS_FOR_LANES).then(|| Self::cut(product))?
+        let may_suit = product.k.len() >= MIN_TERMS_FOR_LANES || product.k.iter().nth(1).is_some();
+        (has_order && may_suit).then(|| Self::cut(product))?
     }
 
     fn cut(product @ Product { batch, m, n, k, .. }: &Product) -> Option<Self> {
@@ -51,7 +53,10 @@ impl Split {
                 && product.output_bytes() <= MAX_TANGLED_BYTES
                 && [A, B].iter().any(|&it| product.is_tangled(it))
         };
+        let interleaved = interleaved_axis(product, larger);
         let (why, is_fine) = match () {
+            () if interleaved.is_some() => ("short runs of terms lie between the outputs", true),
+            () if terms < MIN_TERMS_FOR_LANES => return None,
             () if product.has_fixed_order && k.iter().count() > 1 => ("very many terms", false),
             () if outputs < FEW_OUTPUTS => ("too few outputs to fill vectors", true),
             () if is_tangled() => ("too many terms to stage at once", true),
@@ -73,8 +78,11 @@ impl Split {
             k.make_dense(B, format.row(0, 1) as isize);
             n.make_dense(B, (format.row(1, 0) / format.width()) as isize);
         }
+        let interleaved =
+            interleaved.and_then(|axis| k.remove(|it| *it == axis)).unwrap_or(Axis::UNIT);
         let several = |most| Cut::new(&k, most).evened(BLOCK / 16);
         let terms = match (k.iter().count(), is_fine) {
+            _ if interleaved.len > 1 => several(BLOCK),
             (1, true) => Cut::new(&k, BLOCK),
             (1, false) => Cut::new(&k, GROUP),
             (_, true) if outputs < FEW_OUTPUTS => {
@@ -84,15 +92,19 @@ impl Split {
             (_, false) => Cut::new(&k, GROUP).evened(BLOCK),
         };
 
-        let most = BOX_BYTES / product.element_bytes();
+        let most = BOX_BYTES / product.element_bytes() / interleaved.len;
         let columns = Cut::new(&n, (most / m.len() / BOX_COLUMNS).max(1) * BOX_COLUMNS);
         let rows = Cut::new(&m, most / columns.size()).evened(1);
         let items = Cut::new(&batch, most / columns.size() / rows.size()).evened(1);
         let size = columns.size() * rows.size() * items.size() * product.unit as usize;
-        let levels = (terms.len() - 1).max(1).ilog(FAN) as usize + 1;
-        let room =
-            (MAX_BYTES / product.real_bytes / size).saturating_sub(levels).clamp(1, terms.len());
-        Some(Self { terms, boxes: [columns, rows, items], room, levels, size, why })
+        let parts = terms.len() * interleaved.len;
+        let levels = (parts - 1).max(1).ilog(FAN) as usize + 1;
+        let room = (MAX_BYTES / product.real_bytes / size).saturating_sub(levels).clamp(1, parts);
+        Some(Self { terms, interleaved, boxes: [columns, rows, items], room, levels, size, why })
+    }
+
+    pub fn parts(&self) -> usize {
+        self.terms.len() * self.interleaved.len
     }
 
     /// Of the totals and the parts.
@@ -166,7 +178,7 @@ impl Split {
         let kinds = [(0, extent, whole), (whole * extent, axis.len % extent, 1)];
         kinds.into_iter().filter(|kind| kind.1 > 0).map(move |(start, len, count)| {
             let along = Axis { len: count, ..axis.scaled(extent as isize) };
-            let parts = [along].iter().chain(outer.iter()).copied().collect();
+            let parts = [self.interleaved, along].iter().chain(outer.iter()).copied().collect();
             let mut k = self.terms.axes(each * len);
             k.fuse();
             ((axis.scaled(start as isize).strides, k), Cut::new(&parts, self.room))
@@ -193,4 +205,21 @@ impl Split {
         }
         (product, parts)
     }
+}
+
+/// The larger factor's fastest axis, if that is a short one of the sum, outputs follow it, and nothing is reused. With
+/// each of its indices as a part, vectors can run straight through that factor.
+fn interleaved_axis(product @ Product { m, n, k, .. }: &Product, larger: usize) -> Option<Axis> {
+    let axis = *k.iter().find(|axis| axis.strides[larger] == product.unit)?;
+    let own = if larger == A { m } else { n };
+    let is_short = axis.len <= MAX_INTERLEAVED && k.len() >= MIN_INTERLEAVED_TERMS * axis.len;
+    let is_large = own.len().saturating_mul(k.len()) >= MIN_INTERLEAVED_FACTOR;
+    // The small route's sums are never cut, and it takes only even ones.
+    let is_free =
+        !product.has_fixed_order && product.packed_b.is_none() && k.step(larger).is_none();
+    let mut own =
+        (is_short && is_large && is_free && m.len().min(n.len()) == 1).then(|| own.clone())?;
+    own.arrange(larger);
+    (own.adjacent(larger, axis.len as isize * product.unit) >= MIN_INTERLEAVED_OUTPUTS)
+        .then_some(axis)
 }

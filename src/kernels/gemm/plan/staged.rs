@@ -29,6 +29,8 @@ pub struct Staging<'a> {
     plan: &'a Staged,
     whole: &'a Product,
     pub boxes: Boxes,
+    /// For the stages of A and B.
+    has_terms_first: [bool; 2],
 }
 
 /// One box as a product of its stages, and the offset and axes of the copy for each operand that has one.
@@ -63,7 +65,9 @@ impl Staged {
             [false, false] => why(product, direct, machine)?,
             _ => "a factor has only short runs along each dimension",
         };
-        let is_streaming = overwrites_memory(product) && !machine.is_skylake_server;
+        let is_streaming = product.output_bytes() > STREAMED_BYTES
+            && !product.reads_c
+            && !machine.is_skylake_server;
         let is_thin = |direct: &&Direct| {
             direct.chunks.a != Reading::Shared || m.len().min(n.len()) <= k.len()
         };
@@ -74,7 +78,12 @@ impl Staged {
     /// Each of these numbers of threads has boxes of its own, and stands for those up to the next.
     pub const THREADS: [usize; 3] = [1, 2, 5];
 
-    pub fn for_threads<'a>(&'a self, whole: &'a Product, threads: usize) -> Staging<'a> {
+    pub fn for_threads<'a>(
+        &'a self,
+        whole: &'a Product,
+        machine: &Machine,
+        threads: usize,
+    ) -> Staging<'a> {
         let (Product { k, unit, .. }, element) = (whole, whole.element_bytes());
         let fewest =
             FEWEST_BOXES[Self::THREADS.iter().filter(|&&least| threads >= least).count() - 1];
@@ -87,7 +96,14 @@ impl Staged {
             limit: is_staged.then_some(MAX_FACTOR_BYTES / element),
         });
         let boxes = Boxes::new(whole.kept(), k, *unit, element, bytes, factors);
-        Staging { plan: self, whole, boxes }
+        let has_terms_first = [self.like.is_some(); 2];
+        let mut staging = Staging { plan: self, whole, boxes, has_terms_first };
+        if self.like.is_none() && self.is_staged.contains(&true) && k.len() >= MIN_TERMS_FIRST {
+            // Tiles read the factor that gives their rows along its terms.
+            let is_transposed = staging.get(machine, 0).product.is_transposed;
+            staging.has_terms_first[if is_transposed { B } else { A }] = true;
+        }
+        staging
     }
 }
 
@@ -109,8 +125,8 @@ impl Staging<'_> {
         let Self { whole, plan: &Staged { is_staged, like, .. }, .. } = *self;
         let (origin, axes) = self.boxes.get(index);
         let mut product = whole.for_box(origin, &axes);
-        let factors =
-            [A, B].map(|it| is_staged[it].then(|| product.stage_factor(it, like.is_some())));
+        let factors = [A, B]
+            .map(|it| is_staged[it].then(|| product.stage_factor(it, self.has_terms_first[it])));
         if like.is_none() {
             orient(&mut product, machine, Placement::Free);
         }
@@ -161,17 +177,7 @@ fn why(product: &Product, direct: Option<&Direct>, machine: &Machine) -> Option<
         Some("B and C have their columns in different orders")
     } else if !is_direct && !fits_vectors && !is_matrix {
         Some("C's columns are not adjacent in whole vectors")
-    } else if k.len() <= FEW_TERMS
-        && m.len().min(n.len()) > k.len()
-        && overwrites_memory(product)
-        && !machine.is_skylake_server
-    {
-        Some("a short sum cannot hide fetching C from memory")
     } else {
         None
     }
-}
-
-fn overwrites_memory(product: &Product) -> bool {
-    product.output_bytes() > STREAMED_BYTES && !product.reads_c
 }

@@ -110,9 +110,11 @@ fn small_route_says_why_it_refuses() {
 }
 
 #[test]
-fn short_sum_into_main_memory_is_staged_unless_the_cpu_streams_badly() {
-    assert_route(&matmul(4096, 4096, 8), ZEN, &["; staged", "cannot hide fetching C"]);
-    assert_route(&matmul(4096, 4096, 8), SKYLAKE, &["; blocked"]);
+fn short_runs_of_terms_between_outputs_become_parts() {
+    let product = contraction::<f32>("bac,cb->a", &[400, 100, 3]);
+    for machine in [ZEN, SKYLAKE] {
+        assert_route(&product, machine, &["split in 3 (short runs", "A packed; B in place"]);
+    }
 }
 
 #[test]
@@ -134,7 +136,7 @@ fn cpu_changes_no_cut_of_a_sum() {
         _ => Vec::new(),
     };
     let sizes = [1, 3, 20, 300];
-    for spec in ["mst,tns->mn", "smt,stn->nm", "tsm,nst->mn"] {
+    for spec in ["mst,tns->mn", "smt,stn->nm", "tsm,nst->mn", "smt,tns->mn"] {
         for index in 0..256 {
             let extents = [0, 2, 4, 6].map(|bits| sizes[index >> bits & 3]);
             let product = contraction::<f32>(spec, &extents);

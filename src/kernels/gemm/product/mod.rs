@@ -8,6 +8,7 @@ use super::pack::{Code, Panel, PanelFormat};
 use crate::kernels::axes::{A, Axes, Axis, B, Offsets};
 use crate::kernels::pieces::pieces;
 use crate::kernels::simd::CACHE_LINE;
+use crate::kernels::tuning::PAGE_BYTES;
 use crate::tensor::Element;
 
 pub const MAX_MULTIPLICATIONS: u64 = (1 << 61) - 1;
@@ -181,6 +182,12 @@ impl Product {
         [m, n, k].iter().all(|axes| axes.iter().count() == 1)
             && (m.len(), m.step(A)) == (n.len(), n.step(B))
             && batch.iter().chain(k.iter()).all(is_alike)
+    }
+
+    /// Whether all of a factor's terms compete for one set of the first-level cache.
+    pub(super) fn has_terms_a_page_apart(&self, factor: usize) -> bool {
+        let step = self.k.even_run(factor).0.unsigned_abs();
+        step.wrapping_mul(self.real_bytes).is_multiple_of(PAGE_BYTES)
     }
 
     pub(super) fn b_starts_a_line(&self) -> bool {

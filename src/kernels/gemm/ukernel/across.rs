@@ -3,6 +3,7 @@
 //! It sweeps a few terms at a time across many outputs, whose chains wait in the nearest cache. So it
 //! reads B in long runs, which memory delivers fastest.
 
+use std::array::from_fn;
 use std::marker::PhantomData;
 use std::ops::Range;
 
@@ -10,11 +11,11 @@ use super::complex::{Conjugate, spread_parts};
 use super::epilogue::{add_to_totals, store};
 use crate::kernels::pieces::pieces;
 use crate::kernels::simd::{self, CACHE_LINE, Load, Routine, Simd, SimdReal, prefetch_far};
-use crate::kernels::tuning::direct::TURN_BYTES;
+use crate::kernels::tuning::direct::{DEPTH, TURN_BYTES};
 use crate::tensor::Real;
 
 /// Enough independent chains to hide the latency of a multiply-add.
-const VECTORS: usize = 4;
+pub const VECTORS: usize = 4;
 
 /// Term `p` of row `i` starts at `first + rows[i] + steps[p]`.
 #[derive(Clone, Copy)]
@@ -32,6 +33,8 @@ pub struct Lines<'a, T> {
 pub struct Across<'a, T> {
     pub a: Lines<'a, T>,
     pub has_lanes: bool,
+    /// A has only so many real numbers in a term, and they repeat. It is whole groups of vectors, or at least `len`.
+    pub a_period: usize,
     pub b: Lines<'a, T>,
     pub len: usize,
     /// Present if the elements are complex.
@@ -80,6 +83,7 @@ impl<T: SimdReal> Across<'_, T> {
 struct Sweep<'a, T, E> {
     a: (*const T, &'a [isize]),
     b: (*const E, &'a [isize]),
+    a_period: usize,
     ahead: isize,
     chains: *mut T,
     starts: bool,
@@ -108,6 +112,7 @@ impl<T: Real, E: Load<T>, const UNIT: usize, const HAS_LANES: bool> Routine<T>
                     let sweep = Sweep {
                         a: (a.first.wrapping_offset(a_row), &a.steps[terms.clone()]),
                         b: (b.first.cast::<E>().wrapping_offset(b_row), &b.steps[terms.clone()]),
+                        a_period: self.0.a_period,
                         ahead: if row == 0 || b_row != b.rows[0] { self.0.ahead } else { 0 },
                         chains: self
                             .0
@@ -128,6 +133,24 @@ impl<T: Real, E: Load<T>, const UNIT: usize, const HAS_LANES: bool> Routine<T>
                                     b,
                                     starts: true,
                                     totals: Some((totals, false)),
+                                    ..sweep
+                                };
+                                Self::sweep(simd, sweep, lanes.clone());
+                            }
+                            ((a, a_steps), (b, b_steps), _)
+                                if !HAS_LANES
+                                    && UNIT == 1
+                                    && terms.len() == DEPTH
+                                    && lanes.len() * size_of::<T>() > TURN_BYTES =>
+                            {
+                                // Copies, which the compiler can keep in registers.
+                                let values: [T; DEPTH] =
+                                    from_fn(|term| a.offset(a_steps[term]).read());
+                                let [a_steps, b_steps]: [[isize; DEPTH]; 2] =
+                                    [from_fn(|term| term as isize), from_fn(|term| b_steps[term])];
+                                let sweep = Sweep {
+                                    a: (values.as_ptr(), &a_steps),
+                                    b: (b, &b_steps),
                                     ..sweep
                                 };
                                 Self::sweep(simd, sweep, lanes.clone());
@@ -153,19 +176,21 @@ impl<T: Real, E: Load<T>, const UNIT: usize, const HAS_LANES: bool>
         sweep: Sweep<'_, T, E>,
         Range { start: mut at, end }: Range<usize>,
     ) {
-        // SAFETY: each loop stays within the lanes that the caller promises.
+        let mut in_a = if !HAS_LANES || at < sweep.a_period { at } else { at % sweep.a_period };
+        // SAFETY: each loop stays within the lanes that the caller promises, and no group crosses the end of A's period.
         unsafe {
             while end - at >= VECTORS * S::LANES {
-                Self::group::<S, VECTORS>(simd, sweep, at, S::LANES);
-                at += VECTORS * S::LANES;
+                Self::group::<S, VECTORS>(simd, sweep, [in_a, at], S::LANES);
+                (in_a, at) = (in_a + VECTORS * S::LANES, at + VECTORS * S::LANES);
+                in_a = if HAS_LANES && in_a == sweep.a_period { 0 } else { in_a };
             }
             if end - at >= 2 * S::LANES {
-                Self::group::<S, 2>(simd, sweep, at, S::LANES);
-                at += 2 * S::LANES;
+                Self::group::<S, 2>(simd, sweep, [in_a, at], S::LANES);
+                (in_a, at) = (in_a + 2 * S::LANES, at + 2 * S::LANES);
             }
             while at < end {
-                Self::group::<S, 1>(simd, sweep, at, S::LANES.min(end - at));
-                at += S::LANES;
+                Self::group::<S, 1>(simd, sweep, [in_a, at], S::LANES.min(end - at));
+                (in_a, at) = (in_a + S::LANES, at + S::LANES);
             }
         }
     }
@@ -178,11 +203,12 @@ impl<T: Real, E: Load<T>, const UNIT: usize, const HAS_LANES: bool>
     unsafe fn group<S: Simd<T>, const WIDTH: usize>(
         simd: S,
         sweep: Sweep<'_, T, E>,
-        at: usize,
+        [in_a, at]: [usize; 2],
         len: usize,
     ) {
-        let Sweep { a: (a, a_steps), b: (b, b_steps), ahead, chains, starts, totals, complex } =
-            sweep;
+        let Sweep {
+            a: (a, a_steps), b: (b, b_steps), ahead, chains, starts, totals, complex, ..
+        } = sweep;
         if ahead != 0 {
             // One term after another, at the pace at which they are all read.
             let first = b.wrapping_offset(b_steps[0] + ahead).wrapping_add(at * b_steps.len());
@@ -191,7 +217,7 @@ impl<T: Real, E: Load<T>, const UNIT: usize, const HAS_LANES: bool>
                 prefetch_far(first.wrapping_byte_add(line * CACHE_LINE));
             }
         }
-        let (a, b) = (a.wrapping_add(if HAS_LANES { at } else { 0 }), b.wrapping_add(at));
+        let (a, b) = (a.wrapping_add(if HAS_LANES { in_a } else { 0 }), b.wrapping_add(at));
         let chains = chains.wrapping_add(at * UNIT).cast::<[[S::Vector; WIDTH]; UNIT]>();
         let mut sums = match starts {
             true => [[simd.splat(T::ZERO); WIDTH]; UNIT],

@@ -150,16 +150,10 @@ impl<T: Copy> Term<'_, T> {
         Self { first: room.as_ptr().cast(), offsets, step: self.step }
     }
 
-    /// Its share of the lanes that are so far ahead, for one piece of each of so many lanes. That takes one lane after
-    /// another, at the pace at which they are all read.
+    /// Where the lanes start that are so far ahead. They are prefetched one after another, at the pace at which all are read.
     #[inline(always)]
-    fn prefetch(self, terms: usize, lanes: usize, ahead: isize) {
-        if ahead != 0 {
-            let from = self.later(terms * (lanes - 1)).at(0).wrapping_offset(ahead);
-            for line in 0..(lanes * PIECE_BYTES).div_ceil(CACHE_LINE) {
-                prefetch_far(from.wrapping_byte_add(line * CACHE_LINE));
-            }
-        }
+    fn beyond(self, ahead: isize) -> *const T {
+        self.at(0).wrapping_offset(ahead)
     }
 }
 
@@ -240,13 +234,34 @@ impl<
         len: usize,
     ) {
         let ([a_ahead, b_ahead], rest) = (self.0.walk.ahead, len % Self::TERMS);
-        for piece in 0..len / Self::TERMS {
-            let (terms, lanes) = (piece * Self::TERMS, Self::vectors::<S>() * S::LANES / UNIT);
-            let (a, b) = (a.later(terms).opaque(), b.later(terms).opaque());
-            b.prefetch(terms, lanes, b_ahead);
-            a.prefetch(terms, lanes, if HAS_LANES { a_ahead } else { 0 });
-            // SAFETY: these terms are among those that the caller promises.
-            unsafe { Self::add(simd, sums, (a, b), 0..Self::TERMS) };
+        // Copies, which the compiler can keep in registers.
+        let offsets = (*a.offsets, *b.offsets);
+        let (mut in_a, mut in_b) =
+            (Term { offsets: &offsets.0, ..a }, Term { offsets: &offsets.1, ..b });
+        let end = b.later(len - rest).first;
+        let mut fetched = (a.beyond(a_ahead), b.beyond(b_ahead));
+        let bytes = Self::vectors::<S>() * S::LANES / UNIT * PIECE_BYTES;
+        // Two loops, since this is bound by its instructions even where it waits for memory.
+        // SAFETY: each piece is among the terms that the caller promises.
+        unsafe {
+            if b_ahead == 0 {
+                while in_b.first != end {
+                    Self::add(simd, sums, (in_a, in_b), 0..Self::TERMS);
+                    (in_a, in_b) =
+                        (in_a.later(Self::TERMS).opaque(), in_b.later(Self::TERMS).opaque());
+                }
+            }
+            while in_b.first != end {
+                for line in (0..bytes).step_by(CACHE_LINE) {
+                    prefetch_far(fetched.1.wrapping_byte_add(line));
+                    if HAS_LANES {
+                        prefetch_far(fetched.0.wrapping_byte_add(line));
+                    }
+                }
+                fetched = (fetched.0.wrapping_byte_add(bytes), fetched.1.wrapping_byte_add(bytes));
+                Self::add(simd, sums, (in_a, in_b), 0..Self::TERMS);
+                (in_a, in_b) = (in_a.later(Self::TERMS).opaque(), in_b.later(Self::TERMS).opaque());
+            }
         }
         if rest > 0 {
             // The last piece overlaps the one before, or has the padding of a copy.
@@ -284,9 +299,9 @@ impl<
             if self.0.walk.is_spread { [1, groups] } else { [together, 1] };
         let mut rooms = [[[0; 2]; GROUP_LANES]; 2];
         for first in (0..groups).map(|group| group * group_step).filter(|&first| first < len) {
-            let b_offsets = table(b_lanes, first, lane_step);
+            let b_offsets = table(b_lanes, first, lane_step, together);
             if HAS_LANES {
-                a_offsets = table(a_lanes, first, lane_step);
+                a_offsets = table(a_lanes, first, lane_step, together);
             }
             let mut own = [[simd.splat(T::ZERO); MAX_VECTORS]; CHAINS];
             for block in pieces(0..k.len(), BLOCK) {
@@ -343,9 +358,15 @@ impl<
 }
 
 #[inline(always)]
-fn table(lanes: &[isize], first: usize, step: usize) -> [isize; GROUP_LANES] {
+fn table(lanes: &[isize], first: usize, step: usize, len: usize) -> [isize; GROUP_LANES] {
     match lanes[first..].first_chunk() {
         Some(&table) if step == 1 => table,
-        _ => std::array::from_fn(|lane| *lanes.get(first + lane * step).unwrap_or(&lanes[first])),
+        _ => {
+            let mut table = [lanes[first]; GROUP_LANES];
+            for (lane, offset) in table[..len].iter_mut().enumerate() {
+                *offset = lanes.get(first + lane * step).copied().unwrap_or(*offset);
+            }
+            table
+        }
     }
 }

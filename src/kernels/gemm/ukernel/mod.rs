@@ -13,7 +13,7 @@ mod sums;
 mod table;
 mod tile;
 
-pub use across::{Across, Lines};
+pub use across::{Across, Lines, VECTORS as ACROSS_VECTORS};
 pub use along::{Along, GROUP_LANES, MAX_ROWS as ALONG_ROWS, Walk};
 pub use complex::Conjugate;
 pub use depthwise::{Depthwise, ROWS as DEPTHWISE_ROWS};

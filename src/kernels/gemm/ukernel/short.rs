@@ -2,6 +2,7 @@
 
 use std::hint::black_box;
 
+use super::complex::Conjugate;
 use super::epilogue::{add_to_totals, store};
 use super::sums::Sums;
 use super::tile::{RowsOfA, Terms};
@@ -11,7 +12,7 @@ use crate::kernels::simd::{CACHE_LINE, Routine, Simd, opaque, prefetch_far};
 use crate::kernels::tuning::SHORT_LISTED_TERMS;
 use crate::tensor::Real;
 
-/// `C = A · B` for whole tiles of real numbers, whose terms are short.
+/// `C = A · B` for whole tiles whose terms are short.
 ///
 /// It is valid if each tile would be as a [`Tile`](super::Tile), no panel is ragged, and all have as many strips.
 pub struct ShortTiles<'a, T> {
@@ -23,6 +24,7 @@ pub struct ShortTiles<'a, T> {
     pub c: *mut T,
     pub c_rows: &'a [isize],
     pub c_strips: &'a [Strip],
+    pub complex: Option<Conjugate>,
     pub prefetches_a: bool,
     pub prefetches_c: bool,
 }
@@ -66,15 +68,32 @@ impl<T: Real> ShortTiles<'_, T> {
 impl<T: Real, const ROWS: usize, const STRIPS: usize> Routine<T> for Sized<'_, T, ROWS, STRIPS> {
     #[inline(always)]
     unsafe fn run<S: Simd<T>>(&self, simd: S) {
-        for tile in 0..self.0.rows / ROWS {
+        // SAFETY: the caller promises valid tiles, and each arm has their unit.
+        unsafe {
+            match self.0.complex {
+                Some(_) if ROWS.is_multiple_of(2) => self.of_unit::<S, 2>(simd),
+                _ => self.of_unit::<S, 1>(simd),
+            }
+        }
+    }
+}
+
+impl<T: Real, const ROWS: usize, const STRIPS: usize> Sized<'_, T, ROWS, STRIPS> {
+    /// # Safety
+    /// The tiles must be valid, with elements of `UNIT` reals.
+    #[inline(always)]
+    unsafe fn of_unit<S: Simd<T>, const UNIT: usize>(&self, simd: S) {
+        let height = ROWS / UNIT;
+        for tile in 0..self.0.rows * UNIT / ROWS {
             // What the compiler kept from the last rows would crowd the registers.
             let own @ &ShortTiles { a, panels, c_rows, c_strips, .. } = black_box(self.0);
             let (a_rows, c_rows) =
-                (&a.rows.as_chunks::<ROWS>().0[tile..], &c_rows.as_chunks::<ROWS>().0[tile..]);
+                (&a.rows.as_chunks::<ROWS>().0[tile..], &c_rows[tile * height..]);
             if let Some(next) = a_rows.get(1).filter(|_| own.prefetches_a) {
                 own.prefetch_a(next);
             }
-            let next_in_c = c_rows.get(1).filter(|_| own.prefetches_c);
+            let next_in_c = c_rows.get(height..2 * height).filter(|_| own.prefetches_c);
+            let c_rows = &c_rows[..height];
             let blank = Sums::<T, S, ROWS, STRIPS>::blank(simd, a.first, &a_rows[0]);
             for (panel, strips) in panels.iter().zip(c_strips.as_chunks::<STRIPS>().0) {
                 if let Some(rows) = next_in_c {
@@ -113,7 +132,10 @@ impl<T: Real, const ROWS: usize, const STRIPS: usize> Routine<T> for Sized<'_, T
                         Terms::Runs(_) => unreachable!("short tiles have no runs"),
                     }
                 }
-                let (c, rows, strips) = (own.c, c_rows[0], *strips);
+                // Copies, or each store would make the compiler read them again.
+                let (c, mut rows, strips) = (own.c, [0; ROWS], *strips);
+                rows[..height].copy_from_slice(c_rows);
+                let complex = (UNIT == 2).then(|| own.complex.unwrap_or_default());
                 let place = |len: usize| {
                     move |row: usize, strip: usize| {
                         let len = if strip + 1 < STRIPS { S::LANES } else { len };
@@ -123,16 +145,16 @@ impl<T: Real, const ROWS: usize, const STRIPS: usize> Routine<T> for Sized<'_, T
                 // The same call twice, so that the common case has no tests.
                 // SAFETY: these are the strips of a valid tile's C, of which only the last can be short.
                 unsafe {
-                    let totals = add_to_totals::<T, S, ROWS, STRIPS, 1>(
+                    let totals = add_to_totals::<T, S, ROWS, STRIPS, UNIT>(
                         simd,
                         sums.sums,
-                        None,
+                        complex,
                         false,
                         place(0),
                     );
                     match strips[STRIPS - 1].len {
-                        len if len == S::LANES => store(simd, &totals, place(S::LANES)),
-                        len => store(simd, &totals, place(len.min(S::LANES - 1))),
+                        len if len == S::LANES => store(simd, &totals[..height], place(S::LANES)),
+                        len => store(simd, &totals[..height], place(len.min(S::LANES - 1))),
                     }
                 }
             }

@@ -13,7 +13,7 @@ type Sizes<R> = [[Option<R>; MAX_ROWS]; MAX_STRIPS];
 /// By width in vectors and by rows, each less one.
 pub struct TileTable<T> {
     single: Sizes<unsafe fn(&Tile<'_, T>)>,
-    /// Only for the heights of tiles that are not at an edge.
+    /// Only for the heights that most tiles have.
     short: Sizes<unsafe fn(&ShortTiles<'_, T>)>,
 }
 
@@ -41,7 +41,7 @@ impl<T: SimdReal> TileTable<T> {
     const fn new<S: Simd<T>>() -> Self {
         macro_rules! by_rows {
             ($kind:ident, $is_wanted:ident, $strips:literal: $($rows:literal)*) => {[$(
-                match const { $rows <= rows_that_fit(S::REGISTERS, $strips) && $is_wanted(S::REGISTERS, $rows) } {
+                match const { $rows <= rows_that_fit(S::REGISTERS, $strips) && $is_wanted($rows) } {
                     true => Some($kind::run::<S, $rows, $strips>),
                     false => None,
                 }
@@ -52,20 +52,25 @@ impl<T: SimdReal> TileTable<T> {
                 [$(by_rows!($kind, $is_wanted, $strips: 1 2 3 4 5 6 7 8)),*]
             };
         }
-        const fn any(_: usize, _: usize) -> bool {
+        const fn any(_: usize) -> bool {
             true
         }
-        const fn is_full(registers: usize, rows: usize) -> bool {
-            rows == MAX_ROWS || rows == 6 || rows == rows_that_fit(registers, 3)
+        const fn is_usual(rows: usize) -> bool {
+            matches!(rows, 4..=6 | MAX_ROWS)
         }
         Self {
             single: by_strips!(Tile, any: 1 2 3 4),
-            short: by_strips!(ShortTiles, is_full: 1 2 3 4),
+            short: by_strips!(ShortTiles, is_usual: 1 2 3 4),
         }
     }
 
+    #[inline]
+    pub fn has_short(&self, height: usize) -> bool {
+        self.short[0][height - 1].is_some()
+    }
+
     /// # Safety
-    /// The tiles must be valid, and have so many rows each.
+    /// The tiles must be valid, and have so many rows of A each.
     #[inline]
     pub unsafe fn run_short(&self, tiles: &ShortTiles<'_, T>, height: usize) {
         let routine = self.short[tiles.c_strips.len() / tiles.panels.len() - 1][height - 1];

@@ -2,6 +2,7 @@
 
 use super::pass::{Contents, Pass, Setup};
 use crate::kernels::axes::{A, Table, count};
+use crate::kernels::gemm::driver::write_c::WriterC;
 use crate::kernels::gemm::pack::{Panel, PanelFormat, StripTable, Transfer};
 use crate::kernels::gemm::plan::Access;
 use crate::kernels::gemm::ukernel::{RowsOfA, Terms};
@@ -16,12 +17,13 @@ pub struct ReaderA<'a, T> {
     packed: Option<Packed<'a, T>>,
 }
 
-/// Room for some rows of A, as panels that hold `width` rows side by side for each term.
+/// Room for some rows of A.
 struct Packed<'a, T> {
     first: *mut T,
-    width: usize,
+    /// Of the terms if those are adjacent in the copy, and else of the rows.
     strips: StripTable<'a>,
-    steps: Table<'a>,
+    /// The offsets in A of whichever those are not.
+    sources: Table<'a>,
     /// How far apart each [`PACKED_ROWS`] are kept, or 0 if they take turns in one place.
     spacing: usize,
     contents: Contents<T>,
@@ -35,20 +37,30 @@ impl<'a, T: SimdReal> ReaderA<'a, T> {
         if plan.a == Access::InPlace {
             return Self { rows: arena.take(height), steps, packed: None };
         }
-        let width = CACHE_LINE / size_of::<T>();
-        let (places, height) =
-            (height.div_ceil(PACKED_ROWS), height.min(PACKED_ROWS).next_multiple_of(width));
-        let len = PanelFormat::in_scratch::<T>(width, plan.depth).len(height);
+        let (places, height) = (height.div_ceil(PACKED_ROWS), height.min(PACKED_ROWS));
+        let format = Self::format(setup, plan.depth);
+        let (len, along, [across, down]) = match plan.packs_terms {
+            true => (format.row(0, height), &product.k, [plan.depth, height]),
+            false => (format.len(height), a_rows, [height, plan.depth]),
+        };
         let spacing = if is_reused || places == 1 { len } else { 0 };
         let packed = Packed {
             first: arena.take_elements((places - 1) * spacing + len),
-            width,
-            strips: StripTable::new(arena, Some((a_rows, A)), height, machine.lanes),
-            steps: arena.take(plan.depth),
+            strips: StripTable::new(arena, Some((along, A)), across, machine.lanes),
+            sources: arena.take(down),
             spacing,
             contents: Contents(None),
         };
         Self { rows: arena.take(height), steps, packed: Some(packed) }
+    }
+
+    /// Rows with their terms adjacent, or else panels that hold a cache line of rows for each term.
+    #[inline]
+    fn format(Setup { plan, machine, .. }: Setup<'_>, depth: usize) -> PanelFormat {
+        match plan.packs_terms {
+            true => PanelFormat::row_major(WriterC::<T>::stage_step(depth, machine.lanes)),
+            false => PanelFormat::in_scratch::<T>(CACHE_LINE / size_of::<T>(), depth),
+        }
     }
 
     /// Multiplies the rows of a pass by the panels of B, and the pointer that their offsets are from.
@@ -57,7 +69,7 @@ impl<'a, T: SimdReal> ReaderA<'a, T> {
     /// The pass must be valid, and the panels be its own.
     #[inline]
     pub unsafe fn multiply(&mut self, pass: &Pass<'_, T>, panels: (*const T, &[Panel])) {
-        let Setup { product, a_rows, .. } = pass.setup;
+        let Setup { product, plan, a_rows, .. } = pass.setup;
         let (first, depth, unit) = (pass.operands.a, pass.terms.len(), product.unit as usize);
         let (start, height) = (pass.rows.start * unit, pass.rows.len() * unit);
         let Some(packed) = &mut self.packed else {
@@ -74,24 +86,32 @@ impl<'a, T: SimdReal> ReaderA<'a, T> {
             };
         };
 
-        let steps = product.k.tabulate(A, pass.terms.start, &mut self.steps[..depth]);
-        let format = PanelFormat::in_scratch::<T>(packed.width, depth);
-        let packed_steps = count(&mut packed.steps[..depth], 0, format.panel(0, 0).step);
-        let panel_rows = |panel| (format.panel(panel, 0).offset..).take(format.width());
-        let packed_rows = fill(self.rows, (0..).flat_map(panel_rows));
+        let format = Self::format(pass.setup, depth);
+        let step = format.panel(0, 0).step;
+        let (packed_rows, terms) = if plan.packs_terms {
+            (count(self.rows, 0, step), Terms::Adjacent { first: 0, len: depth })
+        } else {
+            let panel_rows = |panel| (format.panel(panel, 0).offset..).take(format.width());
+            let steps = count(&mut self.steps[..depth], 0, step);
+            (fill(self.rows, (0..).flat_map(panel_rows)), Terms::Listed(steps))
+        };
         let is_packed =
             packed.spacing > 0 && !packed.contents.change_to(first, &pass.rows, &pass.terms);
         for (place, rows) in pieces(0..height, PACKED_ROWS).enumerate() {
             let dense = packed.first.wrapping_add(place * packed.spacing);
             if !is_packed {
-                let (strided, strips) =
-                    (first.cast_mut(), packed.strips.cut(start + rows.start..start + rows.end));
-                let transfer = Transfer { strided, rows: steps, strips, dense, format, unit };
+                let (own, terms) = (start + rows.start..start + rows.end, pass.terms.clone());
+                let (axes, [across, down], unit) = match plan.packs_terms {
+                    true => (a_rows, [terms, own], 1),
+                    false => (&product.k, [own, terms], unit),
+                };
+                let rows = axes.tabulate(A, down.start, &mut packed.sources[..down.len()]);
+                let (strided, strips) = (first.cast_mut(), packed.strips.cut(across));
+                let transfer = Transfer { strided, rows, strips, dense, format, unit };
                 // SAFETY: these are rows and terms of a valid pass, and `new` made room for them.
                 unsafe { transfer.gather_with(pass.operands.forms[A].widening()) };
             }
-            let own = rows.start / unit..rows.end / unit;
-            let (rows, terms) = (&packed_rows[..rows.len()], Terms::Listed(packed_steps));
+            let (own, rows) = (rows.start / unit..rows.end / unit, &packed_rows[..rows.len()]);
             // SAFETY: the caller promises the pass and its panels, and these rows are now packed.
             unsafe { pass.kernel(RowsOfA { first: dense, rows, terms }, own, panels).run() };
         }

@@ -9,11 +9,12 @@ use crate::kernels::axes::{A, Axes, B, add};
 use crate::kernels::gemm::operands::Operands;
 use crate::kernels::gemm::order::BLOCK;
 use crate::kernels::gemm::plan::{Chunks, Direct, Kernel, Reading, Route};
-use crate::kernels::gemm::ukernel::{Across, Along, Output};
+use crate::kernels::gemm::ukernel::{Across, Along, GROUP_LANES, Output};
 use crate::kernels::pieces::pieces;
 use crate::kernels::runtime::{Arena, Claims, Dispatcher, Purpose, Scratch};
 use crate::kernels::simd::SimdReal;
 use crate::kernels::tuning::MAX_CLAIM;
+use crate::kernels::tuning::direct::{CHUNKS_PER_THREAD, TURN_BYTES};
 use crate::tensor::Error;
 use reader::Reader;
 
@@ -27,22 +28,34 @@ pub unsafe fn run<T: SimdReal>(
 ) -> Result<(), Error> {
     let operands = operands.seen_by(route.product);
     let operands = if plan.is_transposed { operands.transposed() } else { operands };
-    let (shape, down) = (&Shape::new(route, plan), plan.chunks.rows.len());
+    let (shape, Chunks { rows, lanes, .. }) = (&Shape::new(route, plan), &plan.chunks);
     // A cycle does two vector multiply-adds.
-    let (len, work) = (down * plan.chunks.lanes.len(), (2.0 * plan.cycles) as usize);
-    let (threads, claims) = (dispatcher.threads_for(work).min(len), Claims::new(len));
+    let (down, work) = (rows.len(), (2.0 * plan.cycles) as usize);
+    let threads = dispatcher.threads_for(work);
+    let width = shape.piece_width(down * lanes.len(), threads);
+    let across = lanes.size().div_ceil(width);
+    let len = down * across * lanes.len();
+    let (threads, claims) = (threads.min(len), Claims::new(len));
     let most = 4 * MAX_CLAIM / (work / len).max(1) + 1;
     let size =
-        |_, left: usize| if threads == 1 { left } else { (left / threads / 2).clamp(1, most) };
+        |_, left: usize| if threads == 1 { most } else { (left / threads / 2).clamp(1, most) };
+    let piece = |index: usize| {
+        let ((row, rows), (lane, lanes)) =
+            (rows.get(index % down), lanes.get(index / down / across));
+        let start = index / down % across * width;
+        let origin = add(add(row, lane), shape.lanes.locate(start));
+        (start < lanes).then(|| (origin, [rows, width.min(lanes - start)]))
+    };
     dispatcher.share(threads, || claims.is_exhausted(), &|| {
         Arena::with(Purpose::Blocks, Workspace::<T>::bytes(shape), |arena| {
             let mut workspace = Workspace::new(shape, &mut { arena });
-            claims.join(size).flatten().try_for_each(|index| {
+            claims.join(size).try_for_each(|indices| {
                 dispatcher.check_cancel()?;
-                let ((row, rows), (lane, lanes)) =
-                    (plan.chunks.rows.get(index % down), plan.chunks.lanes.get(index / down));
-                // SAFETY: the caller promises valid operands, and each chunk is claimed by one thread.
-                unsafe { workspace.compute(shape, &operands.offset(add(row, lane)), [rows, lanes]) }
+                // SAFETY: the caller promises valid operands. Each piece is claimed by one thread, and is
+                // the beginning of a chunk from its own origin.
+                indices.filter_map(piece).try_for_each(|(origin, size)| unsafe {
+                    workspace.compute(shape, &operands.offset(origin), size)
+                })
             })
         })?
     })
@@ -68,6 +81,21 @@ impl<'a> Shape<'a> {
         let mut reals = lanes.clone();
         reals.spell_out(route.product.unit, [1; 4]);
         Self { route, plan, rows, lanes, reals }
+    }
+
+    /// How many lanes to take at a time, so that even a few chunks go round the threads. It cuts only the slowest axis.
+    fn piece_width(&self, chunks: usize, threads: usize) -> usize {
+        let (all, slowest) = (self.lanes.len(), self.lanes.iter().last().map_or(1, |it| it.len));
+        if threads == 1 || chunks >= CHUNKS_PER_THREAD * threads {
+            return all;
+        }
+        let pieces =
+            (1..threads).find(|it| (it * chunks).is_multiple_of(threads)).unwrap_or(threads);
+        let least = match self.plan.chunks.kernel {
+            Kernel::Across { .. } => TURN_BYTES / self.route.product.element_bytes(),
+            Kernel::Along(_) => GROUP_LANES,
+        };
+        all.div_ceil(pieces).next_multiple_of(least).next_multiple_of(all / slowest).min(all)
     }
 }
 
@@ -137,12 +165,13 @@ impl<'a, T: SimdReal> Workspace<'a, T> {
                     // SAFETY: the caller promises the chunk, and the plan found its terms to be adjacent.
                     unsafe { along.run_with(widening) };
                 }
-                Kernel::Across { depth, ahead } => {
+                Kernel::Across { depth, ahead, a_period } => {
+                    let a_period = a_period * product.unit as usize;
                     for (block, terms) in sweeps(chunks, depth, k.len()) {
                         // SAFETY: the caller promises the chunk, and these terms are as the readers take them.
                         let (a, b) = unsafe {
                             (
-                                in_a.lines(k, operands, [rows, len], terms.clone()),
+                                in_a.lines(k, operands, [rows, len.min(a_period)], terms.clone()),
                                 in_b.lines(k, operands, [rows, len], terms.clone()),
                             )
                         };
@@ -152,6 +181,7 @@ impl<'a, T: SimdReal> Workspace<'a, T> {
                         let across = Across {
                             a,
                             has_lanes,
+                            a_period,
                             b,
                             len,
                             complex,

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Shape;
-use crate::kernels::axes::{Axes, Table, count};
+use crate::kernels::axes::{A, Axes, Table, count};
 use crate::kernels::gemm::driver::write_c::WriterC;
 use crate::kernels::gemm::operands::Operands;
 use crate::kernels::gemm::order::BLOCK;
@@ -49,19 +49,22 @@ impl<'a, T: SimdReal> Reader<'a, T> {
         arena: &mut Arena<'a>,
     ) -> Self {
         let Shape { route: Route { product, machine, .. }, plan, rows, lanes, reals } = shape;
-        let (depth, listed) = match plan.chunks.kernel {
-            Kernel::Across { depth, .. } => (depth, plan.k.len().min(BLOCK)),
-            Kernel::Along(_) => (0, 0),
+        let (depth, listed, width) = match plan.chunks.kernel {
+            Kernel::Across { depth, a_period, .. } => {
+                let width = if operand == A { a_period } else { lanes.len() };
+                (depth, plan.k.len().min(BLOCK), width * product.unit as usize)
+            }
+            Kernel::Along(_) => (0, 0, 0),
         };
         let packed = (reading == Reading::Packed).then(|| {
-            let step = WriterC::<T>::stage_step(reals.len(), machine.lanes);
+            let step = WriterC::<T>::stage_step(width, machine.lanes);
             let own = rows.iter().filter(|axis| axis.strides[operand] != 0);
             let terms = own.map(|axis| axis.len).product::<usize>() * depth;
             Packed {
                 dense: arena.take_elements(terms * step),
                 unit: product.unit as usize,
                 step,
-                strips: StripTable::new(arena, Some((reals, operand)), reals.len(), machine.lanes),
+                strips: StripTable::new(arena, Some((reals, operand)), width, machine.lanes),
                 sources: arena.take(terms),
                 rows: arena.take(rows.len()),
                 steps: count(arena.take(depth), 0, step as isize),

@@ -6,15 +6,30 @@ use super::{Chunks, Kernel, Reading, Rules};
 use crate::kernels::axes::{A, Axes, Axis, B};
 use crate::kernels::cut::Cut;
 use crate::kernels::gemm::order::BLOCK;
+use crate::kernels::gemm::ukernel::ACROSS_VECTORS;
 use crate::kernels::simd::CACHE_LINE;
 use crate::kernels::tuning::direct::*;
+
+/// The first lanes, whose elements of A come again so many times as B goes on. They need to be packed only once.
+#[derive(Clone, Copy)]
+struct Repeats {
+    len: usize,
+    times: usize,
+}
 
 impl Rules<'_> {
     pub(super) fn across(&self, has_own_lanes: bool) -> Chunks {
         let (unit, terms, shared) = (self.product.unit, self.k.len(), self.shared_rows());
         let [all, others] = self.sort(has_own_lanes);
         let widest = self.elements(CHAINS_BYTES) / (shared * unit as usize);
-        let width = self.width(&all, has_own_lanes).min(widest).max(1);
+        let repeats = self.repeats(&all).filter(|_| has_own_lanes);
+        let width = match repeats {
+            // A long pattern is shared by rows, and a short one repeats within a row.
+            Some(Repeats { len, .. }) if len >= self.elements(TURN_BYTES) => len,
+            Some(Repeats { len, times }) => len * times,
+            None => self.width(&all, has_own_lanes),
+        };
+        let width = width.min(widest).max(1);
         let mut lanes = Cut::new(&all, width).evened(self.elements(2 * CACHE_LINE));
         let (size, own) = (lanes.size(), lanes.full());
         let reading = |operand| match own.adjacent(operand, unit) == size
@@ -30,18 +45,35 @@ impl Rules<'_> {
         let (is_narrow, is_long) =
             (is_dense && size <= self.elements(2 * CACHE_LINE), terms > 2 * NARROW_DEPTH);
 
+        let group = ACROSS_VECTORS * self.machine.lanes / unit as usize;
+        let whole = |Repeats { len, .. }| len * (group >> len.trailing_zeros()).max(1);
+        let a_period = repeats.map_or(size, whole).min(size);
+
+        let sharing = repeats.filter(|it| it.len == size).map(|it| it.times.min(widest / size));
         let most_rows = match () {
             () if is_packed => self.elements(PACKED_BYTES) / terms.max(1) / size,
             () if is_dense && is_long && size < self.elements(CACHE_LINE) => NARROW_ROWS,
             () if is_dense && is_long => 1,
             () => self.elements(CHAINS_BYTES) / 4 / size,
         };
-        let rows = self.rows(&mut lanes, others, most_rows.clamp(shared, MAX_ROWS), [a, b]);
-        let packed_depth = self.elements(PACKED_BYTES) / size / rows.size().div_ceil(shared);
+        let rows = self.rows(
+            &mut lanes,
+            others,
+            sharing.unwrap_or(most_rows).clamp(shared, MAX_ROWS),
+            [a, b],
+        );
+        let packed_depth = self.elements(PACKED_BYTES) / a_period / rows.size().div_ceil(shared);
         let depth = match () {
+            () if repeats.is_some() => DEPTH,
             () if is_packed => packed_depth.clamp(DEPTH, BLOCK),
             () if is_narrow && is_long => NARROW_DEPTH,
             () if is_narrow => terms,
+            // Each of these rows is too short to be a stream, and is not part of one with the others.
+            () if size <= self.elements(APART_BYTES)
+                && rows.full().even_run(B).0 > size as isize * unit =>
+            {
+                APART_DEPTH
+            }
             () => DEPTH,
         };
         let is_short =
@@ -52,12 +84,25 @@ impl Rules<'_> {
             rows,
             a,
             b,
-            kernel: Kernel::Across { depth: depth.min(terms).max(1), ahead },
+            kernel: Kernel::Across { depth: depth.min(terms).max(1), ahead, a_period },
         }
     }
 
     pub(super) fn shared_rows(&self) -> usize {
         self.reuse.min(MAX_ROWS / 2)
+    }
+
+    /// There are none if B's lanes are not adjacent that far, or if A can be read in place.
+    fn repeats(&self, lanes: &Axes) -> Option<Repeats> {
+        let first = lanes.iter().position(|axis| axis.strides[A] != 0)?;
+        let (index, axis) = lanes.iter().enumerate().skip(first).find(|it| it.1.strides[A] == 0)?;
+        let (unit, len) =
+            (self.product.unit, lanes.iter().take(index).map(|it| it.len).product::<usize>());
+        let is_in_place = lanes.adjacent(A, unit) >= len.max(self.elements(LONG_RUN_BYTES));
+        let is_narrow = self.must_pack(A, true) || self.must_pack(B, true);
+        let suits =
+            len <= self.elements(MAX_PATTERN_BYTES) && lanes.adjacent(B, unit) >= len * axis.len;
+        (suits && !is_in_place && !is_narrow).then_some(Repeats { len, times: axis.len })
     }
 
     /// Lanes that are read in place end with their run. Packed ones leave room for some terms.

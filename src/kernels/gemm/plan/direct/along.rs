@@ -4,6 +4,7 @@ use super::{Chunks, Kernel, Reading, Rules};
 use crate::kernels::axes::{A, Axes, B};
 use crate::kernels::cut::Cut;
 use crate::kernels::gemm::ukernel::{ALONG_ROWS, GROUP_LANES, Walk};
+use crate::kernels::tuning::PAGE_BYTES;
 use crate::kernels::tuning::direct::*;
 
 impl Rules<'_> {

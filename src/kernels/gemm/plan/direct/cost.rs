@@ -13,7 +13,7 @@ impl Rules<'_> {
         let (unit, has_own_lanes) = (product.unit as usize, *a != Reading::Shared);
         let (own_lanes, own_rows) = (lanes.full(), rows.full());
         let (vectors, per_vector) = match kernel {
-            Kernel::Across { .. } => {
+            &Kernel::Across { a_period, .. } => {
                 let packing = |operand, reading: &Reading| {
                     let is_long = |axes: &&Axes| {
                         axes.unit_extent(operand, product.unit) >= cycles::TRANSPOSABLE_RUN
@@ -22,7 +22,11 @@ impl Rules<'_> {
                         self.moving(&own_lanes, operand, [k, &own_rows].iter().any(is_long));
                     if *reading == Reading::Packed { moving } else { 0.0 }
                 };
-                let packing = packing(A, a) + packing(B, b) / self.shared_rows() as f32;
+                let sharing: usize =
+                    own_rows.iter().filter(|it| it.strides[A] == 0).map(|it| it.len).product();
+                let uses = [lanes.size() * sharing / a_period, self.shared_rows()];
+                let packing = (packing(A, a) * uses[B] as f32 + packing(B, b) * uses[A] as f32)
+                    / (uses[A] * uses[B]) as f32;
                 // A narrow row has too few chains to hide their latency.
                 let (reals, least) = (lanes.size() * unit, cycles::LATENCY / 2.0);
                 let least =

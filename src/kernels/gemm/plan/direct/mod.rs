@@ -32,10 +32,13 @@ pub enum Reading {
 
 #[derive(Clone, Copy)]
 pub enum Kernel {
-    /// With the terms of one sweep, and how far ahead to prefetch B.
     Across {
+        /// The terms of one sweep.
         depth: usize,
+        /// How far ahead to prefetch B.
         ahead: isize,
+        /// After how many lanes a packed A repeats, or else all of them.
+        a_period: usize,
     },
     Along(Walk),
 }
@@ -68,7 +71,7 @@ impl Direct {
         machine: &Machine,
     ) -> Option<Self> {
         let rows = m.len().min(n.len()) * product.unit as usize;
-        let may_suit = rows <= FEW_ROWS_IF_UNCACHED || batch.len() > 1 || k.len() <= FEW_TERMS;
+        let may_suit = rows <= MOST_SHARING_ROWS || batch.len() > 1 || k.len() <= FEW_TERMS;
         // Only the larger factor can be read narrow in place, and tiles are quicker at packing the other.
         let is_packed = product.is_narrow[if m.len() > n.len() { B } else { A }];
         let suits_forms =
@@ -172,10 +175,22 @@ impl<'a> Rules<'a> {
         let is_streamed = [chunks.a, chunks.b] == [Reading::Shared, Reading::InPlace];
         let (rows, is_wide) = (reuse * product.unit as usize, chunks.lanes.size() >= WIDE_LANES);
         let has_few_terms = self.k.len() <= FEW_TERMS;
+        let has_near_items = product
+            .batch
+            .iter()
+            .any(|it| it.strides[C].unsigned_abs() <= CACHE_LINE / product.real_bytes);
         match () {
             () if reuse == 1 => true,
             () if is_streamed && is_wide && !has_few_terms && self.bytes[B] > UNCACHED_BYTES => {
-                rows <= FEW_ROWS_IF_UNCACHED
+                let collides = product.has_terms_a_page_apart(B ^ usize::from(self.is_transposed));
+                rows <= if collides { FEW_ROWS_IF_COLLIDING } else { FEW_ROWS }
+            }
+            () if has_few_terms
+                && reuse > MOST_SHARING_ROWS
+                && chunks.b == Reading::InPlace
+                && !has_near_items =>
+            {
+                false
             }
             () if is_streamed && rows > FEW_ROWS => has_few_terms && is_wide && !is_scattered,
             () => {
