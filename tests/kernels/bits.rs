@@ -184,12 +184,13 @@ fn image_has_the_same_bits_in_any_batch() {
 /// changes these numbers, and needs a line in the changelog.
 #[test]
 fn every_instruction_set_with_fma_gives_these_bits() {
-    let several: [(&str, &[usize]); 5] = [
+    let several: [(&str, &[usize]); 6] = [
         ("abcd,cbad,", &[30, 70, 20, 3]),
         ("acd,dbc,ab", &[3, 5, 300, 170]),
         ("dac,bcd,ba", &[20, 33, 70, 90]),
         ("acd,dcb,ab", &[40, 30, 130, 140]),
         ("bd,bdca,ac", &[14, 5, 21, 179]),
+        ("bac,cb,a", &[401, 100, 3]),
     ];
     let found = [
         fingerprint(&[()], 400, |dice, ()| contraction(dice)),

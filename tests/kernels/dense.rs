@@ -77,6 +77,7 @@ fn check(cases: &[(&str, &'static [usize])]) {
         case.check(|real, _| f32::from(real));
         case.check(|real, _| f64::from(real));
         case.check(|real, imaginary| Complex::<f32>::new(real.into(), imaginary.into()));
+        case.check(|real, imaginary| Complex::<f64>::new(real.into(), imaginary.into()));
     }
 }
 

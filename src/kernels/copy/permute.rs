@@ -85,7 +85,7 @@ impl<T: Real> Permute<'_, T> {
                     match &mut buffer {
                         Some(buffer) if len >= TABLE / LINE_RUNS => {
                             for (&at, &place) in runs {
-                                buffer.write(simd, from.offset(at), to.offset(place), len);
+                                buffer.writer.write(simd, from.offset(at), to.offset(place), len);
                             }
                             continue;
                         }

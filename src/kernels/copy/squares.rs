@@ -118,7 +118,7 @@ impl<T: Real> Permute<'_, T> {
                 for (&row, &to_row) in buffer_rows.iter().zip(to_rows) {
                     let from = buffer.room().wrapping_offset(row);
                     // SAFETY: the band has filled this row, whose place the caller promises.
-                    unsafe { buffer.write(simd, from, to.wrapping_offset(to_row), len) };
+                    unsafe { buffer.writer.write(simd, from, to.wrapping_offset(to_row), len) };
                 }
             }
         }

@@ -20,12 +20,23 @@ pub fn suits_streaming<T>(to: *mut T, axes: &Axes) -> bool {
     run * size_of::<T>() >= MIN_STREAMED_RUN || are_whole && to.addr().is_multiple_of(CACHE_LINE)
 }
 
+/// How many elements from `place` on end before the next line starts.
+#[inline(always)]
+fn before_line<T>(place: *mut T) -> usize {
+    place.addr().wrapping_neg() % CACHE_LINE / size_of::<T>()
+}
+
 #[repr(align(64))]
 pub struct StreamBuffer<T> {
     elements: MaybeUninit<[T; BUFFER_LEN]>,
     /// How many are collected, and where they go.
     len: usize,
     to: *mut T,
+    pub writer: LineWriter<T>,
+}
+
+/// Streams whole lines, and keeps the pieces of others for a while.
+pub struct LineWriter<T> {
     /// A ring. The newest may yet be continued. The others wait while their lines are prefetched, since a plain
     /// store to a missing line would hold up all later ones.
     scraps: [Scrap<T>; WAITING],
@@ -78,10 +89,15 @@ impl<T: Real> StreamBuffer<T> {
     pub fn new() -> Self {
         let to = std::ptr::null_mut();
         let scraps = std::array::from_fn(|_| Scrap { elements: MaybeUninit::uninit(), len: 0, to });
-        Self { elements: MaybeUninit::uninit(), len: 0, to, scraps, newest: 0 }
+        Self {
+            elements: MaybeUninit::uninit(),
+            len: 0,
+            to,
+            writer: LineWriter { scraps, newest: 0 },
+        }
     }
 
-    /// All of its room, for a caller that [`write`](Self::write)s from there itself.
+    /// All of its room, for a caller that [`write`](LineWriter::write)s from there itself.
     #[inline(always)]
     pub fn room(&mut self) -> *mut T {
         self.elements.as_mut_ptr().cast()
@@ -108,15 +124,33 @@ impl<T: Real> StreamBuffer<T> {
     unsafe fn flush<S: Simd<T>>(&mut self, simd: S) {
         let (from, len) = (self.room(), std::mem::take(&mut self.len));
         // SAFETY: the caller promises that `len` were filled in, and `reserve`'s that `to` has room.
-        unsafe { self.write(simd, from, self.to, len) };
+        unsafe { self.writer.write(simd, from, self.to, len) };
     }
 
+    /// Writes all that is waiting.
+    ///
     /// # Safety
-    /// `len` elements must be readable and writable. Nothing may use their place until [`finish`](Self::finish).
+    /// As for `flush`.
+    #[inline(always)]
+    pub unsafe fn finish<S: Simd<T>>(&mut self, simd: S) {
+        // SAFETY: the caller promises what was reserved, and earlier ones the place of each scrap.
+        unsafe {
+            self.flush(simd);
+            for scrap in &mut self.writer.scraps {
+                scrap.deliver(simd);
+            }
+        }
+        fence_streaming_stores();
+    }
+}
+
+impl<T: Real> LineWriter<T> {
+    /// # Safety
+    /// `len` elements must be readable and writable. Nothing may use their place until [`finish`](StreamBuffer::finish).
     #[inline(always)]
     pub unsafe fn write<S: Simd<T>>(&mut self, simd: S, from: *const T, to: *mut T, len: usize) {
         let line = CACHE_LINE / size_of::<T>();
-        let head = len.min(to.addr().wrapping_neg() % CACHE_LINE / size_of::<T>());
+        let head = len.min(before_line(to));
         let tail = len - (len - head) % line;
         // SAFETY: all offsets are below `len`, `head` is at the start of a line, and `finish` fences.
         unsafe {
@@ -137,8 +171,7 @@ impl<T: Real> StreamBuffer<T> {
             return;
         }
         let last = &self.scraps[self.newest % WAITING];
-        let continues =
-            last.to.wrapping_add(last.len) == to && !to.addr().is_multiple_of(CACHE_LINE);
+        let continues = last.to.wrapping_add(last.len) == to && before_line(to) > 0;
         if !continues && last.len > 0 {
             prefetch_far(last.to);
             self.newest += 1;
@@ -155,21 +188,5 @@ impl<T: Real> StreamBuffer<T> {
                 scrap.deliver(simd);
             }
         }
-    }
-
-    /// Writes all that is waiting.
-    ///
-    /// # Safety
-    /// As for `flush`.
-    #[inline(always)]
-    pub unsafe fn finish<S: Simd<T>>(&mut self, simd: S) {
-        // SAFETY: the caller promises what was reserved, and earlier ones the place of each scrap.
-        unsafe {
-            self.flush(simd);
-            for scrap in &mut self.scraps {
-                scrap.deliver(simd);
-            }
-        }
-        fence_streaming_stores();
     }
 }

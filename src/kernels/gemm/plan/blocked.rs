@@ -315,7 +315,10 @@ impl Rules<'_> {
             () if self.b_collides() => {
                 let Self { product, .. } = *self;
                 let is_worst = product.has_terms_a_page_apart(B);
-                let straddles = product.level != Level::Box && !product.b_starts_a_line();
+                // Where B starts must not widen a stage of C, whose size is promised beforehand.
+                let straddles = product.level != Level::Box
+                    && !product.b_starts_a_line()
+                    && self.access_c().0 == Access::InPlace;
                 STREAMED_TILES_IF_COLLIDING >> (u8::from(is_worst) + u8::from(straddles))
             }
             () if self.has_narrow_vectors() => STREAMED_TILES_IF_NARROW,

@@ -187,7 +187,7 @@ impl Product {
     /// Whether all of a factor's terms compete for one set of the first-level cache.
     pub(super) fn has_terms_a_page_apart(&self, factor: usize) -> bool {
         let step = self.k.even_run(factor).0.unsigned_abs();
-        step.wrapping_mul(self.real_bytes).is_multiple_of(PAGE_BYTES)
+        step > 0 && step.wrapping_mul(self.real_bytes).is_multiple_of(PAGE_BYTES)
     }
 
     pub(super) fn b_starts_a_line(&self) -> bool {

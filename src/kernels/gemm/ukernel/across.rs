@@ -27,8 +27,8 @@ pub struct Lines<'a, T> {
 
 /// Adds some terms of one block to some rows of `len` real numbers each.
 ///
-/// It is valid if that many are readable from each term of B, and of A if it `has_lanes`, or else one
-/// element. Each row of the totals must have as many, which are initialised if it `adds`. The chains
+/// It is valid if that many are readable from each term of B, and up to `a_period` of them from A if it
+/// `has_lanes`, or else one element. Each row of the totals must have as many, which are initialised if it `adds`. The chains
 /// must have room for whole vectors, for each part of each row, and hold the block so far unless it `starts`.
 pub struct Across<'a, T> {
     pub a: Lines<'a, T>,
@@ -168,7 +168,7 @@ impl<T: Real, E: Load<T>, const UNIT: usize, const HAS_LANES: bool>
     Kind<'_, T, E, UNIT, HAS_LANES>
 {
     /// # Safety
-    /// It must be of a valid whole that has these lanes, from the start of a vector. Its earlier terms
+    /// It must be of a valid whole that has these lanes, from the start of a group of vectors. Its earlier terms
     /// must have been added.
     #[inline(always)]
     unsafe fn sweep<S: Simd<T>>(
@@ -176,6 +176,7 @@ impl<T: Real, E: Load<T>, const UNIT: usize, const HAS_LANES: bool>
         sweep: Sweep<'_, T, E>,
         Range { start: mut at, end }: Range<usize>,
     ) {
+        const { assert!(TURN_BYTES.is_multiple_of(VECTORS * S::LANES * size_of::<T>())) };
         let mut in_a = if !HAS_LANES || at < sweep.a_period { at } else { at % sweep.a_period };
         // SAFETY: each loop stays within the lanes that the caller promises, and no group crosses the end of A's period.
         unsafe {

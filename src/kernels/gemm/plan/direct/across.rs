@@ -70,7 +70,7 @@ impl Rules<'_> {
             () if is_narrow => terms,
             // Each of these rows is too short to be a stream, and is not part of one with the others.
             () if size <= self.elements(APART_BYTES)
-                && rows.full().even_run(B).0 > size as isize * unit =>
+                && rows.full().even_run(B).0.abs() > size as isize * unit =>
             {
                 APART_DEPTH
             }

@@ -25,6 +25,7 @@ impl Rules<'_> {
                 let sharing: usize =
                     own_rows.iter().filter(|it| it.strides[A] == 0).map(|it| it.len).product();
                 let uses = [lanes.size() * sharing / a_period, self.shared_rows()];
+                // One division, since the compiler would pair two in a vector, whose idle lanes raise the invalid flag.
                 let packing = (packing(A, a) * uses[B] as f32 + packing(B, b) * uses[A] as f32)
                     / (uses[A] * uses[B]) as f32;
                 // A narrow row has too few chains to hide their latency.
