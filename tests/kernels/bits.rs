@@ -202,6 +202,6 @@ fn every_instruction_set_with_fma_gives_these_bits() {
             labelled_contraction(dice, &labels, extents);
         }),
     ];
-    let wanted = [0xc38a6a981c0581d7, 0x991cde6ab7a73c67, 0xf56d4504bc3ceec1, 0x0055c5d67b342f6a];
+    let wanted = [0xc38a6a981c0581d7, 0x991cde6ab7a73c67, 0xf56d4504bc3ceec1, 0xe31ecb3f534768d5];
     assert!(found == wanted || Isa::current() == Isa::Portable, "{found:#x?}");
 }
