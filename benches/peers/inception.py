@@ -9,6 +9,7 @@ import re
 import statistics
 import subprocess
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -45,26 +46,57 @@ def distance(got: list[Any], wanted: list[Any]) -> float:
     return float((got_all.double() - wanted_all).norm() / wanted_all.double().norm())
 
 
-def compare(binary: str, weights: str, folder: Path, data: list[str]) -> None:
+class Branches:
+    """Notes what each ReLU and max pool chooses in a first pass, and makes a second choose the same."""
+
+    def __init__(self) -> None:
+        self.noted: list[Any] = []
+
+    def noting(self) -> Any:
+        def note(choice: Any) -> Any:
+            self.noted.append(choice)
+            return choice
+
+        return self.choosing(note)
+
+    def repeating(self) -> Any:
+        return self.choosing(lambda _: self.noted.pop(0))
+
+    @staticmethod
+    def choosing(chosen: Callable[[Any], Any]) -> Any:
+        with_indices = torch.nn.functional.max_pool2d_with_indices
+
+        def relu(x: Any, **_: object) -> Any:
+            return x * chosen(x > 0)
+
+        def max_pool2d(x: Any, *settings: Any, **named: Any) -> Any:
+            places = chosen(with_indices(x, *settings, **named)[1])
+            return x.flatten(2).gather(2, places.flatten(2)).view(places.shape)
+
+        return patch.multiple(torch.nn.functional, relu=relu, max_pool2d=max_pool2d)
+
+
+def compare(binary: str, weights: str, folder: Path, flags: list[str]) -> None:
     model, start, dump = network(weights), folder / "start", folder / "dump"
     save_file(model.state_dict(), start)
-    flags = ["--weights", start, "--dump", dump, "--batch=3", "--micro-batch=2", "--dropout=0"]
-    ours(binary, 1, *flags, *data)
+    parts = ["--batch=3", "--micro-batch=2"]
+    ours(binary, 1, "--weights", start, "--dump", dump, "--dropout=0", *parts, *flags)
     got = load_file(dump)
     own = [got[f"{name}.gradient"] for name, _ in model.named_parameters()]
 
-    def pytorch(dtype: Any, layout: Any) -> tuple[list[Any], list[Any]]:
+    def pytorch(dtype: Any, layout: Any = torch.contiguous_format) -> tuple[list[Any], list[Any]]:
         model.to(dtype).zero_grad()
         logits = model(got["images"].permute(0, 3, 1, 2).to(dtype).contiguous(memory_format=layout))
         torch.nn.functional.cross_entropy(logits, got["labels"].long()).backward()
         return [logits.detach()], [it.grad.clone() for it in model.parameters()]
 
-    results = {
-        "unsnag": ([got["logits"]], own),
-        "PyTorch": pytorch(torch.float32, torch.contiguous_format),
-        "PyTorch with channels last": pytorch(torch.float32, torch.channels_last),
-        "PyTorch in f64": pytorch(torch.float64, torch.contiguous_format),
-    }
+    results, branches = {"unsnag": ([got["logits"]], own)}, Branches()
+    with branches.noting():
+        results["PyTorch"] = pytorch(torch.float32)
+    results["PyTorch with channels last"] = pytorch(torch.float32, torch.channels_last)
+    results["PyTorch in f64"] = pytorch(torch.float64)
+    with branches.repeating():
+        results["PyTorch in f64 with the branches of its f32"] = pytorch(torch.float64)
     print("| Distance, as a part of the norm | Logits | Gradients |")
     distances = {}
     for pair in itertools.combinations(results, 2):
@@ -138,10 +170,14 @@ def main() -> None:
     parser.add_argument("weights", help="model.safetensors of timm/inception_v3.tv_in1k")
     parser.add_argument("--data", help="four folders of photos, to compare on in place of stripes")
     parser.add_argument("--rounds", type=int, default=3, help="of the race, or 0 for none")
+    parser.add_argument("--image-size", default=f"{HEIGHT}x{WIDTH}", help="to compare at")
+    parser.add_argument("--seed", type=int, default=0, help="of the images and the head")
     options = parser.parse_args()
+    flags = [f"--image-size={options.image_size}", f"--seed={options.seed}"]
+    flags += ["--data", options.data] if options.data else []
+    torch.manual_seed(options.seed)
     with tempfile.TemporaryDirectory() as folder:
-        data = ["--data", options.data] if options.data else []
-        compare(options.binary, options.weights, Path(folder), data)
+        compare(options.binary, options.weights, Path(folder), flags)
     if options.rounds:
         race(options.binary, options.rounds)
 
