@@ -3,7 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout as Request, System};
 use std::cell::Cell;
 
-use unsnag::{Conv, Einsum, Matmul, PackedFilter, Padding, Serial, Tensor};
+use unsnag::{Conv, Einsum, Matmul, PackedFilter, Padding, Serial, Tensor, View};
 
 #[derive(Clone, Copy, Default)]
 struct Usage {
@@ -137,6 +137,23 @@ fn convolution_keeps_to_its_scratch_and_a_packed_filter_to_its_bytes() {
             let held = usage(|| drop(packed)).held.unsigned_abs();
             assert!(held <= planned, "{case}: {held} for {planned}");
         }
+    }
+}
+
+#[test]
+fn matmul_keeps_to_one_scratch_wherever_its_factor_starts() {
+    // B's rows collide in the cache, and C goes through a stage.
+    let [m, n, k] = [24, 4128, 1000];
+    let (a, mut out) = (Tensor::<f64>::zeros(&[m, k]).unwrap(), Tensor::zeros(&[m, n]).unwrap());
+    let buffer = vec![0.0; k * n + 8];
+    let product = |start: usize| {
+        Matmul::new(&a, View::new(&buffer[start..][..k * n], &[k, n]).unwrap()).beta(1.0)
+    };
+    let planned = product(0).scratch(out.layout()).unwrap().bytes();
+    for start in 0..8 {
+        let run = || usage(|| product(start).run(&Serial, &mut out).unwrap());
+        let used = std::thread::scope(|scope| scope.spawn(run).join().unwrap()).peak as usize;
+        assert!(used <= planned + BOOKKEEPING, "from {start}: {used} for {planned}");
     }
 }
 
