@@ -51,6 +51,11 @@ fn usage(body: impl FnOnce()) -> Usage {
     USAGE.get()
 }
 
+/// A new thread has kept no scratch from earlier calls.
+fn on_new_thread<R: Send>(body: impl FnOnce() -> R + Send) -> R {
+    std::thread::scope(|scope| scope.spawn(body).join().unwrap())
+}
+
 /// What the plan said that it would hold, and what its first and second runs took.
 fn run_twice(spec: &str, shapes: &[&[usize]]) -> (usize, [Usage; 2]) {
     let tensors: Vec<_> = shapes.iter().map(|shape| Tensor::<f32>::zeros(shape).unwrap()).collect();
@@ -58,7 +63,7 @@ fn run_twice(spec: &str, shapes: &[&[usize]]) -> (usize, [Usage; 2]) {
     let plan = Einsum::plan(spec, &operands).unwrap();
     let mut out = Tensor::zeros(plan.output_shape()).unwrap();
     let runs = || [(); 2].map(|()| usage(|| plan.run(&Serial, &operands, &mut out).unwrap()));
-    (plan.peak_bytes(1), std::thread::scope(|scope| scope.spawn(runs).join().unwrap()))
+    (plan.peak_bytes(1), on_new_thread(runs))
 }
 
 #[test]
@@ -118,7 +123,7 @@ fn convolution_keeps_to_its_scratch_and_a_packed_filter_to_its_bytes() {
                 let out = out.view_mut().permute(&channels_last).unwrap();
                 let scratch = conv.scratch(out.layout()).unwrap().bytes();
                 let run = || usage(|| conv.run(&Serial, out).unwrap());
-                let used = std::thread::scope(|scope| scope.spawn(run).join().unwrap());
+                let used = on_new_thread(run);
                 (used.peak as usize).saturating_sub(scratch)
             };
             let forward = Conv::new(&image, &filter).groups(groups).padding(padding);
@@ -152,7 +157,7 @@ fn matmul_keeps_to_one_scratch_wherever_its_factor_starts() {
     let planned = product(0).scratch(out.layout()).unwrap().bytes();
     for start in 0..8 {
         let run = || usage(|| product(start).run(&Serial, &mut out).unwrap());
-        let used = std::thread::scope(|scope| scope.spawn(run).join().unwrap()).peak as usize;
+        let used = on_new_thread(run).peak as usize;
         assert!(used <= planned + BOOKKEEPING, "from {start}: {used} for {planned}");
     }
 }
@@ -172,7 +177,7 @@ fn einsum_with_a_limit_leaves_no_scratch_with_the_threads_that_run_it() {
     let (plan, mut out) = (builder.plan(&operands).unwrap(), square.clone());
     plan.run(&Serial, &operands, &mut out).unwrap();
     let run = || usage(|| plan.run(&Serial, &operands, &mut out).unwrap());
-    let used = std::thread::scope(|scope| scope.spawn(run).join().unwrap());
+    let used = on_new_thread(run);
     assert!(used.held < 1000, "{} bytes are kept", used.held);
 }
 
