@@ -97,7 +97,7 @@ fn assert_layers(crate_root: &str, folder: &[&str], layers: &str) {
 
 #[test]
 fn kernels_import_downwards() {
-    let layers = "conv narrow matmul packed contract options operand gemm copy runtime activation cut axes pieces tuning simd";
+    let layers = "conv narrow matmul packed contract options operand gemm copy runtime activation cut slide axes pieces tuning simd";
     assert_layers("src", &["kernels"], layers);
 }
 

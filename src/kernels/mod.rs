@@ -15,6 +15,7 @@ mod packed;
 mod pieces;
 mod runtime;
 mod simd;
+mod slide;
 mod tuning;
 
 pub use activation::Activation;

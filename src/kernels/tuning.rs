@@ -1,7 +1,7 @@
 //! Every threshold of the kernels, with the reason for it.
 //!
 //! Work is counted in vector multiply-adds. No number here changes the bits of a sum over one axis. For
-//! several axes, those under `squares`, `split` and `conv` do.
+//! several axes, those under `squares`, `split`, `conv` and `depthwise` do.
 
 use super::simd::CACHE_LINE;
 
@@ -263,6 +263,9 @@ pub mod blocked {
     /// The last panels are claimed in pieces, each long enough to repay packing the panel again.
     pub const MIN_PIECE_ROWS: usize = 4 * PACKING_ROWS;
     pub const MAX_PIECES: usize = 8;
+    /// A prepacked panel costs little to start again.
+    pub const MIN_PREPACKED_PIECE_ROWS: usize = MIN_PIECE_ROWS / 2;
+    pub const MAX_PREPACKED_PIECES: usize = 64;
 }
 
 pub mod coded {
@@ -301,7 +304,7 @@ pub mod prefetch {
 
 pub mod regions {
     /// How many rows are tabulated at a time: whole tiles of any height.
-    pub const BAND_ROWS: usize = 96;
+    pub const BAND_ROWS: usize = 192;
     /// Runs shorter than this are quicker to take from a table of their terms.
     pub const SHORT_RUN: usize = 48;
     /// This bounds the tables, which are on the stack.
@@ -312,12 +315,27 @@ pub mod regions {
     pub const MAX_CLAIMED_TILES: usize = 128;
     /// Starting and ending a tile costs as much as this many terms.
     pub const TILE_TERMS: usize = 8;
-    pub const DEPTHWISE_TILE_TERMS: usize = 4;
-    /// The depthwise kernel reuses nothing, so a multiply-add costs as much as this many of a tile.
-    pub const DEPTHWISE_COST: usize = 4;
-    /// It takes groups in pieces with about this much of B, so that those and the inputs that its
-    /// tiles share stay in the nearest cache.
-    pub const DEPTHWISE_B_BYTES: usize = 6 << 10;
+}
+
+pub mod depthwise {
+    /// This bounds the lists of lines and of taps, which are on the stack.
+    pub const MAX_TAPS: usize = 256;
+    /// A filter that needs a larger copy goes through patches, some groups at a time.
+    pub const MAX_COPIED_BYTES: usize = 512 << 10;
+    /// With fewer groups, most lanes would be idle. Vectors can run along a dense row of one dimension
+    /// too, so that needs more.
+    pub const MIN_GROUPS: usize = 4;
+    pub const MIN_ROW_GROUPS: usize = 16;
+    /// A unit of work has up to so many outputs along a line, and so much of each, which hides the cost of
+    /// listing its lines.
+    pub const UNIT_OUTPUTS: usize = 128;
+    pub const UNIT_BYTES: usize = 4 << 10;
+    /// Lines of up to so many outputs leave most of a tile idle, and give way to a longer axis.
+    pub const FEW_OUTPUTS: usize = 2;
+    /// Little is reused, so a multiply-add costs as much as this many of a product's.
+    pub const COST: usize = 4;
+    /// Starting and ending a tile costs as much as this many terms.
+    pub const TILE_TERMS: usize = 4;
 }
 
 pub mod conv {
@@ -333,14 +351,8 @@ pub mod conv {
     pub const SMALL_FILTER_BYTES: usize = 32 << 10;
     pub const NEAR_TERM_BYTES: usize = 128;
     pub const FEWEST_TERM_BYTES: usize = 16;
-    /// A depthwise filter that needs a larger copy goes through patches, some groups at a time.
-    pub const MAX_COPIED_BYTES: usize = 512 << 10;
     /// So much of a narrow filter is widened at a time, or one panel if that is more.
     pub const WIDENED_BYTES: usize = 256 << 10;
-    /// With fewer groups, most lanes of the depthwise kernel would be idle. Vectors can run along
-    /// a dense row of one dimension too, so that needs more.
-    pub const MIN_GROUPS: usize = 4;
-    pub const MIN_ROW_GROUPS: usize = 16;
 
     /// With fewer positions inside an image than this, or more than one in so many at the border, the
     /// inside is not worth a product of its own.

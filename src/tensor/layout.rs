@@ -218,7 +218,12 @@ impl Layout {
         if order.len() != rank || !(0..rank).all(|axis| order.contains(&axis)) {
             refuse!(Shape, "{order:?} does not name each axis of shape {:?} once", self.shape);
         }
-        Ok(Self::from_axes(order.iter().map(|&axis| (self.shape[axis], self.strides[axis]))))
+        let mut layout = self.clone();
+        let (shape, strides) = (&mut layout.shape[..], &mut layout.strides[..]);
+        for ((len, stride), &axis) in shape.iter_mut().zip(strides).zip(order) {
+            (*len, *stride) = (self.shape[axis], self.strides[axis]);
+        }
+        Ok(layout)
     }
 
     #[inline]

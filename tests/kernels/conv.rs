@@ -19,8 +19,8 @@ const fn same(len: usize, taps: usize, stride: usize, dilation: usize) -> Side {
 
 /// Batch, groups and their channels, and the sides: several patches; an interior read in place; a
 /// dilation too wide for one run; a long depthwise; a first layer; many channels; groups
-/// that fill the cache.
-const LARGE: [(Channels, &[Side]); 8] = [
+/// that fill the cache; a depthwise layer with its groups in pieces.
+const LARGE: [(Channels, &[Side]); 9] = [
     ([1, 3, 160, 70], &[same(4, 3, 1, 1), same(3, 3, 1, 1)]),
     ([2, 1, 20, 40], &[same(37, 3, 1, 1), same(41, 3, 1, 1)]),
     ([1, 1, 4, 18], &[same(90, 3, 1, 1), same(100, 3, 1, 1)]),
@@ -29,6 +29,7 @@ const LARGE: [(Channels, &[Side]); 8] = [
     ([2, 70, 1, 1], &[same(30, 3, 1, 1), same(29, 3, 2, 1)]),
     ([1, 1, 3, 24], &[same(70, 7, 2, 1), same(64, 7, 2, 1)]),
     ([1, 1, 300, 130], &[same(5, 3, 1, 1), same(6, 3, 1, 1)]),
+    ([1, 1100, 1, 1], &[same(5, 3, 1, 1), same(9, 3, 1, 1)]),
 ];
 
 /// Windows that take several passes: cut between taps or channels, with several panels; within the
@@ -76,6 +77,22 @@ fn depthwise_windows_of_any_width_match_the_reference() {
         let [height, width, stride, groups] = [2, 6, 1, 395].map(|most| dice.up_to(most));
         let sides = [same(3, 1 + height, 1, 1), same(19, 2 + width, 1 + stride, 1)];
         convolution_with(dice, [1, 4 + groups, 1, 1], &sides, OUTPUT);
+    });
+}
+
+/// Lines of several tiles, in phases, in sweeps of four taps with some left, and too short to lead.
+#[test]
+fn depthwise_lines_of_any_kind_match_the_reference() {
+    cases(300, |dice| {
+        let (taps, stride) = (dice.pick(&[1, 2, 3, 3, 4, 5, 7, 10]), dice.pick(&[1, 1, 1, 2, 3]));
+        let (dilation, padding) = (dice.pick(&[1, 1, 2, 5]), (dice.up_to(6), dice.up_to(6)));
+        let shortest = usize::saturating_sub((taps - 1) * dilation + 1, padding.0 + padding.1);
+        let len = shortest + dice.pick(&[0, 1, 7, 20, 37, 150]);
+        let mut sides = Vec::from_iter((0..dice.up_to(2)).map(|_| side(dice, 5)));
+        sides.push(Side::new([len, taps, stride, dilation], padding));
+        let channels = [dice.pick(&[1, 1, 4]), dice.pick(&[4, 16, 21]), 1, 1];
+        let sought = dice.pick(&[INPUT, OUTPUT, OUTPUT]);
+        convolution_with(dice, channels, &sides, sought);
     });
 }
 

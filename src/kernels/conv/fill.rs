@@ -2,10 +2,10 @@
 
 use smallvec::SmallVec;
 
-use super::geometry::{Span, inside};
 use crate::kernels::axes::{Axes, Axis, C};
 use crate::kernels::copy::Permute;
 use crate::kernels::simd::SimdReal;
+use crate::kernels::slide::{Span, inside};
 
 /// How one axis of a patch is filled: runs of `len` positions of the input, `step` apart. The run
 /// of index `i` starts at `start + i · gap`.

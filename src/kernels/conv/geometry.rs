@@ -1,10 +1,9 @@
 //! Where a convolution's windows lie, and which shapes fit each other.
 
-use std::ops::Range;
-
 use smallvec::SmallVec;
 
 use crate::kernels::gemm::is_countable;
+use crate::kernels::slide::Span;
 use crate::tensor::{Error, refuse};
 
 pub type PerAxis<T> = SmallVec<[T; 3]>;
@@ -58,18 +57,6 @@ impl Default for Geometry {
     fn default() -> Self {
         Self { stride: None, dilation: None, groups: 1, rule: Padding::Valid, explicit: None }
     }
-}
-
-/// Along one axis of space, tap `t` of output `y` reads the input at `start + y · stride + t · dilation`,
-/// which is a zero unless it is within `0..len`.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Span {
-    pub len: usize,
-    pub outputs: usize,
-    pub taps: usize,
-    pub start: isize,
-    pub stride: usize,
-    pub dilation: usize,
 }
 
 /// The settings for one axis.
@@ -241,14 +228,4 @@ pub fn check_output(
         );
     }
     Ok(())
-}
-
-/// The indices `i` below `len` for which `first + i · step` is below `limit` and not negative.
-pub fn inside(first: isize, step: usize, len: usize, limit: usize) -> Range<usize> {
-    let reaching = |position: isize| {
-        let distance = (position - first).max(0) as usize;
-        // Some cores take a hundred cycles to divide, and the step is most often 1.
-        if step == 1 { distance } else { distance.div_ceil(step) }.min(len)
-    };
-    reaching(0)..reaching(limit as isize)
 }

@@ -1,11 +1,11 @@
 //! The gradient of the filter, from the axes of the forward convolution.
 
-use super::geometry::Span;
 use super::parts::{Part, Take};
-use super::windows::{Slide, Stretch, Windows};
+use super::windows::Windows;
 use crate::kernels::axes::{A, Axis, B, BIAS, C};
 use crate::kernels::gemm::{Operands, Product};
 use crate::kernels::simd::SimdReal;
+use crate::kernels::slide::{Slide, Span, Stretch};
 use crate::tensor::Error;
 
 /// The first has all the taps, even if no output does.

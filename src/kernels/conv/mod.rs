@@ -1,5 +1,6 @@
 //! A convolution as the engine's operands. `docs/convolution.md` explains the design.
 
+mod depthwise;
 mod fill;
 mod geometry;
 mod gradient;
@@ -13,12 +14,12 @@ mod transposed;
 mod widened;
 mod windows;
 
+use geometry::Geometry;
 pub use geometry::Padding;
-use geometry::{Geometry, Span};
 use kind::Kind;
 pub use packed::PackedFilter;
 use packed::Packing;
-use windows::{Slide, Windows};
+use windows::Windows;
 
 use super::activation::Activation;
 use super::axes::Axis;
@@ -26,6 +27,7 @@ use super::gemm::Form;
 use super::gemm::coded::Panels;
 use super::options::{Options, option_setters};
 use super::runtime::{Scratch, float_modes};
+use super::slide::{Slide, Span};
 use crate::Executor;
 use crate::kernels::operand::Operand;
 use crate::tensor::{Element, Error, Layout, MAX_RANK, ViewMut, compiled_here, refuse};

@@ -2,6 +2,7 @@
 //!
 //! The method decides the bits, so it must not depend on the batch or on the CPU.
 
+use super::depthwise::Depthwise;
 use super::patch::Patches;
 use super::regions::{InPlace, Memo};
 use super::windows::Windows;
@@ -16,6 +17,7 @@ pub enum Part<'a, T> {
     /// Strides alone describe its windows.
     Whole(&'a mut (Product, Operands<T>)),
     InPlace(&'a InPlace<'a, T>),
+    Depthwise(Depthwise<'a, T>),
     /// With the reason that it is not read in place.
     Patched(&'a Windows<T>, &'static str),
 }
@@ -30,9 +32,15 @@ pub fn for_each<T: SimdReal>(whole: &Windows<T>, take: Take<'_, T>) -> Result<()
     if is_matmul || whole.terms() == 0 || whole.operands.epilogue.alpha[0] == T::ZERO {
         return take(Part::Whole(&mut whole.product()));
     }
-    let why = match InPlace::new(whole) {
-        Ok(in_place) => return take(Part::InPlace(&in_place)),
-        Err(why) => why,
+    let why = match whole.is_depthwise() {
+        true => match Depthwise::new(whole) {
+            Ok(depthwise) => return take(Part::Depthwise(depthwise)),
+            Err(why) => why,
+        },
+        false => match InPlace::new(whole) {
+            Ok(in_place) => return take(Part::InPlace(&in_place)),
+            Err(why) => why,
+        },
     };
     let has_thin_border = interior >= MIN_INTERIOR && all - interior <= all / BORDER_SHARE;
     if whole.suits_depthwise_kernel() || interior < all && !has_thin_border {
@@ -58,6 +66,7 @@ impl<T: SimdReal> Part<'_, T> {
         match self {
             Self::Whole((product, _)) => gemm::scratch::<T>(product),
             Self::InPlace(windows) => windows.scratch(),
+            Self::Depthwise(windows) => windows.scratch(),
             Self::Patched(windows, _) => Patches::new(windows).scratch(),
         }
     }
@@ -73,6 +82,7 @@ impl<T: SimdReal> Part<'_, T> {
             match self {
                 Self::Whole((product, operands)) => gemm::run(product, operands, executor),
                 Self::InPlace(windows) => windows.run(memo, executor),
+                Self::Depthwise(windows) => windows.run(executor),
                 Self::Patched(windows, _) => Patches::new(windows).run(executor),
             }
         }
@@ -83,10 +93,11 @@ impl<T: SimdReal> Part<'_, T> {
         match self {
             Self::Whole((product, _)) => gemm::announce("conv", product),
             Self::InPlace(windows) => gemm::announce("conv", &windows.product().0),
+            Self::Depthwise(windows) => windows.announce("conv"),
             Self::Patched(windows, why) => {
                 let patches = Patches::new(windows);
                 let call = format!("conv in {} patches ({why}); the first is", patches.len());
-                gemm::announce(&call, &patches.first_product());
+                patches.announce(&call);
             }
         }
     }

@@ -5,19 +5,20 @@ use std::mem::replace;
 
 use smallvec::SmallVec;
 
+use super::depthwise::Depthwise;
 use super::fill::{PatchAxis, Runs, fill};
-use super::geometry::Span;
 use super::passes::Passes;
-use super::regions::InPlace;
 use super::windows::Windows;
 use crate::Executor;
 use crate::kernels::axes::{A, Axes, Axis, C};
 use crate::kernels::copy::Permute;
-use crate::kernels::gemm::{self, Product, Stage};
+use crate::kernels::gemm::{self, Stage};
 use crate::kernels::pieces::{even_piece, next_piece};
 use crate::kernels::runtime::{Arena, Dispatcher, Purpose, Scratch};
 use crate::kernels::simd::{CACHE_LINE, SimdReal};
+use crate::kernels::slide::Span;
 use crate::kernels::tuning::conv::*;
+use crate::kernels::tuning::depthwise;
 use crate::kernels::tuning::regions::TILE_TERMS;
 use crate::tensor::Error;
 
@@ -46,7 +47,8 @@ impl<'a, T: SimdReal> Patches<'a, T> {
         let multiple = if is_depthwise { CACHE_LINE / size_of::<T>() } else { 1 };
         let together = even_piece(groups.len, (channels / ins.len).max(1), multiple);
         let room = WINDOW_BYTES / size_of::<T>() / together;
-        let passes = Passes::new(whole, if is_depthwise { room.min(MAX_TAPS) } else { room });
+        let passes =
+            Passes::new(whole, if is_depthwise { room.min(depthwise::MAX_TAPS) } else { room });
         let mut largest = passes.get(whole, 0);
         largest.groups.len = together;
 
@@ -190,8 +192,8 @@ impl<'a, T: SimdReal> Patches<'a, T> {
         Some(axes)
     }
 
-    fn depthwise<'b>(&self, pass: &'b Windows<T>) -> Option<InPlace<'b, T>> {
-        self.whole.suits_depthwise_kernel().then(|| InPlace::new(pass).ok())?
+    fn depthwise<'b>(&self, pass: &'b Windows<T>) -> Option<Depthwise<'b, T>> {
+        self.whole.suits_depthwise_kernel().then(|| Depthwise::new(pass).ok())?
     }
 
     /// One pass of one patch, only to be planned for.
@@ -203,9 +205,13 @@ impl<'a, T: SimdReal> Patches<'a, T> {
         pass
     }
 
-    pub fn first_product(&self) -> Product {
+    /// Prints how the first patch is computed, after the words for the call.
+    pub fn announce(&self, call: &str) {
         let pass = self.outline(0, 0);
-        self.depthwise(&pass).map_or_else(|| pass.product(), |windows| windows.product()).0
+        match self.depthwise(&pass) {
+            Some(windows) => windows.announce(call),
+            None => gemm::announce(call, &pass.product().0),
+        }
     }
 
     pub fn scratch(&self) -> Scratch {
@@ -260,7 +266,7 @@ impl<'a, T: SimdReal> Patches<'a, T> {
             unsafe {
                 fill(&sides, Some(input), patch, &mut rest.into_iter().collect());
                 if let Some(windows) = self.depthwise(&pass) {
-                    return windows.run(None, executor);
+                    return windows.run(executor);
                 }
                 let (mut product, operands) = pass.product();
                 gemm::run(&mut product, &operands, executor)

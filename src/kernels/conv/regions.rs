@@ -6,21 +6,19 @@ use smallvec::{SmallVec, smallvec};
 
 use super::geometry::PerAxis;
 use super::widened::Widened;
-use super::windows::{Slide, Stretch, Windows};
+use super::windows::Windows;
 use crate::Executor;
-use crate::kernels::axes::{A, Axes, Axis, B, BIAS, C, Offsets, add};
-use crate::kernels::copy::Permute;
+use crate::kernels::axes::{A, Axis, B, BIAS, C, Offsets, add};
 use crate::kernels::gemm::{self, BLOCK, Operands, Product, Region, Regions, Run};
 use crate::kernels::pieces::even_piece;
-use crate::kernels::runtime::{Arena, Purpose, Scratch};
+use crate::kernels::runtime::{Purpose, Scratch};
 use crate::kernels::simd::SimdReal;
+use crate::kernels::slide::{Slide, Stretch};
 use crate::kernels::tuning::conv::{
-    DEPTH_BYTES, FEWEST_TERM_BYTES, MAX_COPIED_BYTES, MAX_LISTED, MAX_REGIONS, MAX_TAPS,
-    MIN_GROUPS, NEAR_TERM_BYTES, SMALL_FILTER_BYTES,
+    DEPTH_BYTES, FEWEST_TERM_BYTES, MAX_LISTED, MAX_REGIONS, MAX_TAPS, NEAR_TERM_BYTES,
+    SMALL_FILTER_BYTES,
 };
 use crate::tensor::Error;
-
-const _: () = assert!(MAX_TAPS <= DEPTH_BYTES / size_of::<f64>(), "depthwise takes one pass");
 
 const INLINE_REGIONS: usize = 9;
 type List = SmallVec<[Region; INLINE_REGIONS]>;
@@ -63,55 +61,39 @@ pub struct InPlace<'a, T> {
     pub(super) tap_steps: PerAxis<isize>,
     regions: usize,
     taps_per_pass: usize,
-    /// A slice of another filter is not, even if it has only one channel.
-    pub(super) is_depthwise: bool,
 }
 
 impl<'a, T: SimdReal> InPlace<'a, T> {
-    /// The windows must have some terms. An error says why the operands do not suit.
+    /// The windows must have some terms, and not be depthwise. An error says why the operands do not suit.
     pub fn new(whole: &'a Windows<T>) -> Result<Self, &'static str> {
         let Windows { groups, ins, outs, slides, .. } = whole;
         let require = |holds: bool, why| if holds { Ok(()) } else { Err(why) };
-        let across = if whole.is_depthwise() { groups } else { outs };
-        let [a, b, c, bias] = across.strides;
+        let [_, b, c, bias] = outs.strides;
         require(whole.taps() <= MAX_TAPS, "the window has many taps")?;
-        require(across.len > 1 && c == 1, "the output's channels are not adjacent")?;
+        require(outs.len > 1 && c == 1, "the output's channels are not adjacent")?;
         require(matches!(bias, 0 | 1), "the bias's channels are not adjacent")?;
         // An empty input's strides were never checked against any memory.
         require(slides.iter().all(|slide| slide.span.len > 0), "the input is empty")?;
         let (mut term_step, mut tap_steps): (_, PerAxis<_>) =
             (ins.strides[B], slides.iter().map(|slide| slide.strides[B]).collect());
-        if whole.is_depthwise() {
-            require(a == 1 && whole.packed_b.is_none(), "the input's channels are not adjacent")?;
-            require(groups.len >= MIN_GROUPS, "too few groups to fill a vector")?;
-            if b != 1 {
-                tap_steps = dense_steps(slides, groups.len);
-            }
+        require(whole.taps() > 1 || ins.len <= BLOCK, "one tap has more than a block of terms")?;
+        require(ins.len == 1 || ins.strides[A] == 1, "the input's channels are not adjacent")?;
+        if let Some(format) = whole.packed_b {
+            term_step = format.row(0, 1) as isize;
+            tap_steps = dense_steps(slides, format.row(0, ins.len));
         } else {
-            require(
-                whole.taps() > 1 || ins.len <= BLOCK,
-                "one tap has more than a block of terms",
-            )?;
-            require(ins.len == 1 || ins.strides[A] == 1, "the input's channels are not adjacent")?;
-            if let Some(format) = whole.packed_b {
-                term_step = format.row(0, 1) as isize;
-                tap_steps = dense_steps(slides, format.row(0, ins.len));
-            } else {
-                let len = (groups.len * outs.len).saturating_mul(whole.terms());
-                let is_near = term_step.unsigned_abs() <= NEAR_TERM_BYTES / size_of::<T>()
-                    || len <= SMALL_FILTER_BYTES / size_of::<T>();
-                let is_wide = outs.len > FEWEST_TERM_BYTES / size_of::<T>();
-                require(b == 1 && is_wide && is_near, "the filter needs packing")?;
-            }
+            let len = (groups.len * outs.len).saturating_mul(whole.terms());
+            let is_near = term_step.unsigned_abs() <= NEAR_TERM_BYTES / size_of::<T>()
+                || len <= SMALL_FILTER_BYTES / size_of::<T>();
+            let is_wide = outs.len > FEWEST_TERM_BYTES / size_of::<T>();
+            require(b == 1 && is_wide && is_near, "the filter needs packing")?;
         }
         let taps_per_pass =
             even_piece(whole.taps(), (DEPTH_BYTES / size_of::<T>() / ins.len).max(1), 1);
         let regions: usize = slides.iter().map(|slide| slide.stretches().count()).product();
         let is_short_list = regions <= MAX_REGIONS && regions * whole.taps() <= MAX_LISTED;
         require(is_short_list, "it has many borders")?;
-        let is_depthwise = whole.is_depthwise();
-        let windows = Self { whole, term_step, tap_steps, regions, taps_per_pass, is_depthwise };
-        require(windows.copied_bytes() <= MAX_COPIED_BYTES, "the filter is large").map(|()| windows)
+        Ok(Self { whole, term_step, tap_steps, regions, taps_per_pass })
     }
 
     /// The offsets of its rows and terms in A are those that `list` gives.
@@ -125,7 +107,6 @@ impl<'a, T: SimdReal> InPlace<'a, T> {
         product.regions = Some(Regions {
             passes: whole.taps().div_ceil(self.taps_per_pass),
             depth: self.taps_per_pass * whole.ins.len,
-            is_depthwise: self.is_depthwise,
         });
         let operands = whole.operands.bind(&mut product);
         (product, operands)
@@ -177,8 +158,7 @@ impl<'a, T: SimdReal> InPlace<'a, T> {
             along.strides[A] *= reads;
             let [c, bias] =
                 [C, BIAS].map(|operand| outputs.start as isize * along.strides[operand]);
-            let first =
-                span.start + (outputs.start * span.stride + taps.start * span.dilation) as isize;
+            let first = span.position(outputs.start, taps.start);
             let tap = |tap: usize| {
                 let in_input = (tap - taps.start) as isize * slide.taps().strides[A];
                 [in_input, tap as isize * self.tap_steps[axis], (tap * below) as isize]
@@ -193,8 +173,7 @@ impl<'a, T: SimdReal> InPlace<'a, T> {
     fn add_run(&self, region: &mut Region, run: Run, pass: usize) {
         let is_next = |last: &&mut Run| {
             let len = last.len as isize;
-            !self.is_depthwise
-                && region.passes.last() == Some(&pass)
+            region.passes.last() == Some(&pass)
                 && [last.a + len, last.b.wrapping_add(self.term_step.wrapping_mul(len))]
                     == [run.a, run.b]
         };
@@ -207,44 +186,23 @@ impl<'a, T: SimdReal> InPlace<'a, T> {
         }
     }
 
-    /// Vectors run across the groups of a depthwise filter, so it is copied unless they are adjacent.
-    fn copied_bytes(&self) -> usize {
-        let Windows { groups, .. } = self.whole;
-        let is_copied = self.is_depthwise && groups.strides[B] != 1;
-        (usize::from(is_copied) * groups.len * self.whole.taps()).saturating_mul(size_of::<T>())
-    }
-
     pub fn scratch(&self) -> Scratch {
         // There are at most two more sides than regions, and they are smaller.
         let lists = 2 * (self.regions + 2) * region_bytes(self.whole.taps());
-        let copied = Widened::new(self).map_or(self.copied_bytes(), |it| it.bytes());
+        let copied = Widened::new(self).map_or(0, |it| it.bytes());
         Scratch::of(Purpose::Stage, copied).max(Scratch::of_lists(lists))
     }
 
     /// # Safety
     /// The windows must be valid. A memo must be that of their filter.
     pub unsafe fn run(&self, memo: Option<&Memo>, executor: &dyn Executor) -> Result<(), Error> {
-        if let Some(widened) = Widened::new(self) {
-            // SAFETY: the caller promises valid windows.
-            return unsafe { widened.run(memo, executor) };
-        }
-        let (Windows { operands, groups, slides, .. }, bytes) = (self.whole, self.copied_bytes());
-        if bytes == 0 {
-            // SAFETY: the caller promises valid windows, and `tap_steps` are the filter's own.
-            return unsafe { self.run_with(operands.b, memo, executor) };
-        }
-        Arena::with(Purpose::Stage, bytes, |mut arena| {
-            let to = arena.take_elements::<T>(bytes / size_of::<T>());
-            let taps = slides.iter().map(Slide::taps).zip(self.tap_steps.iter().copied());
-            let copied = |(axis, to): (Axis, _)| Axis::copying(axis.len, axis.strides[B], to);
-            let mut axes: Axes = taps.chain([(*groups, 1)]).map(copied).collect();
-            axes.arrange(C);
-            // SAFETY: the caller promises the filter, and the copy has room for every tap of every group.
-            unsafe {
-                Permute::new(operands.b, to, &axes).run();
-                self.run_with(to, memo, executor)
+        // SAFETY: the caller promises valid windows, and `tap_steps` are the filter's own.
+        unsafe {
+            match Widened::new(self) {
+                Some(widened) => widened.run(memo, executor),
+                None => self.run_with(self.whole.operands.b, memo, executor),
             }
-        })?
+        }
     }
 
     /// # Safety

@@ -1,10 +1,10 @@
 //! The transposed convolution, from the axes of the forward convolution.
 
-use super::geometry::Span;
 use super::parts::{self, Take};
-use super::windows::{Slide, Windows};
+use super::windows::Windows;
 use crate::kernels::axes::{A, C};
 use crate::kernels::simd::SimdReal;
+use crate::kernels::slide::{Slide, Span};
 use crate::tensor::{Error, refuse};
 
 /// Each is planned by itself, even if only to measure its scratch.

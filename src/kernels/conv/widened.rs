@@ -2,13 +2,13 @@
 //! scratch, and summed in the order of the whole.
 
 use super::regions::{InPlace, Memo, dense_steps};
-use super::windows::Slide;
 use crate::Executor;
 use crate::kernels::axes::{Axes, Axis, B, C};
 use crate::kernels::gemm::{Form, PanelFormat, Piece};
 use crate::kernels::pieces::{even_piece, next_piece};
 use crate::kernels::runtime::{Arena, Dispatcher, Purpose};
 use crate::kernels::simd::{CACHE_LINE, SimdReal};
+use crate::kernels::slide::Slide;
 use crate::kernels::tuning::conv::WIDENED_BYTES;
 use crate::tensor::Error;
 
@@ -71,12 +71,7 @@ impl<'a, T: SimdReal> Widened<'a, T> {
         slice.advance(outs.start, whole.outs.strides);
         slice.outs.len = outs.len();
 
-        // A depthwise filter has its groups fastest, and any other its channels.
-        let (group_step, term_step) = if self.windows.is_depthwise {
-            (1, self.groups)
-        } else {
-            (self.outs * terms, self.outs)
-        };
+        let (group_step, term_step) = (self.outs * terms, self.outs);
         let (mut steps, form) =
             ((self.windows.term_step, self.windows.tap_steps.clone()), whole.operands.forms[B]);
         if let Some((coded, format)) = form.coded().zip(whole.packed_b) {

@@ -3,62 +3,14 @@
 
 use std::ops::Range;
 
-use super::geometry::{PerAxis, Span, inside};
-use crate::kernels::axes::{A, Axis, B, BIAS, C, Offsets};
+use super::geometry::PerAxis;
+use crate::kernels::axes::{A, Axis, B, BIAS, Offsets};
 use crate::kernels::gemm::{Operands, PanelFormat, Product};
 use crate::kernels::simd::CACHE_LINE;
-use crate::kernels::tuning::conv::{MIN_GROUPS, MIN_ROW_GROUPS};
+use crate::kernels::slide::Slide;
+use crate::kernels::tuning::depthwise::{MIN_GROUPS, MIN_ROW_GROUPS};
 use crate::kernels::tuning::squares::SIDE_BYTES;
 use crate::tensor::Real;
-
-/// An axis of space, with its strides in the input, the filter, the output and the bias.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Slide {
-    pub span: Span,
-    pub strides: Offsets,
-}
-
-/// Outputs along one axis that all have the same taps inside the input, and those taps.
-pub type Stretch = [Range<usize>; 2];
-
-impl Slide {
-    /// They cover the outputs.
-    pub fn stretches(&self) -> impl Iterator<Item = Stretch> {
-        let Span { len, outputs, taps, start, stride, dilation } = self.span;
-        let of_tap =
-            move |tap: usize| inside(start + (tap * dilation) as isize, stride, outputs, len);
-        let mut output = 0;
-        std::iter::from_fn(move || {
-            let first = (output < outputs).then_some(output)?;
-            let own = inside(start + (first * stride) as isize, dilation, taps, len);
-            // They end where the tap before them comes in, or their last goes out.
-            let ends = [
-                own.start.checked_sub(1).map(|tap| of_tap(tap).start),
-                own.clone().last().map(|tap| of_tap(tap).end),
-            ];
-            output = ends.into_iter().flatten().min().unwrap_or(outputs).max(first + 1);
-            Some([first..output, own])
-        })
-    }
-
-    /// The outputs whose windows meet no padding.
-    pub fn interior(&self) -> Range<usize> {
-        let Span { len, outputs, taps, start, stride, dilation } = self.span;
-        inside(start, stride, outputs, len.saturating_sub(taps.saturating_sub(1) * dilation))
-    }
-
-    pub fn outputs(&self) -> Axis {
-        let [input, _, output, bias] = self.strides;
-        let input = input.wrapping_mul(self.span.stride as isize);
-        Axis { len: self.span.outputs, strides: [input, 0, output, bias] }
-    }
-
-    pub fn taps(&self) -> Axis {
-        let [input, filter, ..] = self.strides;
-        let input = input.wrapping_mul(self.span.dilation as isize);
-        Axis { len: self.span.taps, strides: [input, filter, 0, 0] }
-    }
-}
 
 /// It is valid if its operands are, but for the positions of A that are padding.
 #[derive(Clone)]
@@ -116,16 +68,13 @@ impl<T: Real> Windows<T> {
 
     /// Keeps only these outputs along an axis: those of space, then the batch, then the groups.
     pub fn narrow(&mut self, axis: usize, range: Range<usize>) {
-        let Some(Slide { span, strides }) = self.slides.get_mut(axis) else {
+        let Some(slide) = self.slides.get_mut(axis) else {
             let axis = if axis == self.slides.len() { &mut self.batch } else { &mut self.groups };
             axis.len = range.len();
             let strides = axis.strides;
             return self.advance(range.start, strides);
         };
-        (span.start, span.outputs) =
-            (span.start + (range.start * span.stride) as isize, range.len());
-        let strides = [0, 0, strides[C], strides[BIAS]];
-        self.advance(range.start, strides);
+        self.operands = self.operands.offset(slide.narrow(range));
     }
 
     /// The operands, with A at the first tap of the first output.

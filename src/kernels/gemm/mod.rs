@@ -21,7 +21,9 @@ pub use operands::Operands;
 pub use order::BLOCK;
 pub use pack::{PanelFormat, Stage};
 pub use product::{MAX_MULTIPLICATIONS, Product, Regions, is_countable};
-pub use ukernel::{Bias, Conjugate, Epilogue, Residual, Run};
+pub use ukernel::{
+    Bias, Conjugate, DEPTHWISE_WIDTH, Depthwise, Epilogue, InputLine, Residual, Run, lines_that_fit,
+};
 pub use widening::Widening;
 
 use super::runtime::{self, Dispatcher, Scratch};

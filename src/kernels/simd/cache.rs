@@ -34,6 +34,19 @@ pub fn is_skylake_server() -> bool {
     KNOWN.get_or_init(|| intel_model() == Some((6, 85)))
 }
 
+/// Whether the CPU is a Zen 4 or later. Its hardware fetches in good time from the last cache, so our own
+/// prefetches from there only cost.
+#[inline]
+pub fn is_recent_zen() -> bool {
+    #[cfg(not(target_arch = "x86_64"))]
+    return false;
+    #[cfg(target_arch = "x86_64")]
+    {
+        static KNOWN: OnceBool = OnceBool::new();
+        KNOWN.get_or_init(|| is_x86_feature_detected!("avx512f") && intel_model().is_none())
+    }
+}
+
 #[cold]
 fn intel_model() -> Option<(u8, u8)> {
     #[cfg(not(target_arch = "x86_64"))]

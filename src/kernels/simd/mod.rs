@@ -21,12 +21,13 @@ pub(crate) use crate::tensor::CACHE_LINE;
 #[cfg(target_arch = "x86_64")]
 pub use cache::has_fast_bf16;
 pub use cache::{
-    fence_streaming_stores, is_skylake_server, level2_bytes, prefetch_far, prefetch_near,
+    fence_streaming_stores, is_recent_zen, is_skylake_server, level2_bytes, prefetch_far,
+    prefetch_near,
 };
 pub use capabilities::{Extension, Target, current, extension};
 pub use isa::Isa;
 pub use transpose::{PIECE_BYTES, load_transposed, transpose};
-pub use vector::{MAX_LANES, Routine, Simd, opaque, opaque_pointer};
+pub use vector::{MAX_LANES, Routine, Simd, opaque, opaque_anew, opaque_pointer};
 pub use words::Load;
 
 use crate::tensor::Real;

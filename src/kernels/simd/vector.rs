@@ -135,6 +135,18 @@ pub fn opaque(mut index: isize) -> isize {
     index
 }
 
+/// Returns `value`, and keeps what is computed from it inside any loop around this.
+#[inline(always)]
+#[allow(unused_mut)]
+pub fn opaque_anew(mut value: usize) -> usize {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: there is no instruction.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) value, options(nomem, nostack, preserves_flags))
+    };
+    value
+}
+
 #[inline(always)]
 pub fn opaque_pointer<T>(pointer: *const T) -> *const T {
     pointer.map_addr(|address| opaque(address as isize) as usize)

@@ -166,7 +166,8 @@ impl<'a, T: SimdReal> MacroKernel<'a, T> {
             prefetcher.aim(self.b.wrapping_offset(next), depth);
             tile.b_ahead = match b_next {
                 Some(_) => step.wrapping_mul(STREAMED_ROWS_AHEAD),
-                None => next.wrapping_sub(panel.offset),
+                None if self.tiles.looks_a_panel_ahead => next.wrapping_sub(panel.offset),
+                None => tile.b_ahead,
             };
             for rows in even_tiles(self.output.own.rows.len(), self.tiles.size.rows) {
                 this.move_to_rows(&mut tile, rows);
@@ -209,21 +210,25 @@ impl<'a, T: SimdReal> MacroKernel<'a, T> {
     }
 }
 
-/// How many of `len` rows are in tiles of just `most`, by [`even_tiles`].
+/// How many of `len` rows can be tiles of just `most`, and leave no very short one.
 #[inline]
 pub fn whole_tiles(len: usize, most: usize) -> usize {
     if len.is_multiple_of(most) { len } else { (len / most).saturating_sub(1) * most }
 }
 
-/// `len` rows as tiles of up to `most`. A very short last tile would be slow, so it shares with the
-/// one before.
+/// `len` rows as the fewest tiles of up to `most`. A very short last tile would be slow, so the last few
+/// each have a row less, or else the last two share.
 #[inline]
 pub fn even_tiles(len: usize, most: usize) -> impl Iterator<Item = Range<usize>> + Clone {
     let mut start = 0;
     std::iter::from_fn(move || {
         let left = len - start;
-        let shares = left > most && left < 2 * most;
-        let rows = if shares { left.div_ceil(2) } else { left.min(most) };
+        let rows = match left {
+            _ if left <= most => left,
+            _ if left < 2 * most => left.div_ceil(2),
+            _ if left <= (most - 1).pow(2) && left.is_multiple_of(most - 1) => most - 1,
+            _ => most,
+        };
         start += rows;
         (rows > 0).then(|| start - rows..start)
     })

@@ -11,16 +11,14 @@ use crate::kernels::axes::{A, Axes, BIAS, C, Offsets, Table, count};
 use crate::kernels::gemm::operands::Operands;
 use crate::kernels::gemm::order::BLOCK;
 use crate::kernels::gemm::pack::StripTable;
-use crate::kernels::gemm::plan::{InRegions, Machine, Method, RegionBlocks, Route, route};
+use crate::kernels::gemm::plan::{InRegions, Machine, Method, Route, route};
 use crate::kernels::gemm::product::Product;
-use crate::kernels::gemm::ukernel::{
-    DEPTHWISE_ROWS, Depthwise, Grid, MAX_STRIPS, Output, Prefetcher, RowsOfA, Run, Terms,
-};
+use crate::kernels::gemm::ukernel::{Grid, MAX_STRIPS, Output, Prefetcher, RowsOfA, Run, Terms};
 use crate::kernels::pieces::{even_piece, fill, pieces};
 use crate::kernels::runtime::Dispatcher;
 use crate::kernels::simd::SimdReal;
+use crate::kernels::tuning::MIN_CLAIM;
 use crate::kernels::tuning::regions::*;
-use crate::kernels::tuning::{MIN_CLAIM, MIN_WORK_PER_THREAD};
 use crate::tensor::Error;
 
 /// Rows that all sum the same terms.
@@ -54,8 +52,7 @@ pub unsafe fn run<T: SimdReal>(
     // SAFETY: the caller promises valid operands and regions, and the route is theirs.
     unsafe {
         match &route.method {
-            &Method::Regions(InRegions::Depthwise { depth }) => driver.depthwise(depth),
-            Method::Regions(InRegions::Tiled(blocks)) => driver.tiled(blocks),
+            Method::Regions(blocks) => driver.tiled(blocks),
             _ => super::follow(route, operands, driver.dispatcher),
         }
     }
@@ -95,29 +92,8 @@ impl<T: SimdReal> Driver<'_, T> {
     }
 
     /// # Safety
-    /// As for `run`, for a depthwise product of this depth.
-    unsafe fn depthwise(&self, depth: usize) -> Result<(), Error> {
-        let Self { route: Route { product, machine, .. }, operands, dispatcher, .. } = *self;
-        let (groups, bias_repeats) = (product.batch.len(), product.batch.step(BIAS) == Some(0));
-        let vectors = DEPTHWISE_ROWS * machine.strips(groups);
-        let per_tile = DEPTHWISE_COST * vectors * (depth + DEPTHWISE_TILE_TERMS);
-        let (tiles, least) = (self.tiles(DEPTHWISE_ROWS), MIN_WORK_PER_THREAD.div_ceil(per_tile));
-        let threads = dispatcher.threads_for(tiles.saturating_mul(per_tile));
-        dispatcher.inwards(threads, tiles.div_ceil(least), MAX_CLAIMED_TILES, &|units| {
-            let tiles = units.start * least..units.end * least;
-            self.for_each_band(DEPTHWISE_ROWS, tiles, 0, |origin, rows, runs| {
-                let Operands { a, b, c, epilogue, .. } = operands.offset(origin);
-                let band = Depthwise { a, b, c, epilogue, rows, runs, depth, groups, bias_repeats };
-                // SAFETY: the caller promises these rows and runs for adjacent groups, and each tile
-                // is given to one thread.
-                unsafe { band.run() }
-            });
-        })
-    }
-
-    /// # Safety
     /// As for `run`, with the product's own blocks.
-    unsafe fn tiled(&self, plan: &RegionBlocks) -> Result<(), Error> {
+    unsafe fn tiled(&self, plan: &InRegions) -> Result<(), Error> {
         let Self { route: Route { product, machine, .. }, dispatcher, .. } = *self;
         let (items, columns, height) = (product.batch.len(), product.n.len(), plan.tiles.size.rows);
         let across = columns.div_ceil(plan.width);
@@ -148,7 +124,7 @@ impl<T: SimdReal> Driver<'_, T> {
     /// As for `tiled`, and no other thread may use this part of C.
     unsafe fn block(
         &self,
-        plan: &RegionBlocks,
+        plan: &InRegions,
         [items, columns]: [Range<usize>; 2],
         tiles: Range<usize>,
     ) {

@@ -68,7 +68,7 @@ impl Blocked {
         let rules = Rules { product, machine, terms: product.k.len(), tile };
         let is_few = |code: &Code| product.m.len() <= coded::few_rows(code.cells.bits);
         let code = product.code.filter(|code| !code.is_decodable || is_few(code));
-        code.map_or_else(|| rules.tiles(), |code| rules.coded(code))
+        code.map_or_else(|| rules.with_tall_tiles_if_streamed().tiles(), |code| rules.coded(code))
     }
 }
 
@@ -87,6 +87,7 @@ fn tile(Product { n, packed_b, .. }: &Product, machine: &Machine) -> TileSize {
 }
 
 /// Each method is one decision, or a fact that several share.
+#[derive(Clone, Copy)]
 struct Rules<'a> {
     product: &'a Product,
     machine: &'a Machine,
@@ -95,6 +96,20 @@ struct Rules<'a> {
 }
 
 impl Rules<'_> {
+    /// Each tile down a streamed panel reads it from afar again, so fewer and narrower ones are quicker.
+    fn with_tall_tiles_if_streamed(self) -> Self {
+        let Self { product: Product { m, unit, .. }, machine, tile, .. } = self;
+        if tile.strips < MAX_STRIPS || m.len() > STREAMED_TILES * tile.rows {
+            return self;
+        }
+        let mut tall = machine.tile_for((MAX_STRIPS - 1) * machine.lanes);
+        tall.rows /= *unit as usize;
+        let tall = Self { tile: tall, ..self };
+        let is_better = m.len().div_ceil(tall.tile.rows) < m.len().div_ceil(tile.rows)
+            && [&self, &tall].iter().all(|it| it.access_b().0 == AccessB::Streamed);
+        if is_better { tall } else { self }
+    }
+
     fn tiles(&self) -> Blocked {
         let Self { product, machine, tile, .. } = *self;
         let ((a, why_a), (b, why_b), (c, why_c)) =
@@ -126,6 +141,7 @@ impl Rules<'_> {
             } else {
                 prefetch::TILES_TO_SPREAD_OVER
             },
+            looks_a_panel_ahead: b != AccessB::Streamed || !self.hardware_streams_b(),
             // A row that starts within a line shares that with the panel before, so it is its end that is missing.
             skew: match b == AccessB::Streamed && self.b_bytes() > UNCACHED_BYTES {
                 true => self.reals(CACHE_LINE) as isize - 1,
@@ -137,7 +153,8 @@ impl Rules<'_> {
                 && !hardware_keeps_up
                 && !has_long_rows,
             prefetches_b: self.bytes(depth, width.min(product.n.len())) > prefetch::B_BYTES,
-            prefetches_c: c == Access::InPlace && self.bytes(product.outputs(), 1) > FAR_BYTES,
+            prefetches_c: c == Access::InPlace
+                && machine.prefetches_output(self.bytes(product.outputs(), 1)),
         };
         let is_plain =
             c == Access::InPlace && !product.reads_c && !product.finishes && !is_streamed;
@@ -339,6 +356,13 @@ impl Rules<'_> {
             && product.is_plain()
             && (tile.rows + 1..=STREAMED_PANEL_ROWS).contains(&m.len())
             && self.b_bytes() > FAR_BYTES
+    }
+
+    /// Whether the next rows of a streamed panel come in time, and spread over the sets of the cache.
+    fn hardware_streams_b(&self) -> bool {
+        self.machine.is_recent_zen
+            && self.b_bytes() <= UNCACHED_BYTES
+            && !self.product.has_terms_a_page_apart(B)
     }
 
     fn b_is_wide(&self) -> bool {

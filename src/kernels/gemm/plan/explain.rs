@@ -25,11 +25,7 @@ impl Display for Route<'_> {
         match method {
             Method::Empty => write!(f, "empty"),
             Method::Small(_) => write!(f, "small (the factors fit the nearest caches)"),
-            Method::Regions(InRegions::Depthwise { .. }) => {
-                write!(f, "regions, depthwise (each group is one column)")
-            }
-            Method::Regions(InRegions::Tiled(blocks)) => {
-                let (tiles, depth) = (&blocks.tiles, blocks.depth);
+            Method::Regions(InRegions { tiles, depth, .. }) => {
                 write!(f, "regions (channels are adjacent), {tiles}, passes of {depth} terms")
             }
             Method::Squares(squares) => then(

@@ -2,7 +2,7 @@
 
 use crate::kernels::gemm::ukernel::{MAX_STRIPS, rows_that_fit};
 use crate::kernels::simd::{self, Isa};
-use crate::kernels::tuning::WIDTHS_IN_THREES;
+use crate::kernels::tuning::{FAR_BYTES, UNCACHED_BYTES, WIDTHS_IN_THREES};
 
 /// For one size of real number. It is plain data, so a test can plan for any CPU.
 #[derive(Clone, Copy)]
@@ -11,6 +11,7 @@ pub struct Machine {
     pub lanes: usize,
     pub level2_bytes: usize,
     pub is_skylake_server: bool,
+    pub is_recent_zen: bool,
 }
 
 /// The part of C that a micro-kernel holds in registers.
@@ -26,8 +27,19 @@ impl Machine {
     #[inline]
     pub fn current(real_bytes: usize) -> Self {
         let isa = Isa::current();
-        let (level2_bytes, is_skylake_server) = (simd::level2_bytes(), simd::is_skylake_server());
-        Self { isa, lanes: isa.lanes(real_bytes), level2_bytes, is_skylake_server }
+        Self {
+            isa,
+            lanes: isa.lanes(real_bytes),
+            level2_bytes: simd::level2_bytes(),
+            is_skylake_server: simd::is_skylake_server(),
+            is_recent_zen: simd::is_recent_zen(),
+        }
+    }
+
+    /// Whether tiles would wait to write an output of this size.
+    #[inline]
+    pub fn prefetches_output(&self, bytes: usize) -> bool {
+        bytes > if self.is_recent_zen { UNCACHED_BYTES } else { FAR_BYTES }
     }
 
     /// How many vectors hold `len` elements. A division would show in the time of a small product.

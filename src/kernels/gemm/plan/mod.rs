@@ -20,7 +20,7 @@ mod tiles;
 pub use blocked::{Access, AccessB, Blocked};
 pub use direct::{Chunks, Direct, Kernel, Reading};
 pub use machine::Machine;
-pub use regions::{InRegions, RegionBlocks};
+pub use regions::InRegions;
 pub use small::Small;
 pub use split::{Split, SplitBox};
 pub use squares::Squares;

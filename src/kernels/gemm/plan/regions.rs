@@ -6,18 +6,10 @@ use crate::kernels::gemm::product::{Product, Regions};
 use crate::kernels::pieces::even_piece;
 use crate::kernels::tuning::blocked::{LEVEL2_OVER_B, STREAMED_TILES};
 use crate::kernels::tuning::regions::MAX_PANELS;
-use crate::kernels::tuning::{FAR_BYTES, VERY_FAR_BYTES, prefetch};
-
-pub enum InRegions {
-    /// Each lane of a vector is one item of the batch.
-    Depthwise {
-        depth: usize,
-    },
-    Tiled(RegionBlocks),
-}
+use crate::kernels::tuning::{VERY_FAR_BYTES, prefetch};
 
 /// A block is as many items, or columns of one, as have one pass of B fit the cache.
-pub struct RegionBlocks {
+pub struct InRegions {
     pub tiles: Tiles,
     pub items: usize,
     pub width: usize,
@@ -29,15 +21,12 @@ pub struct RegionBlocks {
 
 impl InRegions {
     pub fn new(product: &Product, regions: Regions, machine: &Machine) -> Self {
-        let (Product { batch, m, n, .. }, Regions { passes, depth, .. }) = (product, regions);
-        if regions.is_depthwise {
-            return Self::Depthwise { depth };
-        }
+        let (Product { batch, m, n, .. }, Regions { passes, depth }) = (product, regions);
         // These may be only some of the columns that B was packed for.
         let size = machine.tile_for(product.packed_b.map_or(n.len(), |format| format.width()));
         let b_bytes = (batch.len() * n.len()).saturating_mul(depth * product.real_bytes);
         let [prefetches_b, prefetches_c] =
-            [b_bytes > prefetch::B_BYTES, product.output_bytes() > FAR_BYTES];
+            [b_bytes > prefetch::B_BYTES, machine.prefetches_output(product.output_bytes())];
         let tiles = Tiles { size, prefetches_b, prefetches_c, ..Tiles::default() };
         let streams_b = product.packed_b.is_some()
             && b_bytes.saturating_mul(passes) > VERY_FAR_BYTES
@@ -48,6 +37,6 @@ impl InRegions {
         let panels = n.len().div_ceil(size.width);
         let width = even_piece(panels, room.min(MAX_PANELS), 1) * size.width;
         let items = even_piece(batch.len(), (room / panels).max(1), 1);
-        Self::Tiled(RegionBlocks { tiles, items, width, passes, depth, streams_b })
+        Self { tiles, items, width, passes, depth, streams_b }
     }
 }

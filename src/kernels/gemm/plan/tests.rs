@@ -6,10 +6,20 @@ use crate::kernels::gemm::order::BLOCK;
 use crate::kernels::simd::Isa;
 use crate::tensor::{Element, Layout};
 
-const ZEN: Machine =
-    Machine { isa: Isa::Avx2, lanes: 8, level2_bytes: 512 << 10, is_skylake_server: false };
-const SKYLAKE: Machine =
-    Machine { isa: Isa::Avx512, lanes: 16, level2_bytes: 1 << 20, is_skylake_server: true };
+const ZEN: Machine = Machine {
+    isa: Isa::Avx2,
+    lanes: 8,
+    level2_bytes: 512 << 10,
+    is_skylake_server: false,
+    is_recent_zen: false,
+};
+const SKYLAKE: Machine = Machine {
+    isa: Isa::Avx512,
+    lanes: 16,
+    level2_bytes: 1 << 20,
+    is_skylake_server: true,
+    is_recent_zen: false,
+};
 
 /// A contraction of row-major operands. The extents are in the alphabetical order of the labels.
 fn contraction<E: Element>(spec: &str, extents: &[usize]) -> Product {

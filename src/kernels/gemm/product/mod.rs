@@ -102,9 +102,6 @@ pub struct Regions {
     /// How many passes the terms are summed in, and the most terms in one.
     pub passes: usize,
     pub depth: usize,
-    /// There is one column, one pass, and one term in each run. The items of the batch are adjacent
-    /// in A, B and C, and the bias repeats over them or is adjacent too.
-    pub is_depthwise: bool,
 }
 
 impl Product {

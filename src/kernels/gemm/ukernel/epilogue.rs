@@ -181,11 +181,16 @@ pub fn finish<T: Real, S: Simd<T>, const ROWS: usize, const COLUMNS: usize>(
     load: impl Fn(*const T, usize, usize) -> S::Vector,
 ) {
     if let Some(Bias { addends, factors }) = bias {
-        for (row, values) in values.iter_mut().enumerate() {
-            for (column, value) in values.iter_mut().enumerate() {
-                if let Some(factors) = factors {
+        // The test is outside the loops, so that they are unrolled and the values stay in registers.
+        if let Some(factors) = factors {
+            for (row, values) in values.iter_mut().enumerate() {
+                for (column, value) in values.iter_mut().enumerate() {
                     *value = simd.mul(*value, load(factors, row, column));
                 }
+            }
+        }
+        for (row, values) in values.iter_mut().enumerate() {
+            for (column, value) in values.iter_mut().enumerate() {
                 *value = simd.add(*value, load(addends, row, column));
             }
         }

@@ -16,7 +16,7 @@ mod tile;
 pub use across::{Across, Lines, VECTORS as ACROSS_VECTORS};
 pub use along::{Along, GROUP_LANES, MAX_ROWS as ALONG_ROWS, Walk};
 pub use complex::Conjugate;
-pub use depthwise::{Depthwise, ROWS as DEPTHWISE_ROWS};
+pub use depthwise::{Depthwise, InputLine, WIDTH as DEPTHWISE_WIDTH, lines_that_fit};
 pub use epilogue::{Bias, Epilogue, Residual};
 pub use output::{Grid, Output};
 pub use prefetch::Prefetcher;

@@ -83,80 +83,111 @@ impl<T: Real, const ROWS: usize, const STRIPS: usize> Sized<'_, T, ROWS, STRIPS>
     /// The tiles must be valid, with elements of `UNIT` reals.
     #[inline(always)]
     unsafe fn of_unit<S: Simd<T>, const UNIT: usize>(&self, simd: S) {
-        let height = ROWS / UNIT;
-        for tile in 0..self.0.rows * UNIT / ROWS {
-            // What the compiler kept from the last rows would crowd the registers.
-            let own @ &ShortTiles { a, panels, c_rows, c_strips, .. } = black_box(self.0);
-            let (a_rows, c_rows) =
-                (&a.rows.as_chunks::<ROWS>().0[tile..], &c_rows[tile * height..]);
-            if let Some(next) = a_rows.get(1).filter(|_| own.prefetches_a) {
-                own.prefetch_a(next);
+        let ShortTiles { a, rows, panels, c_rows, c_strips, .. } = *self.0;
+        assert!(a.rows.len() >= rows * UNIT && c_rows.len() >= rows);
+        assert!(c_strips.len() >= panels.len() * STRIPS && !panels.is_empty());
+        let (mut row, mut panel) = (0, 0);
+        // What the compiler kept from the last tile would crowd the registers.
+        while let own = black_box(self.0)
+            && row < own.rows
+        {
+            // SAFETY: the caller promises valid tiles, whose rows are whole tiles. The lists have these.
+            unsafe { Self::tile::<S, UNIT>(simd, own, row, panel) };
+            panel += 1;
+            if panel == own.panels.len() {
+                (row, panel) = (row + ROWS / UNIT, 0);
             }
-            let next_in_c = c_rows.get(height..2 * height).filter(|_| own.prefetches_c);
-            let c_rows = &c_rows[..height];
-            let blank = Sums::<T, S, ROWS, STRIPS>::blank(simd, a.first, &a_rows[0]);
-            for (panel, strips) in panels.iter().zip(c_strips.as_chunks::<STRIPS>().0) {
-                if let Some(rows) = next_in_c {
-                    for strip in strips.iter().step_by(CACHE_LINE.div_ceil(size_of::<S::Vector>()))
-                    {
-                        rows.iter().for_each(|row| {
-                            prefetch_far(own.c.wrapping_offset(row + strip.offset))
-                        });
+        }
+    }
+
+    /// # Safety
+    /// As for `of_unit`. The lists must have a whole tile from this row, and this panel with its strips.
+    #[inline(always)]
+    unsafe fn tile<S: Simd<T>, const UNIT: usize>(
+        simd: S,
+        own: &ShortTiles<'_, T>,
+        row: usize,
+        panel: usize,
+    ) {
+        let height = ROWS / UNIT;
+        // SAFETY: the caller promises this panel's strips.
+        let strips = |own: &ShortTiles<'_, T>| unsafe {
+            own.c_strips.as_ptr().cast::<[Strip; STRIPS]>().add(panel).read()
+        };
+        if own.prefetches_a
+            && panel == 0
+            && let Some(next) =
+                own.a.rows.get((row + height) * UNIT..).and_then(<[_]>::first_chunk::<ROWS>)
+        {
+            own.prefetch_a(next);
+        }
+        if own.prefetches_c
+            && let Some(rows) = own.c_rows.get(row + height..row + 2 * height)
+        {
+            for strip in strips(own).iter().step_by(CACHE_LINE.div_ceil(size_of::<S::Vector>())) {
+                rows.iter().for_each(|row| prefetch_far(own.c.wrapping_offset(row + strip.offset)));
+            }
+        }
+        // SAFETY: the caller promises these rows and this panel.
+        let (a_rows, &Panel { offset, step, .. }) = unsafe {
+            (
+                own.a.rows.get_unchecked(row * UNIT..row * UNIT + ROWS),
+                own.panels.get_unchecked(panel),
+            )
+        };
+        let blank = Sums::<T, S, ROWS, STRIPS>::blank(simd, own.a.first, a_rows);
+        let mut sums = Sums { b: own.b.wrapping_offset(offset), b_step: step, ..blank };
+        // SAFETY: each term of a valid tile is taken once, in order, and its panel has whole vectors.
+        unsafe {
+            match own.a.terms {
+                Terms::Adjacent { first: mut at, len } => {
+                    let (stop, end) = (opaque(at + (len & !3) as isize), at + len as isize);
+                    while at != stop {
+                        sums.four_steps([at, at + 1, at + 2, at + 3], false);
+                        at = opaque(at + 4);
+                    }
+                    while at != end {
+                        sums.step(at, None, false);
+                        at = opaque(at + 1);
                     }
                 }
-                let mut sums =
-                    Sums { b: own.b.wrapping_offset(panel.offset), b_step: panel.step, ..blank };
-                // SAFETY: each term of a valid tile is taken once, in order, and its panel has whole vectors.
-                unsafe {
-                    match own.a.terms {
-                        Terms::Adjacent { first: mut at, len } => {
-                            let (stop, end) = (opaque(at + (len & !3) as isize), at + len as isize);
-                            while at != stop {
-                                sums.four_steps([at, at + 1, at + 2, at + 3], false);
-                                at = opaque(at + 4);
-                            }
-                            while at != end {
-                                sums.step(at, None, false);
-                                at = opaque(at + 1);
-                            }
-                        }
-                        Terms::Listed(steps) => {
-                            let (fours, rest) = steps.as_chunks::<4>();
-                            for &four in fours {
-                                sums.four_steps(four, false);
-                            }
-                            for &step in rest {
-                                sums.step(step, None, false);
-                            }
-                        }
-                        Terms::Runs(_) => unreachable!("short tiles have no runs"),
+                Terms::Listed(steps) => {
+                    let (fours, rest) = steps.as_chunks::<4>();
+                    for &four in fours {
+                        sums.four_steps(four, false);
+                    }
+                    for &step in rest {
+                        sums.step(step, None, false);
                     }
                 }
-                // Copies, or each store would make the compiler read them again.
-                let (c, mut rows, strips) = (own.c, [0; ROWS], *strips);
-                rows[..height].copy_from_slice(c_rows);
-                let complex = (UNIT == 2).then(|| own.complex.unwrap_or_default());
-                let place = |len: usize| {
-                    move |row: usize, strip: usize| {
-                        let len = if strip + 1 < STRIPS { S::LANES } else { len };
-                        (c.wrapping_offset(strips[strip].offset).wrapping_offset(rows[row]), len)
-                    }
-                };
-                // The same call twice, so that the common case has no tests.
-                // SAFETY: these are the strips of a valid tile's C, of which only the last can be short.
-                unsafe {
-                    let totals = add_to_totals::<T, S, ROWS, STRIPS, UNIT>(
-                        simd,
-                        sums.sums,
-                        complex,
-                        false,
-                        place(0),
-                    );
-                    match strips[STRIPS - 1].len {
-                        len if len == S::LANES => store(simd, &totals[..height], place(S::LANES)),
-                        len => store(simd, &totals[..height], place(len.min(S::LANES - 1))),
-                    }
-                }
+                Terms::Runs(_) => unreachable!("short tiles have no runs"),
+            }
+        }
+        // Copies, or each store would make the compiler read them again.
+        let own = black_box(own);
+        let (c, mut rows, strips) = (own.c, [0; ROWS], strips(own));
+        // SAFETY: the caller promises these rows.
+        rows[..height].copy_from_slice(unsafe { own.c_rows.get_unchecked(row..row + height) });
+        let complex = (UNIT == 2).then(|| own.complex.unwrap_or_default());
+        let place = |len: usize| {
+            move |row: usize, strip: usize| {
+                let len = if strip + 1 < STRIPS { S::LANES } else { len };
+                (c.wrapping_offset(strips[strip].offset).wrapping_offset(rows[row]), len)
+            }
+        };
+        // The same call twice, so that the common case has no tests.
+        // SAFETY: these are the strips of a valid tile's C, of which only the last can be short.
+        unsafe {
+            let totals = add_to_totals::<T, S, ROWS, STRIPS, UNIT>(
+                simd,
+                sums.sums,
+                complex,
+                false,
+                place(0),
+            );
+            match strips[STRIPS - 1].len {
+                len if len == S::LANES => store(simd, &totals[..height], place(S::LANES)),
+                len => store(simd, &totals[..height], place(len.min(S::LANES - 1))),
             }
         }
     }

@@ -10,9 +10,7 @@ use crate::kernels::gemm::plan::{Access, AccessB, Blocked};
 use crate::kernels::gemm::product::Product;
 use crate::kernels::pieces::even_piece;
 use crate::kernels::runtime::{Claims, useful_threads};
-use crate::kernels::tuning::blocked::{
-    MAX_HEIGHT, MAX_HEIGHT_IF_WIDE, MAX_PIECES, MIN_PIECE_ROWS, MIN_REUSE, PACKING_ROWS,
-};
+use crate::kernels::tuning::blocked::*;
 use crate::kernels::tuning::{MIN_CLAIM, coded};
 
 fn max_height(plan: &Blocked) -> usize {
@@ -68,16 +66,19 @@ impl Tiling {
             1 => even_piece(rows, max_height(plan) / tile.rows * tile.rows, tile.rows),
             _ => band_height(rows, items, panels, plan, threads),
         };
-        let pieces = if threads == 1 || code.is_some() {
-            1
-        } else {
-            (height / MIN_PIECE_ROWS).clamp(1, MAX_PIECES)
+        let pieces = match plan.b {
+            _ if threads == 1 => 1,
+            AccessB::Coded => 1,
+            AccessB::Prepacked => {
+                (height / MIN_PREPACKED_PIECE_ROWS).clamp(1, MAX_PREPACKED_PIECES)
+            }
+            _ => (height / MIN_PIECE_ROWS).clamp(1, MAX_PIECES),
         };
         let piece_height = height.div_ceil(pieces).next_multiple_of(tile.rows);
         let (bands, pieces) = (rows.div_ceil(height), height.div_ceil(piece_height));
         let units = items * bands * panels * pieces;
         let widest = plan.width / tile.width * pieces;
-        let wants_width = plan.tiles.goes_by_panels || plan.a == Access::Packed;
+        let wants_width = plan.b == AccessB::Streamed || plan.a == Access::Packed;
         let least = match threads {
             1 => units,
             _ if code.is_some() => {

@@ -12,8 +12,13 @@ fn balance([m, n, k]: [usize; 3], threads: usize) -> f64 {
     product.keep(Axis { len: n, strides: [0, 1, 1, 0] });
     product.keep(Axis { len: m, strides: [k as isize, 0, n as isize, 0] });
     product.sum(k, [1, n as isize]);
-    let server =
-        Machine { isa: Isa::Avx512, lanes: 16, level2_bytes: 1 << 20, is_skylake_server: false };
+    let server = Machine {
+        isa: Isa::Avx512,
+        lanes: 16,
+        level2_bytes: 1 << 20,
+        is_skylake_server: false,
+        is_recent_zen: false,
+    };
     let Method::Blocked(plan) = route(&mut product, server).method else {
         panic!("it is not blocked")
     };

@@ -1,0 +1,214 @@
+//! Depthwise windows whose groups are adjacent. They are read where they lie, a line or two of outputs at a
+//! time, and padding is left out.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use super::windows::Windows;
+use crate::Executor;
+use crate::kernels::axes::{A, Axes, Axis, B, BIAS, add};
+use crate::kernels::copy::Permute;
+use crate::kernels::gemm::{self, Form, InputLine, Operands};
+use crate::kernels::pieces::{even_piece, fill, next_piece};
+use crate::kernels::runtime::{self, Arena, Dispatcher, Purpose, Scratch};
+use crate::kernels::simd::{CACHE_LINE, Isa, SimdReal};
+use crate::kernels::slide::{Slide, Span};
+use crate::kernels::tuning::depthwise::*;
+use crate::kernels::tuning::{MAX_CLAIM, MIN_CLAIM};
+use crate::tensor::Error;
+
+pub struct Depthwise<'a, T> {
+    whole: &'a Windows<T>,
+    /// The size of the copy of the filter that has plain and adjacent groups, or 0 if its own are so.
+    copied_bytes: usize,
+}
+
+impl<'a, T: SimdReal> Depthwise<'a, T> {
+    /// The windows must be depthwise, and have some terms. An error says why the operands do not suit.
+    pub fn new(whole: &'a Windows<T>) -> Result<Self, &'static str> {
+        let require = |holds: bool, why| if holds { Ok(()) } else { Err(why) };
+        let Axis { len: groups, strides: [a, b, c, bias] } = whole.groups;
+        require(whole.taps() <= MAX_TAPS, "the window has many taps")?;
+        require(groups >= MIN_GROUPS, "too few groups to fill a vector")?;
+        require(c == 1, "the output's channels are not adjacent")?;
+        require(matches!(bias, 0 | 1), "the bias's channels are not adjacent")?;
+        require(a == 1 && whole.packed_b.is_none(), "the input's channels are not adjacent")?;
+        // An empty input's strides were never checked against any memory.
+        require(whole.slides.iter().all(|it| it.span.len > 0), "the input is empty")?;
+        let is_copied = b != 1 || !matches!(whole.operands.forms[B], Form::Plain);
+        let copied_bytes =
+            (usize::from(is_copied) * groups).saturating_mul(whole.taps() * size_of::<T>());
+        require(copied_bytes <= MAX_COPIED_BYTES, "the filter is large")?;
+        Ok(Self { whole, copied_bytes })
+    }
+
+    /// Prints what it is, in the words of a route.
+    pub fn announce(&self, call: &str) {
+        let (whole, bits, isa) = (self.whole, 8 * size_of::<T>(), Isa::current());
+        let (batch, m, k) = (whole.groups.len, whole.positions(), whole.taps());
+        let route = "depthwise (each group is one column)";
+        runtime::report(format_args!(
+            "{call} f{bits} {isa} batch={batch} m={m} n=1 k={k}: {route}"
+        ));
+    }
+
+    pub fn scratch(&self) -> Scratch {
+        Scratch::of(Purpose::Stage, self.copied_bytes)
+    }
+
+    /// # Safety
+    /// The windows must be valid.
+    pub unsafe fn run(&self, executor: &dyn Executor) -> Result<(), Error> {
+        if self.copied_bytes == 0 {
+            // SAFETY: the caller promises valid windows, and `new` found them to suit.
+            return unsafe { Lines::new(self.whole).run(executor) };
+        }
+        Arena::with(Purpose::Stage, self.copied_bytes, |mut arena| {
+            let to = arena.take_elements::<T>(self.copied_bytes / size_of::<T>());
+            let (mut own, mut axes) = (self.whole.clone(), Axes::new());
+            let taps = own.slides.iter_mut().map(|it| (it.span.taps, &mut it.strides[B]));
+            for (len, stride) in
+                [(own.groups.len, &mut own.groups.strides[B])].into_iter().chain(taps)
+            {
+                let dense = axes.len() as isize;
+                axes.push(Axis::copying(len, std::mem::replace(stride, dense), dense));
+            }
+            axes.fuse();
+            let Operands { b: from, forms: [_, form], .. } = self.whole.operands;
+            (own.operands.b, own.operands.forms[B]) = (to, Form::Plain);
+            // SAFETY: the caller promises the windows, and the copy has room for every tap of every group.
+            // Only a filter for `f32` is narrow.
+            unsafe {
+                match form.widening() {
+                    Some(widening) => widening.copy(from, to, &axes),
+                    None => Permute::new(from, to, &axes).run(),
+                }
+                Lines::new(&own).run(executor)
+            }
+        })?
+    }
+}
+
+/// The work, in units of some groups of some outputs of a tile's lines, in one phase.
+struct Lines<'a, T> {
+    operands: &'a Operands<T>,
+    /// Along a line, across the lines, and the rest, with the batch. The taps of the first are the fastest in a sum.
+    slides: [Slide; 4],
+    groups: Axis,
+    /// The most outputs along each slide in a unit, and the most groups.
+    extents: [usize; 4],
+    depth: usize,
+}
+
+impl<'a, T: SimdReal> Lines<'a, T> {
+    fn new(Windows { operands, batch, groups, slides, .. }: &'a Windows<T>) -> Self {
+        let [x, y, z] = [0, 1, 2].map(|axis| *slides.get(axis).unwrap_or(&Slide::UNIT));
+        let span = Span { len: batch.len, outputs: batch.len, ..Slide::UNIT.span };
+        let mut slides = [x, y, z, Slide { span, strides: batch.strides }];
+        if x.span.outputs <= FEW_OUTPUTS {
+            // Passing an axis of one tap, or being one, keeps the order of the sum.
+            let has_one_tap = |it: &Slide| it.span.taps == 1;
+            let may_lead =
+                |axis| has_one_tap(&slides[axis]) || slides[..axis].iter().all(has_one_tap);
+            let is_better =
+                |&axis: &usize| slides[axis].span.outputs > FEW_OUTPUTS && may_lead(axis);
+            let leader = (1..slides.len()).find(is_better).unwrap_or(0);
+            slides[..=leader].rotate_right(1);
+        }
+        let [most, line] = [UNIT_BYTES, CACHE_LINE].map(|bytes| bytes / size_of::<T>());
+        let longest = slides[0].span.outputs.div_ceil(slides[0].phases());
+        let width = even_piece(longest, UNIT_OUTPUTS, gemm::DEPTHWISE_WIDTH);
+        let extents = [width, gemm::lines_that_fit(Isa::current().registers()), 1, 1];
+        let depth = even_piece(groups.len, most, line);
+        Self { operands, slides, groups: *groups, extents, depth }
+    }
+
+    /// # Safety
+    /// The windows must be valid, and suit as they lie.
+    unsafe fn run(&self, executor: &dyn Executor) -> Result<(), Error> {
+        let (mut units, mut outputs, mut taps) = (self.groups.len.div_ceil(self.depth), 1, 1);
+        for (slide @ Slide { span, .. }, extent) in self.slides.iter().zip(self.extents) {
+            units *= span.outputs.div_ceil(slide.phases() * extent) * slide.phases();
+            (outputs, taps) = (outputs * span.outputs.min(extent), taps * span.taps);
+        }
+        let vectors = outputs * self.depth.div_ceil(Isa::current().lanes(size_of::<T>()));
+        let (per_unit, dispatcher) =
+            (COST * vectors * (taps + TILE_TERMS), Dispatcher::new(executor));
+        let threads = dispatcher.threads_for(units.saturating_mul(per_unit));
+        let least = MIN_CLAIM.div_ceil(per_unit);
+        let most = (COST * MAX_CLAIM).div_ceil(least * per_unit);
+        dispatcher.inwards(threads, units.div_ceil(least), most, &|claimed| {
+            for unit in claimed.start * least..units.min(claimed.end * least) {
+                // SAFETY: the caller promises the windows, and each unit is given to one thread.
+                unsafe { self.compute(unit) }
+            }
+        })
+    }
+
+    /// # Safety
+    /// As for `run`, and no other thread may use this unit's outputs.
+    unsafe fn compute(&self, mut unit: usize) {
+        let groups = next_piece(&mut unit, self.groups.len, self.depth);
+        let (mut slides, mut origin) =
+            (self.slides, self.groups.scaled(groups.start as isize).strides);
+        for (slide, extent) in slides.iter_mut().zip(self.extents) {
+            let (phases, outputs) = (slide.phases(), slide.span.outputs);
+            if phases > 1 {
+                origin = add(origin, slide.keep_phase(next_piece(&mut unit, phases, 1).start));
+            }
+            // Later phases may have an output less.
+            let Range { start, end } = next_piece(&mut unit, outputs.div_ceil(phases), extent);
+            if start == slide.span.outputs {
+                return;
+            }
+            origin = add(origin, slide.narrow(start..end.min(slide.span.outputs)));
+        }
+        let ([along, down, inner, outer], mut len) = (&slides, 0);
+        let mut room = [MaybeUninit::uninit(); 2 * MAX_TAPS];
+        for [a, b] in taps_inside(outer) {
+            for [own_a, own_b] in taps_inside(inner) {
+                len += fill(&mut room[len..], input_lines(down, a + own_a, b + own_b)).len();
+            }
+        }
+        let Operands { a, b, c, ref epilogue, .. } = self.operands.offset(origin);
+        let kernel = gemm::Depthwise {
+            a,
+            b,
+            c,
+            epilogue,
+            along,
+            // SAFETY: so many were just written.
+            lines: unsafe { std::slice::from_raw_parts(room.as_ptr().cast(), len) },
+            down: (down.span.outputs == 2).then_some(down.strides),
+            groups: groups.len(),
+            bias_repeats: self.groups.strides[BIAS] == 0,
+        };
+        // SAFETY: the caller promises these outputs and groups, and the lines are those inside the input.
+        unsafe { kernel.run() }
+    }
+}
+
+/// Where each tap of a slide's first output is in A and in B, unless it meets padding.
+#[inline]
+fn taps_inside(&Slide { span, strides }: &Slide) -> impl Iterator<Item = [isize; 2]> {
+    span.taps_inside(0)
+        .map(move |tap| [span.position(0, tap) * strides[A], tap as isize * strides[B]])
+}
+
+/// Each position inside the input that the one or two outputs of a slide read, in order, from these offsets.
+#[inline]
+fn input_lines(
+    &Slide { span, strides }: &Slide,
+    a: isize,
+    b: isize,
+) -> impl Iterator<Item = InputLine> {
+    let mut taps: [Range<usize>; 2] =
+        [0, 1].map(|output| if output < span.outputs { span.taps_inside(output) } else { 0..0 });
+    std::iter::from_fn(move || {
+        let next = [0, 1].map(|it| taps[it].clone().next().map(|tap| span.position(it, tap)));
+        let position = next.into_iter().flatten().min()?;
+        let tap = |output: usize| (next[output] == Some(position)).then(|| taps[output].next())?;
+        let b = [0, 1].map(tap).map(|tap| Some(b + tap? as isize * strides[B]));
+        Some(InputLine { a: a + position * strides[A], b })
+    })
+}
