@@ -9,8 +9,9 @@ import re
 import statistics
 import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -23,6 +24,7 @@ import torch  # type: ignore[import-not-found, unused-ignore]
 from safetensors.torch import load_file, save_file  # type: ignore[import-not-found, unused-ignore]
 
 CLASSES, HEIGHT, WIDTH, BATCH, LIMIT = 4, 400, 640, 32, 1_504_939_212
+WITH_OUR_BRANCHES = "PyTorch in f64 with our branches"
 
 
 def network(weights: str | None = None) -> Any:
@@ -76,10 +78,20 @@ class Branches:
         return patch.multiple(torch.nn.functional, relu=relu, max_pool2d=max_pool2d)
 
 
+@contextmanager
+def activations_from(dump: dict[str, Any], model: Any) -> Iterator[None]:
+    """Gives each ReLU of the model our own result in place of its input."""
+    with ExitStack() as hooks:
+        for key in (it for it in dump if it.endswith(".activation")):
+            relu = model.get_submodule(key.replace(".activation", ".bn.act"))
+            hooks.enter_context(relu.register_forward_pre_hook(lambda *_, key=key: dump[key]))
+        yield
+
+
 def compare(binary: str, weights: str, folder: Path, flags: list[str]) -> None:
     model, start, dump = network(weights), folder / "start", folder / "dump"
     save_file(model.state_dict(), start)
-    parts = ["--batch=3", "--micro-batch=2"]
+    parts = ["--batch=3", "--micro-batch=2", "--dump-activations"]
     ours(binary, 1, "--weights", start, "--dump", dump, "--dropout=0", *parts, *flags)
     got = load_file(dump)
     own = [got[f"{name}.gradient"] for name, _ in model.named_parameters()]
@@ -91,20 +103,24 @@ def compare(binary: str, weights: str, folder: Path, flags: list[str]) -> None:
         return [logits.detach()], [it.grad.clone() for it in model.parameters()]
 
     results, branches = {"unsnag": ([got["logits"]], own)}, Branches()
-    with branches.noting():
-        results["PyTorch"] = pytorch(torch.float32)
+    results["PyTorch"] = pytorch(torch.float32)
     results["PyTorch with channels last"] = pytorch(torch.float32, torch.channels_last)
     results["PyTorch in f64"] = pytorch(torch.float64)
+    with branches.noting(), activations_from(got, model.float()), torch.no_grad():
+        model(got["images"].permute(0, 3, 1, 2))
     with branches.repeating():
-        results["PyTorch in f64 with the branches of its f32"] = pytorch(torch.float64)
+        results[WITH_OUR_BRANCHES] = pytorch(torch.float64)
     print("| Distance, as a part of the norm | Logits | Gradients |")
     distances = {}
     for pair in itertools.combinations(results, 2):
         distances[pair] = [distance(*both) for both in zip(*(results[name] for name in pair))]
         print("| {} from {} | {:.1e} | {:.1e} |".format(*pair, *distances[pair]))
-    # Rounding flips a few ReLUs and max pools, which can move PyTorch's own gradients by more than 1e-3.
-    logits, gradients = distances["unsnag", "PyTorch in f64"]
-    if not (logits <= 1e-3 and gradients <= max(1e-3, distances["PyTorch", "PyTorch in f64"][1])):
+    # Rounding flips a few ReLUs and max pools, and a gradient jumps at each. So the reference takes
+    # our branches, and the logits of its own show that only near ties differ.
+    if (
+        not max(*distances["unsnag", WITH_OUR_BRANCHES], distances["unsnag", "PyTorch in f64"][0])
+        <= 1e-4
+    ):
         raise SystemExit("they do not agree")
 
 

@@ -13,6 +13,8 @@ pub const FAR_BYTES: usize = 512 << 10;
 pub const VERY_FAR_BYTES: usize = 4 * FAR_BYTES;
 /// An operand larger than this is taken to come from main memory.
 pub const UNCACHED_BYTES: usize = 16 << 20;
+/// A smaller output may stay in the last cache, which streaming stores would pass by.
+pub const STREAMED_BYTES: usize = 40 << 20;
 /// Addresses that are a multiple of this apart share a set of the first-level cache.
 pub const PAGE_BYTES: usize = 4096;
 
@@ -57,6 +59,9 @@ pub mod cycles {
     /// To stage an element, and to wait for the start of a run in a far operand.
     pub const STAGE: f32 = 2.0;
     pub const FAR_RUN: f32 = 20.0;
+    /// What a row of less than a vector adds for each term in a far operand. The hardware does not prefetch
+    /// for masked loads.
+    pub const FAR_MASK: f32 = 3.0;
     /// Of a multiply-add, which the next of its chain waits for.
     pub const LATENCY: f32 = 4.0;
 
@@ -88,6 +93,9 @@ pub mod small {
     pub const TINY_ITEM: usize = 16;
     /// The same with a bias or an activation, which tiles apply in a second sweep over each item.
     pub const TINY_ITEM_IF_FINISHED: usize = 256;
+    /// With so few elements of A in each of so many items, tiles would do little but start and end.
+    pub const FEW_FACTORS: usize = 2;
+    pub const MANY_ITEMS: usize = 128;
     /// Columns that fill no more than half a vector do better with their rows in the lanes, if each
     /// has so many terms, and A so many elements.
     pub const THIN_TERMS: usize = 8;
@@ -195,8 +203,6 @@ pub mod staged {
     pub const MAX_TERMS_IF_DIRECT: usize = 64;
     /// With so many, the stage of the factor that gives the rows of tiles has its terms adjacent.
     pub const MIN_TERMS_FIRST: usize = 16;
-    /// A smaller output may stay in the last cache, which streaming stores would pass by.
-    pub const STREAMED_BYTES: usize = 40 << 20;
     /// The copy from the stage costs as much as this many terms.
     pub const COPY_TERMS: usize = 16;
 }

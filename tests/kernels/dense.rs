@@ -110,6 +110,19 @@ fn few_rows_times_a_far_matrix() {
     check(&[("ac,cb,ab", &[3, 1024, 300]), ("ac,cb,ab", &[110, 530, 300])]);
 }
 
+#[test]
+fn narrow_rows_are_summed_side_by_side() {
+    check(&[("a,ab,b", &[40_000, 16]), ("a,ab,b", &[30_000, 7]), ("ca,cab,cb", &[300, 8, 9])]);
+}
+
+/// Over 40 MiB with its factors, in rows that start anywhere in a cache line.
+#[test]
+fn product_without_a_sum_is_streamed_to_a_huge_output() {
+    Case::new("a,ab,ab", &[5, 1_100_003]).check(|real, _| f32::from(real));
+    Case::new("a,a,a", &[2_700_001])
+        .check(|real, other| Complex::<f32>::new(real.into(), other.into()));
+}
+
 /// Over 40 MiB, with runs that are long, that are whole cache lines, and that are neither.
 #[test]
 fn stage_is_streamed_to_a_huge_output() {

@@ -236,6 +236,19 @@ fn bad_flags_folders_and_files_are_named() {
     }
 }
 
+#[test]
+fn dumped_activations_are_those_of_each_image_in_any_micro_batch() {
+    let (place, flags) = (Place::new(), "--train --image-size 32 --steps 1 --dump-activations");
+    place.run(&format!("{flags} --batch 3 --micro-batch 2 --dump three"), &[]);
+    place.run(&format!("{flags} --batch 1 --dump one"), &[]);
+    let [three, one] = ["three", "one"].map(|file| place.tensor(file, "conv5.output.activation"));
+    assert_eq!((three.len(), &three[..one.len()]), (3 * one.len(), &one[..]));
+    assert!(
+        one.contains(&0.0) && one.iter().any(|&it| it > 0.0) && one.iter().all(|&it| it >= 0.0)
+    );
+    place.refusal("--dump-activations", &["--dump"]);
+}
+
 #[cfg(unix)]
 #[test]
 fn interrupted_run_saves_its_steps() {

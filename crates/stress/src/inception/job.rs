@@ -204,7 +204,10 @@ impl<'a> Job<'a> {
             }
             right += count_right(&outputs[1], classes)?;
         }
-        if let Some((dump, path)) = dump.zip(self.flags.dump.as_ref()) {
+        if let Some((mut dump, path)) = dump.zip(self.flags.dump.as_ref()) {
+            if self.flags.dump_activations {
+                dump.add_activations(&mut self.model, run)?;
+            }
             dump.write(path, size, &self.model.gradients)?;
         }
         Ok((loss, right))

@@ -32,6 +32,8 @@ pub struct Layers<'a> {
     pub weights: &'a mut Weights,
     /// The operations of each convolution's forward pass.
     pub flops: Vec<f64>,
+    /// What each ReLU gives, by its layer's name.
+    pub activations: Vec<(String, Value)>,
 }
 
 impl Layers<'_> {
@@ -70,6 +72,12 @@ impl Layers<'_> {
         let extents = self.graph.shape(y)?.iter().chain(&self.graph.shape(filter)?[1..]);
         self.flops.push(extents.fold(2.0, |flops, &len| flops * len as f64));
         Ok(self.graph.name(y, name)?)
+    }
+
+    pub fn relu(&mut self, name: &str, x: Value) -> Result<Value> {
+        let y = self.graph.relu(x).and_then(|y| self.graph.name(y, name))?;
+        self.activations.push((name.into(), y));
+        Ok(y)
     }
 
     /// Halves the image.

@@ -70,6 +70,9 @@ struct Flags {
     /// Write the first step's images, labels, logits and gradients as safetensors, to compare with another framework
     #[arg(long, value_name = "FILE")]
     dump: Option<PathBuf>,
+    /// Write what each ReLU gives for those images too, which is large
+    #[arg(long, requires = "dump")]
+    dump_activations: bool,
 }
 
 /// One number is a square.

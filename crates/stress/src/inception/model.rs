@@ -43,11 +43,12 @@ pub struct Model {
 /// The graph for one part of a batch. Its outputs start with the part's share of the loss, and the logits.
 pub struct Pass {
     pub graph: Graph,
-    images: Value,
+    pub images: Value,
     targets: Value,
     /// Of each image in the run, if dropout needs them.
     numbers: Option<Value>,
     pub outputs: Vec<Value>,
+    pub activations: Vec<(String, Value)>,
     pub flops_per_image: f64,
 }
 
@@ -71,8 +72,13 @@ impl Model {
             (train && dropout > 0.0).then(|| graph.input("numbers", &[len])).transpose()?;
         let x = graph.permute(images, &[0, 3, 1, 2])?;
 
-        let mut layers =
-            Layers { graph, parameters: &mut self.parameters, weights, flops: Vec::new() };
+        let mut layers = Layers {
+            graph,
+            parameters: &mut self.parameters,
+            weights,
+            flops: Vec::new(),
+            activations: Vec::new(),
+        };
         let mut features = match network {
             Network::Stem => stem::features(&mut layers, x),
             Network::V3 => v3::features(&mut layers, x),
@@ -84,7 +90,7 @@ impl Model {
             Network::Stem => stem::head(&mut layers, features, classes),
             Network::V3 => v3::head(&mut layers, features, classes),
         }?;
-        let Layers { mut graph, flops, .. } = layers;
+        let Layers { mut graph, flops, activations, .. } = layers;
         let loss = graph.softmax_cross_entropy(logits, targets)?;
 
         let (mut outputs, forward) = (vec![loss, logits], flops.iter().sum::<f64>());
@@ -99,7 +105,7 @@ impl Model {
         }
         // The images need no gradient.
         let flops_per_image = if train { 3.0 * forward - flops[0] } else { forward } / len as f64;
-        Ok(Pass { graph, images, targets, numbers, outputs, flops_per_image })
+        Ok(Pass { graph, images, targets, numbers, outputs, activations, flops_per_image })
     }
 
     /// The first descends along the summed gradients, counts the step, and gives their norm. The second clears them.

@@ -34,7 +34,7 @@ pub fn features(layers: &mut Layers<'_>, mut x: Value) -> Result<Value> {
         let mut frozen = |x| Tensor::from_fn(&[channels], |_| x).map(|it| graph.constant(it));
         let moments = Moments { mean: frozen(0.0)?, variance: frozen(1.0)? };
         x = graph.batch_norm(x, moments, scale, shift, EPSILON)?;
-        x = graph.relu(x).and_then(|x| graph.name(x, &name(".output")))?;
+        x = layers.relu(&name(".output"), x)?;
         if is_pooled {
             x = layers.max_pool(&name(".pooled"), x)?;
         }

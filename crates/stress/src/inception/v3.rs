@@ -197,6 +197,6 @@ fn unit(
         // Both are linear, so the pool can come second, where there are far fewer channels.
         y = graph.average_pool(y, &SQUARE, &Window::new().padding(Padding::SameUpper))?;
     }
-    let output = graph.add(y, offset).and_then(|y| graph.relu(y))?;
-    Ok(graph.name(output, name)?)
+    let y = graph.add(y, offset)?;
+    layers.relu(name, y)
 }

@@ -87,7 +87,11 @@ impl Display for Direct {
             Reading::Packed => "packed",
         });
         let [a, b] = if self.is_transposed { [b, a] } else { [a, b] };
-        let c = if self.c == Access::InPlace { "in place" } else { "in a stage" };
+        let c = match self.c {
+            Access::InPlace if self.streams => "in place, past the caches",
+            Access::InPlace => "in place",
+            Access::Packed => "in a stage",
+        };
         write!(f, "chunks of {}x{}; A {a}; B {b}; C {c}", rows.size(), lanes.size())
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::kernels::gemm::ukernel::{MAX_STRIPS, rows_that_fit};
 use crate::kernels::simd::{self, Isa};
-use crate::kernels::tuning::{FAR_BYTES, UNCACHED_BYTES, WIDTHS_IN_THREES};
+use crate::kernels::tuning::{FAR_BYTES, STREAMED_BYTES, UNCACHED_BYTES, WIDTHS_IN_THREES};
 
 /// For one size of real number. It is plain data, so a test can plan for any CPU.
 #[derive(Clone, Copy)]
@@ -40,6 +40,12 @@ impl Machine {
     #[inline]
     pub fn prefetches_output(&self, bytes: usize) -> bool {
         bytes > if self.is_recent_zen { UNCACHED_BYTES } else { FAR_BYTES }
+    }
+
+    /// Whether an output of this size is quicker to write past the caches.
+    #[inline]
+    pub fn streams_output(&self, bytes: usize) -> bool {
+        bytes >= STREAMED_BYTES && !self.is_skylake_server
     }
 
     /// How many vectors hold `len` elements. A division would show in the time of a small product.

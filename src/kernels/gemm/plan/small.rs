@@ -37,7 +37,8 @@ impl Small {
         require(product.packed_b.is_none(), "B is prepacked")?;
         require(product.is_plain(), "a factor is narrow")?;
         let tiny = if product.finishes { TINY_ITEM_IF_FINISHED } else { TINY_ITEM };
-        let is_tiny = product.batch.len() >= machine.lanes && m.len() * n.len() * k.len() <= tiny;
+        let is_tiny = product.batch.len() >= machine.lanes && m.len() * n.len() * k.len() <= tiny
+            || product.batch.len() >= MANY_ITEMS && m.len() * k.len() <= FEW_FACTORS;
         require(!is_tiny, "it is a batch of tiny items")?;
         require([n.step(b), n.step(C)] == [Some(1); 2], "columns are not adjacent in B and C")?;
         let rows = product.batch.len() * m.len();

@@ -65,9 +65,7 @@ impl Staged {
             [false, false] => why(product, direct, machine)?,
             _ => "a factor has only short runs along each dimension",
         };
-        let is_streaming = product.output_bytes() > STREAMED_BYTES
-            && !product.reads_c
-            && !machine.is_skylake_server;
+        let is_streaming = machine.streams_output(product.output_bytes()) && !product.reads_c;
         let is_thin = |direct: &&Direct| {
             direct.chunks.a != Reading::Shared || m.len().min(n.len()) <= k.len()
         };

@@ -66,6 +66,21 @@ fn route_prints_its_shape_and_its_reasons() {
 }
 
 #[test]
+fn streamed_factor_takes_the_fewest_tiles_down() {
+    assert_route(&matmul(16, 1760, 1760), SKYLAKE, &["8x48 tiles", "B streamed"]);
+    assert_route(&matmul(12, 1760, 1760), SKYLAKE, &["6x64 tiles", "B streamed"]);
+}
+
+#[test]
+fn only_a_huge_product_without_a_sum_passes_the_caches() {
+    assert_route(&matmul(1, 6_000_000, 1), ZEN, &["C in place, past the caches"]);
+    for (terms, len, machine) in [(2, 6_000_000, ZEN), (1, 1_000_000, ZEN), (1, 6_000_000, SKYLAKE)]
+    {
+        assert!(route(&mut matmul(1, len, terms), machine).to_string().ends_with("C in place"));
+    }
+}
+
+#[test]
 fn typical_matmuls_take_their_routes() {
     for machine in [ZEN, SKYLAKE] {
         let expect =

@@ -10,7 +10,9 @@ use std::ops::Range;
 use super::complex::{Conjugate, spread_parts};
 use super::epilogue::{add_to_totals, store};
 use crate::kernels::pieces::pieces;
-use crate::kernels::simd::{self, CACHE_LINE, Load, Routine, Simd, SimdReal, prefetch_far};
+use crate::kernels::simd::{
+    self, CACHE_LINE, Load, Routine, Simd, SimdReal, fence_streaming_stores, prefetch_far,
+};
 use crate::kernels::tuning::direct::{DEPTH, TURN_BYTES};
 use crate::tensor::Real;
 
@@ -50,6 +52,8 @@ pub struct Across<'a, T> {
     pub totals: *mut T,
     pub total_rows: &'a [isize],
     pub adds: bool,
+    /// Whether to write the totals past the caches, if there is one term and A does not repeat.
+    pub streams: bool,
 }
 
 /// B's elements are really of type `E`.
@@ -99,6 +103,25 @@ impl<T: Real, E: Load<T>, const UNIT: usize, const HAS_LANES: bool> Routine<T>
     unsafe fn run<S: Simd<T>>(&self, simd: S) {
         let Across { a, b, len, depth, total_rows, adds, .. } = *self.0;
         let (all, complex) = (b.steps.len(), self.0.complex.unwrap_or_default());
+        let mut first = 0;
+        if const { !HAS_LANES && UNIT == 1 }
+            && len <= S::LANES
+            && all > depth
+            && self.0.starts
+            && self.0.ends
+        {
+            while total_rows.len() - first >= VECTORS {
+                // The same call twice, so that a whole vector has no mask.
+                // SAFETY: the caller promises these rows, and the tests above hold.
+                unsafe {
+                    match len == S::LANES {
+                        true => self.narrow_rows(simd, first, S::LANES),
+                        false => self.narrow_rows(simd, first, len),
+                    }
+                }
+                first += VECTORS;
+            }
+        }
         // Rows that share B take turns often enough that it stays in the cache, and memory stays busy.
         let width = if total_rows.len() > 1 && all > 1 { TURN_BYTES / size_of::<T>() } else { len };
         for start in (0..all.max(1)).step_by(depth) {
@@ -106,7 +129,7 @@ impl<T: Real, E: Load<T>, const UNIT: usize, const HAS_LANES: bool> Routine<T>
             let (starts, ends) = (self.0.starts && start == 0, self.0.ends && terms.end == all);
             for lanes in pieces(0..len, width) {
                 for (row, ((&a_row, &b_row), &total_row)) in
-                    a.rows.iter().zip(b.rows).zip(total_rows).enumerate()
+                    a.rows.iter().zip(b.rows).zip(total_rows).enumerate().skip(first)
                 {
                     let totals = self.0.totals.wrapping_offset(total_row);
                     let sweep = Sweep {
@@ -135,7 +158,10 @@ impl<T: Real, E: Load<T>, const UNIT: usize, const HAS_LANES: bool> Routine<T>
                                     totals: Some((totals, false)),
                                     ..sweep
                                 };
-                                Self::sweep(simd, sweep, lanes.clone());
+                                match self.0.streams && sweep.a_period >= len {
+                                    true => Self::stream(simd, sweep, totals, lanes.clone()),
+                                    false => Self::sweep(simd, sweep, lanes.clone()),
+                                }
                             }
                             ((a, a_steps), (b, b_steps), _)
                                 if !HAS_LANES
@@ -167,6 +193,39 @@ impl<T: Real, E: Load<T>, const UNIT: usize, const HAS_LANES: bool> Routine<T>
 impl<T: Real, E: Load<T>, const UNIT: usize, const HAS_LANES: bool>
     Kind<'_, T, E, UNIT, HAS_LANES>
 {
+    /// Sums a whole block for [`VECTORS`] rows from `first`, of one vector each. One alone would wait for its chain.
+    ///
+    /// # Safety
+    /// The whole must be valid and real, with no lanes in A, these rows of `len`, and all the terms of a block.
+    #[inline(always)]
+    unsafe fn narrow_rows<S: Simd<T>>(&self, simd: S, first: usize, len: usize) {
+        let Across { a, b, ahead, totals, total_rows, adds, .. } = *self.0;
+        let rows =
+            |all: &[isize]| *all[first..].first_chunk::<VECTORS>().expect("it has these rows");
+        let a_rows = rows(a.rows).map(|row| a.first.wrapping_offset(row));
+        let b_rows = rows(b.rows).map(|row| b.first.cast::<E>().wrapping_offset(row));
+        let (mut sums, total_rows) = ([[simd.splat(T::ZERO)]; VECTORS], rows(total_rows));
+        for (&a_step, &b_step) in a.steps.iter().zip(b.steps) {
+            for row in 0..VECTORS {
+                let from = b_rows[row].wrapping_offset(b_step);
+                // The hardware keeps up, unless the loads are masked.
+                if ahead != 0 && len < S::LANES {
+                    prefetch_far(from.wrapping_offset(ahead));
+                }
+                // SAFETY: the caller promises this term of this row.
+                let (a, b) = unsafe {
+                    (a_rows[row].wrapping_offset(a_step).read(), E::load_first(simd, from, len))
+                };
+                sums[row][0] = simd.mul_add(simd.splat(a), b, sums[row][0]);
+            }
+        }
+        let place = |row: usize, _| (totals.wrapping_offset(total_rows[row]), len);
+        // SAFETY: the caller promises these totals.
+        unsafe {
+            store(simd, &add_to_totals::<T, S, VECTORS, 1, 1>(simd, sums, None, adds, place), place)
+        }
+    }
+
     /// # Safety
     /// It must be of a valid whole that has these lanes, from the start of a group of vectors. Its earlier terms
     /// must have been added.
@@ -181,27 +240,60 @@ impl<T: Real, E: Load<T>, const UNIT: usize, const HAS_LANES: bool>
         // SAFETY: each loop stays within the lanes that the caller promises, and no group crosses the end of A's period.
         unsafe {
             while end - at >= VECTORS * S::LANES {
-                Self::group::<S, VECTORS>(simd, sweep, [in_a, at], S::LANES);
+                Self::group::<S, VECTORS, false>(simd, sweep, [in_a, at], S::LANES);
                 (in_a, at) = (in_a + VECTORS * S::LANES, at + VECTORS * S::LANES);
                 in_a = if HAS_LANES && in_a == sweep.a_period { 0 } else { in_a };
             }
             if end - at >= 2 * S::LANES {
-                Self::group::<S, 2>(simd, sweep, [in_a, at], S::LANES);
+                Self::group::<S, 2, false>(simd, sweep, [in_a, at], S::LANES);
                 (in_a, at) = (in_a + 2 * S::LANES, at + 2 * S::LANES);
             }
-            while at < end {
-                Self::group::<S, 1>(simd, sweep, [in_a, at], S::LANES.min(end - at));
+            // Masked loads and stores are slow to fetch their lines, so a whole vector has none.
+            if end - at >= S::LANES {
+                Self::group::<S, 1, false>(simd, sweep, [in_a, at], S::LANES);
                 (in_a, at) = (in_a + S::LANES, at + S::LANES);
             }
+            if at < end {
+                Self::group::<S, 1, false>(simd, sweep, [in_a, at], end - at);
+            }
         }
+    }
+
+    /// Writes the whole lines of the totals past the caches.
+    ///
+    /// # Safety
+    /// As for `sweep`, with one term that starts and ends the sums in these totals. A must not repeat.
+    #[inline(always)]
+    unsafe fn stream<S: Simd<T>>(
+        simd: S,
+        sweep: Sweep<'_, T, E>,
+        totals: *mut T,
+        Range { start, end }: Range<usize>,
+    ) {
+        let (before, line) =
+            (totals.wrapping_add(start).align_offset(CACHE_LINE), CACHE_LINE / size_of::<T>());
+        // A vector must start with an element.
+        let first =
+            if before.is_multiple_of(UNIT) { end.min(start.saturating_add(before)) } else { end };
+        let last = end - (end - first) % line;
+        // SAFETY: the caller promises these lanes. Only whole lines are streamed, and a fence follows.
+        unsafe {
+            for lanes in pieces(start..first, S::LANES).chain(pieces(last..end, S::LANES)) {
+                Self::group::<S, 1, false>(simd, sweep, [lanes.start; 2], lanes.len());
+            }
+            for at in (first..last).step_by(S::LANES) {
+                Self::group::<S, 1, true>(simd, sweep, [at; 2], S::LANES);
+            }
+        }
+        fence_streaming_stores();
     }
 
     /// `WIDTH` vectors from `at` on, with `len` lanes each.
     ///
     /// # Safety
-    /// As for `sweep`.
+    /// As for `sweep`. If it `STREAMS`, as for [`Simd::store_streaming`] too.
     #[inline(always)]
-    unsafe fn group<S: Simd<T>, const WIDTH: usize>(
+    unsafe fn group<S: Simd<T>, const WIDTH: usize, const STREAMS: bool>(
         simd: S,
         sweep: Sweep<'_, T, E>,
         [in_a, at]: [usize; 2],
@@ -254,7 +346,10 @@ impl<T: Real, E: Load<T>, const UNIT: usize, const HAS_LANES: bool>
                 adds,
                 place,
             );
-            store(simd, &sums[..1], place);
+            match STREAMS {
+                true => simd.store_streaming(place(0, 0).0, sums[0][0]),
+                false => store(simd, &sums[..1], place),
+            }
         }
     }
 }

@@ -207,7 +207,11 @@ impl<
                 squares[1] =
                     unsafe { load_transposed::<T, S, UNIT>(simd, |lane| a.at(first + lane)) };
             }
-            for term in (0..Self::TERMS).filter(|term| wanted.contains(term)) {
+            // A `filter` would keep this from being unrolled.
+            for term in 0..Self::TERMS {
+                if term < wanted.start || term >= wanted.end {
+                    continue;
+                }
                 for (chain, sums) in sums.iter_mut().enumerate() {
                     let a = match HAS_LANES {
                         true => spread_parts::<T, S, UNIT>(simd, squares[1][term])[chain],

@@ -193,6 +193,7 @@ impl<'a, T: SimdReal> Workspace<'a, T> {
                             totals,
                             total_rows,
                             adds,
+                            streams: plan.streams,
                         };
                         // SAFETY: the readers gave valid lines, and `new` made room for the chains if a
                         // block has several sweeps.

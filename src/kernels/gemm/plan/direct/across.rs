@@ -52,7 +52,7 @@ impl Rules<'_> {
         let sharing = repeats.filter(|it| it.len == size).map(|it| it.times.min(widest / size));
         let most_rows = match () {
             () if is_packed => self.elements(PACKED_BYTES) / terms.max(1) / size,
-            () if is_dense && is_long && size < self.elements(CACHE_LINE) => NARROW_ROWS,
+            () if is_dense && is_long && size <= self.elements(CACHE_LINE) => NARROW_ROWS,
             () if is_dense && is_long => 1,
             () => self.elements(CHAINS_BYTES) / 4 / size,
         };

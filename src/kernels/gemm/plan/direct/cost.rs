@@ -5,6 +5,7 @@ use crate::kernels::axes::{A, Axes, B, C};
 use crate::kernels::cut::Cut;
 use crate::kernels::gemm::order::BLOCK;
 use crate::kernels::gemm::ukernel::GROUP_LANES;
+use crate::kernels::simd::CACHE_LINE;
 use crate::kernels::tuning::cycles;
 
 impl Rules<'_> {
@@ -30,8 +31,10 @@ impl Rules<'_> {
                     / (uses[A] * uses[B]) as f32;
                 // A narrow row has too few chains to hide their latency.
                 let (reals, least) = (lanes.size() * unit, cycles::LATENCY / 2.0);
-                let least =
-                    (least + f32::from(machine.is_ragged(reals))) / machine.strips(reals) as f32;
+                let waits = reals < machine.lanes && self.is_far(B) && *b == Reading::InPlace;
+                let masking =
+                    if waits { cycles::FAR_MASK } else { f32::from(machine.is_ragged(reals)) };
+                let least = (least + masking) / machine.strips(reals) as f32;
                 (
                     machine.strips(reals),
                     least.max(cycles::across(product.unit, has_own_lanes) + packing),
@@ -40,7 +43,13 @@ impl Rules<'_> {
             Kernel::Along(_) => {
                 let run = k.adjacent(B, product.unit).min(BLOCK);
                 let reals = lanes.size().next_multiple_of(GROUP_LANES / 2) * unit;
-                (machine.strips(reals), cycles::along(unit, has_own_lanes, rows.size(), run))
+                // Loads set the pace of transposing both factors, and a wider vector has more pieces.
+                let is_wide = machine.lanes * product.real_bytes == CACHE_LINE;
+                let scale = if has_own_lanes && is_wide { 2.0 } else { 1.0 };
+                (
+                    machine.strips(reals),
+                    scale * cycles::along(unit, has_own_lanes, rows.size(), run),
+                )
             }
         };
         let vectors = (vectors * rows.size()) as f32;

@@ -16,7 +16,7 @@ use crate::kernels::gemm::product::{Product, Scales};
 use crate::kernels::gemm::ukernel::Walk;
 use crate::kernels::simd::{CACHE_LINE, PIECE_BYTES};
 use crate::kernels::tuning::direct::*;
-use crate::kernels::tuning::{FAR_BYTES, UNCACHED_BYTES, cycles};
+use crate::kernels::tuning::{FAR_BYTES, UNCACHED_BYTES, copy, cycles};
 
 /// How the kernel gets at a factor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +60,8 @@ pub struct Direct {
     pub c: Access,
     /// Whether C's elements are too far apart to be moved as vectors.
     pub is_scattered: bool,
+    /// Whether C is written past the caches.
+    pub streams: bool,
     pub cycles: f32,
 }
 
@@ -126,12 +128,19 @@ impl<'a> Rules<'a> {
             Access::Packed
         };
         let suits = self.beats_tiles(&chunks, cycles, is_scattered);
+        let streams = c == Access::InPlace
+            && self.k.len() == 1
+            && !self.product.finishes
+            // B goes through the cache too.
+            && self.machine.streams_output(self.product.output_bytes().saturating_add(self.bytes[B]))
+            && chunks.lanes.size() >= self.elements(copy::MIN_STREAMED_RUN);
         suits.then_some(Direct {
             is_transposed: self.is_transposed,
             k: self.k,
             chunks,
             c,
             is_scattered,
+            streams,
             cycles,
         })
     }
