@@ -326,7 +326,7 @@ pub mod regions {
 pub mod depthwise {
     /// This bounds the lists of lines and of taps, which are on the stack.
     pub const MAX_TAPS: usize = 256;
-    /// A filter that needs a larger copy goes through patches, some groups at a time.
+    /// A filter that needs a larger copy is taken some groups at a time.
     pub const MAX_COPIED_BYTES: usize = 512 << 10;
     /// With fewer groups, most lanes would be idle. Vectors can run along a dense row of one dimension
     /// too, so that needs more.

@@ -19,7 +19,7 @@ const fn same(len: usize, taps: usize, stride: usize, dilation: usize) -> Side {
 
 /// Batch, groups and their channels, and the sides: several patches; an interior read in place; a
 /// dilation too wide for one run; a long depthwise; a first layer; many channels; groups
-/// that fill the cache; a depthwise layer with its groups in pieces.
+/// that fill the cache; a depthwise layer whose groups are copied and summed in pieces.
 const LARGE: [(Channels, &[Side]); 9] = [
     ([1, 3, 160, 70], &[same(4, 3, 1, 1), same(3, 3, 1, 1)]),
     ([2, 1, 20, 40], &[same(37, 3, 1, 1), same(41, 3, 1, 1)]),
@@ -29,7 +29,7 @@ const LARGE: [(Channels, &[Side]); 9] = [
     ([2, 70, 1, 1], &[same(30, 3, 1, 1), same(29, 3, 2, 1)]),
     ([1, 1, 3, 24], &[same(70, 7, 2, 1), same(64, 7, 2, 1)]),
     ([1, 1, 300, 130], &[same(5, 3, 1, 1), same(6, 3, 1, 1)]),
-    ([1, 1100, 1, 1], &[same(5, 3, 1, 1), same(9, 3, 1, 1)]),
+    ([1, 2700, 1, 1], &[same(2, 7, 1, 1), same(3, 7, 1, 1)]),
 ];
 
 /// Windows that take several passes: cut between taps or channels, with several panels; within the

@@ -1,7 +1,7 @@
 //! Depthwise windows whose groups are adjacent. They are read where they lie, a line or two of outputs at a
 //! time, and padding is left out.
 
-use std::mem::MaybeUninit;
+use std::mem::{MaybeUninit, replace};
 use std::ops::Range;
 
 use super::windows::Windows;
@@ -9,7 +9,7 @@ use crate::Executor;
 use crate::kernels::axes::{A, Axes, Axis, B, BIAS, add};
 use crate::kernels::copy::Permute;
 use crate::kernels::gemm::{self, Form, InputLine, Operands};
-use crate::kernels::pieces::{even_piece, fill, next_piece};
+use crate::kernels::pieces::{even_piece, fill, next_piece, pieces};
 use crate::kernels::runtime::{self, Arena, Dispatcher, Purpose, Scratch};
 use crate::kernels::simd::{CACHE_LINE, Isa, SimdReal};
 use crate::kernels::slide::{Slide, Span};
@@ -19,8 +19,8 @@ use crate::tensor::Error;
 
 pub struct Depthwise<'a, T> {
     whole: &'a Windows<T>,
-    /// The size of the copy of the filter that has plain and adjacent groups, or 0 if its own are so.
-    copied_bytes: usize,
+    /// How many groups of the filter are copied at a time, or 0 if they are plain and adjacent as they lie.
+    copied: usize,
 }
 
 impl<'a, T: SimdReal> Depthwise<'a, T> {
@@ -36,10 +36,13 @@ impl<'a, T: SimdReal> Depthwise<'a, T> {
         // An empty input's strides were never checked against any memory.
         require(whole.slides.iter().all(|it| it.span.len > 0), "the input is empty")?;
         let is_copied = b != 1 || !matches!(whole.operands.forms[B], Form::Plain);
-        let copied_bytes =
-            (usize::from(is_copied) * groups).saturating_mul(whole.taps() * size_of::<T>());
-        require(copied_bytes <= MAX_COPIED_BYTES, "the filter is large")?;
-        Ok(Self { whole, copied_bytes })
+        let fitting = MAX_COPIED_BYTES / CACHE_LINE / whole.taps() * (CACHE_LINE / size_of::<T>());
+        let copied = if is_copied { groups.min(fitting) } else { 0 };
+        Ok(Self { whole, copied })
+    }
+
+    fn copied_len(&self) -> usize {
+        self.copied * self.whole.taps()
     }
 
     /// Prints what it is, in the words of a route.
@@ -53,39 +56,53 @@ impl<'a, T: SimdReal> Depthwise<'a, T> {
     }
 
     pub fn scratch(&self) -> Scratch {
-        Scratch::of(Purpose::Stage, self.copied_bytes)
+        Scratch::of(Purpose::Stage, self.copied_len() * size_of::<T>())
     }
 
     /// # Safety
     /// The windows must be valid.
     pub unsafe fn run(&self, executor: &dyn Executor) -> Result<(), Error> {
-        if self.copied_bytes == 0 {
+        if self.copied == 0 {
             // SAFETY: the caller promises valid windows, and `new` found them to suit.
             return unsafe { Lines::new(self.whole).run(executor) };
         }
-        Arena::with(Purpose::Stage, self.copied_bytes, |mut arena| {
-            let to = arena.take_elements::<T>(self.copied_bytes / size_of::<T>());
-            let (mut own, mut axes) = (self.whole.clone(), Axes::new());
-            let taps = own.slides.iter_mut().map(|it| (it.span.taps, &mut it.strides[B]));
-            for (len, stride) in
-                [(own.groups.len, &mut own.groups.strides[B])].into_iter().chain(taps)
-            {
-                let dense = axes.len() as isize;
-                axes.push(Axis::copying(len, std::mem::replace(stride, dense), dense));
-            }
-            axes.fuse();
-            let Operands { b: from, forms: [_, form], .. } = self.whole.operands;
-            (own.operands.b, own.operands.forms[B]) = (to, Form::Plain);
-            // SAFETY: the caller promises the windows, and the copy has room for every tap of every group.
-            // Only a filter for `f32` is narrow.
-            unsafe {
-                match form.widening() {
-                    Some(widening) => widening.copy(from, to, &axes),
-                    None => Permute::new(from, to, &axes).run(),
+        Arena::with(Purpose::Stage, self.copied_len() * size_of::<T>(), |mut arena| {
+            let to = arena.take_elements::<T>(self.copied_len());
+            pieces(0..self.whole.groups.len, self.copied).try_for_each(|groups| {
+                let mut own = self.whole.clone();
+                own.narrow(own.slides.len() + 1, groups);
+                // SAFETY: the caller promises the windows, and the copy has room for every tap of these groups.
+                unsafe {
+                    copy_filter(&mut own, to);
+                    Lines::new(&own).run(executor)
                 }
-                Lines::new(&own).run(executor)
-            }
+            })
         })?
+    }
+}
+
+/// Makes the windows read a dense copy of their filter, with the groups fastest.
+///
+/// # Safety
+/// They must be valid and depthwise, and `to` have room for every tap of every group.
+unsafe fn copy_filter<T: SimdReal>(
+    Windows { operands, groups, slides, .. }: &mut Windows<T>,
+    to: *mut T,
+) {
+    let (mut axes, taps) =
+        (Axes::new(), slides.iter_mut().map(|it| (it.span.taps, &mut it.strides[B])));
+    for (len, stride) in [(groups.len, &mut groups.strides[B])].into_iter().chain(taps) {
+        let dense = axes.len() as isize;
+        axes.push(Axis::copying(len, replace(stride, dense), dense));
+    }
+    axes.fuse();
+    let (from, form) = (replace(&mut operands.b, to), replace(&mut operands.forms[B], Form::Plain));
+    // SAFETY: the caller promises the filter and the room. Only a filter for `f32` is narrow.
+    unsafe {
+        match form.widening() {
+            Some(widening) => widening.copy(from, to, &axes),
+            None => Permute::new(from, to, &axes).run(),
+        }
     }
 }
 

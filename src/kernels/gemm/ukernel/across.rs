@@ -52,7 +52,7 @@ pub struct Across<'a, T> {
     pub totals: *mut T,
     pub total_rows: &'a [isize],
     pub adds: bool,
-    /// Whether to write the totals past the caches, if there is one term and A does not repeat.
+    /// Whether to write the totals past the caches, if there is one term. The period of A is then at least `len`.
     pub streams: bool,
 }
 
@@ -158,7 +158,7 @@ impl<T: Real, E: Load<T>, const UNIT: usize, const HAS_LANES: bool> Routine<T>
                                     totals: Some((totals, false)),
                                     ..sweep
                                 };
-                                match self.0.streams && sweep.a_period >= len {
+                                match self.0.streams {
                                     true => Self::stream(simd, sweep, totals, lanes.clone()),
                                     false => Self::sweep(simd, sweep, lanes.clone()),
                                 }
@@ -196,7 +196,8 @@ impl<T: Real, E: Load<T>, const UNIT: usize, const HAS_LANES: bool>
     /// Sums a whole block for [`VECTORS`] rows from `first`, of one vector each. One alone would wait for its chain.
     ///
     /// # Safety
-    /// The whole must be valid and real, with no lanes in A, these rows of `len`, and all the terms of a block.
+    /// The whole must be valid and real, with no lanes in A, these rows, and all the terms of a block. `len` must
+    /// be its own, and fit a vector.
     #[inline(always)]
     unsafe fn narrow_rows<S: Simd<T>>(&self, simd: S, first: usize, len: usize) {
         let Across { a, b, ahead, totals, total_rows, adds, .. } = *self.0;

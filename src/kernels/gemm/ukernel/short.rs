@@ -84,14 +84,16 @@ impl<T: Real, const ROWS: usize, const STRIPS: usize> Sized<'_, T, ROWS, STRIPS>
     #[inline(always)]
     unsafe fn of_unit<S: Simd<T>, const UNIT: usize>(&self, simd: S) {
         let ShortTiles { a, rows, panels, c_rows, c_strips, .. } = *self.0;
-        assert!(a.rows.len() >= rows * UNIT && c_rows.len() >= rows);
+        assert!(
+            a.rows.len() >= rows * UNIT && c_rows.len() >= rows && rows.is_multiple_of(ROWS / UNIT)
+        );
         assert!(c_strips.len() >= panels.len() * STRIPS && !panels.is_empty());
         let (mut row, mut panel) = (0, 0);
         // What the compiler kept from the last tile would crowd the registers.
         while let own = black_box(self.0)
             && row < own.rows
         {
-            // SAFETY: the caller promises valid tiles, whose rows are whole tiles. The lists have these.
+            // SAFETY: the caller promises valid tiles, and the lists were found to have this one.
             unsafe { Self::tile::<S, UNIT>(simd, own, row, panel) };
             panel += 1;
             if panel == own.panels.len() {

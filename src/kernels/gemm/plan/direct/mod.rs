@@ -130,6 +130,7 @@ impl<'a> Rules<'a> {
         let suits = self.beats_tiles(&chunks, cycles, is_scattered);
         let streams = c == Access::InPlace
             && self.k.len() == 1
+            && matches!(chunks.kernel, Kernel::Across { a_period, .. } if a_period == chunks.lanes.size())
             && !self.product.finishes
             // B goes through the cache too.
             && self.machine.streams_output(self.product.output_bytes().saturating_add(self.bytes[B]))

@@ -95,7 +95,8 @@ impl<T: SimdReal> Depthwise<'_, T> {
 /// Adds each line in sweeps of `TAPS`. If `IS_ONE`, that is all of them. Otherwise any that are left take a
 /// sweep each.
 ///
-/// It is valid if the whole is, and has this stride and no dilation, unless `TAPS` and `STRIDE` are 1.
+/// It is valid if the whole is, and has this stride and no dilation, unless `TAPS` and `STRIDE` are 1. If
+/// `IS_ONE`, it must have just these taps.
 struct Tiles<'a, T, const TAPS: usize, const STRIDE: usize, const IS_ONE: bool>(
     &'a Depthwise<'a, T>,
 );
