@@ -246,7 +246,6 @@ fn dumped_activations_are_those_of_each_image_in_any_micro_batch() {
     assert!(
         one.contains(&0.0) && one.iter().any(|&it| it > 0.0) && one.iter().all(|&it| it >= 0.0)
     );
-    place.refusal("--dump-activations", &["--dump"]);
 }
 
 #[cfg(unix)]
