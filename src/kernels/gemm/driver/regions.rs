@@ -63,17 +63,16 @@ impl<T: SimdReal> Driver<'_, T> {
         self.regions.iter().map(|region| region.rows.len().div_ceil(height)).sum()
     }
 
-    /// Visits these tiles in bands of one region: its origin, its rows in A, C and the bias, and the
+    /// Visits these rows, which count whole tiles of each region, in bands of one region: its origin, its rows in A, C and the bias, and the
     /// runs of this pass.
     fn for_each_band(
         &self,
         height: usize,
-        tiles: Range<usize>,
+        Range { mut start, mut end }: Range<usize>,
         pass: usize,
         mut visit: impl FnMut(Offsets, [&[isize]; 3], &[Run]),
     ) {
         let [mut a_rows, mut c_rows, mut bias_rows] = [[MaybeUninit::uninit(); BAND_ROWS]; 3];
-        let (mut start, mut end) = (tiles.start * height, tiles.end * height);
         for Region { origin, rows, runs, passes } in self.regions {
             for band in pieces(start..end.min(rows.len()), BAND_ROWS) {
                 let [first, last] =
@@ -102,19 +101,27 @@ impl<T: SimdReal> Driver<'_, T> {
             .into_iter()
             .fold(height, usize::saturating_mul);
         let threads = dispatcher.threads_for(tiles.saturating_mul(per_tile));
-        let least = match blocks * plan.passes {
-            1 => MIN_CLAIM.div_ceil(per_tile),
-            _ => even_piece(tiles, (tiles * blocks / threads).clamp(1, MIN_CLAIMED_TILES), 1),
+        let is_one_look = blocks * plan.passes == 1;
+        let least = match is_one_look {
+            true => MIN_CLAIM.div_ceil(per_tile),
+            false => even_piece(tiles, (tiles * blocks / threads).clamp(1, MIN_CLAIMED_TILES), 1),
         };
-        let (bands, most) = (tiles.div_ceil(least), MAX_CLAIMED_TILES.div_ceil(least));
+        // Each claim starts each item anew, so a few rows of several are just shared out evenly.
+        let (rows, bands) = match self.regions {
+            [only] if is_one_look && items > 1 && tiles <= threads * MIN_CLAIMED_TILES => {
+                (only.rows.len().div_ceil(threads), threads)
+            }
+            _ => (least * height, tiles.div_ceil(least)),
+        };
+        let most = MAX_CLAIMED_TILES.div_ceil(least);
         dispatcher.inwards(threads, blocks * bands, most, &|units| {
             for block in units.start / bands..units.end.div_ceil(bands) {
                 let [start, end] = [units.start, units.end]
-                    .map(|unit| unit.saturating_sub(block * bands).min(bands) * least);
+                    .map(|unit| unit.saturating_sub(block * bands).min(bands) * rows);
                 let (item, column) = (block / across * plan.items, block % across * plan.width);
                 let own =
                     [item..items.min(item + plan.items), column..columns.min(column + plan.width)];
-                // SAFETY: the caller promises the product, and each tile of each block is given to one thread.
+                // SAFETY: the caller promises the product, and each row of each block is given to one thread.
                 unsafe { self.block(plan, own, start..end) };
             }
         })
@@ -126,7 +133,7 @@ impl<T: SimdReal> Driver<'_, T> {
         &self,
         plan: &InRegions,
         [items, columns]: [Range<usize>; 2],
-        tiles: Range<usize>,
+        claimed: Range<usize>,
     ) {
         let (product, lanes) = (&self.route.product, self.route.machine.lanes);
         let (Product { batch, m, n, .. }, size) = (*product, plan.tiles.size);
@@ -147,7 +154,7 @@ impl<T: SimdReal> Driver<'_, T> {
                 prefetcher.aim(first.b.wrapping_offset(next), plan.depth);
             }
             let first = Operands { epilogue: first.epilogue.for_pass(pass, plan.passes), ..first };
-            self.for_each_band(size.rows, tiles.clone(), pass, |origin, rows, runs| {
+            self.for_each_band(size.rows, claimed.clone(), pass, |origin, rows, runs| {
                 if self.dispatcher.check_cancel().is_err() {
                     return;
                 }

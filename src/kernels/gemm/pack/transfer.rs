@@ -122,6 +122,13 @@ impl<T: Real, E: Load<T>, const GATHER: bool, const UNIT: usize> Directed<'_, T,
                 let mut slot = dense.wrapping_add(format.row(panel, index) + within);
                 for strip in in_panel {
                     prefetch_far(row.wrapping_offset(ahead + strip.offset));
+                    // No strip starts in the lines where one run ends and the next begins.
+                    if let Spacing::Broken(first) = strip.spacing {
+                        let lanes = &strips.lanes[first_lane + usize::from(first) - 1..][..2];
+                        lanes
+                            .iter()
+                            .for_each(|lane| prefetch_far(row.wrapping_offset(ahead + lane)));
+                    }
                     // SAFETY: this is a strip of a row of a valid transfer, with its slot.
                     unsafe { Self::strip(simd, row, strip, strips.lanes, first_lane, slot) };
                     (slot, first_lane) = (slot.wrapping_add(S::LANES), first_lane + S::LANES);

@@ -48,6 +48,13 @@ impl Machine {
         bytes >= STREAMED_BYTES && !self.is_skylake_server
     }
 
+    /// The same if it is written in one sweep over a factor, which goes through the caches too.
+    #[inline]
+    pub fn streams_beside(&self, output_bytes: usize, factor_bytes: usize) -> bool {
+        let bytes = output_bytes.saturating_add(factor_bytes);
+        self.streams_output(bytes) || self.is_recent_zen && bytes >= UNCACHED_BYTES
+    }
+
     /// How many vectors hold `len` elements. A division would show in the time of a small product.
     #[inline]
     pub fn strips(&self, len: usize) -> usize {

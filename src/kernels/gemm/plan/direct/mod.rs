@@ -132,8 +132,7 @@ impl<'a> Rules<'a> {
             && self.k.len() == 1
             && matches!(chunks.kernel, Kernel::Across { a_period, .. } if a_period == chunks.lanes.size())
             && !self.product.finishes
-            // B goes through the cache too.
-            && self.machine.streams_output(self.product.output_bytes().saturating_add(self.bytes[B]))
+            && self.machine.streams_beside(self.product.output_bytes(), self.bytes[B])
             && chunks.lanes.size() >= self.elements(copy::MIN_STREAMED_RUN);
         suits.then_some(Direct {
             is_transposed: self.is_transposed,
