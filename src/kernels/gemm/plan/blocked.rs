@@ -96,10 +96,11 @@ struct Rules<'a> {
 }
 
 impl Rules<'_> {
-    /// Each tile down a streamed panel reads it from afar again, so fewer and narrower ones are quicker.
+    /// Each tile down a streamed panel reads it from afar again, so fewer and narrower ones are quicker. That is
+    /// not so for a box of a larger B, whose short panels need several tiles to prefetch the next.
     fn with_tall_tiles_if_streamed(self) -> Self {
-        let Self { product: Product { m, unit, .. }, machine, tile, .. } = self;
-        if tile.strips < MAX_STRIPS || m.len() > STREAMED_TILES * tile.rows {
+        let Self { product: Product { m, unit, is_far, .. }, machine, tile, .. } = self;
+        if is_far[B] || tile.strips < MAX_STRIPS || m.len() > STREAMED_TILES * tile.rows {
             return self;
         }
         let mut tall = machine.tile_for((MAX_STRIPS - 1) * machine.lanes);
@@ -361,6 +362,7 @@ impl Rules<'_> {
     /// Whether the next rows of a streamed panel come in time, and spread over the sets of the cache.
     fn hardware_streams_b(&self) -> bool {
         self.machine.is_recent_zen
+            && !self.product.is_far[B]
             && self.b_bytes() <= UNCACHED_BYTES
             && !self.product.has_terms_a_page_apart(B)
     }
