@@ -166,8 +166,7 @@ impl<'a, T: SimdReal> MacroKernel<'a, T> {
             prefetcher.aim(self.b.wrapping_offset(next), depth);
             tile.b_ahead = match b_next {
                 Some(_) => step.wrapping_mul(STREAMED_ROWS_AHEAD),
-                None if self.tiles.looks_a_panel_ahead => next.wrapping_sub(panel.offset),
-                None => tile.b_ahead,
+                None => next.wrapping_sub(panel.offset),
             };
             for rows in even_tiles(self.output.own.rows.len(), self.tiles.size.rows) {
                 this.move_to_rows(&mut tile, rows);

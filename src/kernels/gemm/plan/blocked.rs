@@ -97,10 +97,11 @@ struct Rules<'a> {
 
 impl Rules<'_> {
     /// Each tile down a streamed panel reads it from afar again, so fewer and narrower ones are quicker. That is
-    /// not so for a box of a larger B, whose short panels need several tiles to prefetch the next.
+    /// known only for long panels, which a staged box lacks.
     fn with_tall_tiles_if_streamed(self) -> Self {
-        let Self { product: Product { m, unit, is_far, .. }, machine, tile, .. } = self;
-        if is_far[B] || tile.strips < MAX_STRIPS || m.len() > STREAMED_TILES * tile.rows {
+        let Self { product: Product { m, unit, level, .. }, machine, tile, .. } = self;
+        if *level == Level::Box || tile.strips < MAX_STRIPS || m.len() > STREAMED_TILES * tile.rows
+        {
             return self;
         }
         let mut tall = machine.tile_for((MAX_STRIPS - 1) * machine.lanes);
@@ -142,7 +143,6 @@ impl Rules<'_> {
             } else {
                 prefetch::TILES_TO_SPREAD_OVER
             },
-            looks_a_panel_ahead: b != AccessB::Streamed || !self.hardware_streams_b(),
             // A row that starts within a line shares that with the panel before, so it is its end that is missing.
             skew: match b == AccessB::Streamed && self.b_bytes() > UNCACHED_BYTES {
                 true => self.reals(CACHE_LINE) as isize - 1,
@@ -357,14 +357,6 @@ impl Rules<'_> {
             && product.is_plain()
             && (tile.rows + 1..=STREAMED_PANEL_ROWS).contains(&m.len())
             && self.b_bytes() > FAR_BYTES
-    }
-
-    /// Whether the next rows of a streamed panel come in time, and spread over the sets of the cache.
-    fn hardware_streams_b(&self) -> bool {
-        self.machine.is_recent_zen
-            && !self.product.is_far[B]
-            && self.b_bytes() <= UNCACHED_BYTES
-            && !self.product.has_terms_a_page_apart(B)
     }
 
     fn b_is_wide(&self) -> bool {

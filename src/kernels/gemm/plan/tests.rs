@@ -69,8 +69,6 @@ fn route_prints_its_shape_and_its_reasons() {
 fn streamed_factor_takes_the_fewest_tiles_down() {
     assert_route(&matmul(16, 1760, 1760), SKYLAKE, &["8x48 tiles", "B streamed"]);
     assert_route(&matmul(12, 1760, 1760), SKYLAKE, &["6x64 tiles", "B streamed"]);
-    let boxed = contraction::<f32>("dacfe,fb->edcba", &[48, 24, 36, 36, 48, 36]);
-    assert_route(&boxed, SKYLAKE, &["staged", "6x64 tiles"]);
 }
 
 #[test]

@@ -10,8 +10,6 @@ pub struct Tiles {
     pub goes_by_panels: bool,
     /// From so many tiles down, they share the prefetching of the next panel.
     pub spreads_over: usize,
-    /// Whether fewer tiles than that each prefetch the next panel, and not just their own.
-    pub looks_a_panel_ahead: bool,
     /// How far into each row of the next panel that starts.
     pub skew: isize,
     /// Whether each is too large to be waiting in the cache that it is read from.
