@@ -68,6 +68,7 @@ impl<T: Real, S: Simd<T>> Factors<T, S> {
     /// # Safety
     /// As for `add`, with the vector at the sweep's start.
     #[inline(always)]
+    #[allow(unused_assignments, reason = "the last position moves on like the others")]
     unsafe fn add_to<const TAPS: usize, const STRIDE: usize, const LINES: usize>(
         self,
         sums: [&mut [S::Vector; WIDTH]; LINES],
