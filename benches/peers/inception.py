@@ -117,10 +117,8 @@ def compare(binary: str, weights: str, folder: Path, flags: list[str]) -> None:
         print("| {} from {} | {:.1e} | {:.1e} |".format(*pair, *distances[pair]))
     # Rounding flips a few ReLUs and max pools, and a gradient jumps at each. So the reference takes
     # our branches, and the logits of its own show that only near ties differ.
-    if (
-        not max(*distances["unsnag", WITH_OUR_BRANCHES], distances["unsnag", "PyTorch in f64"][0])
-        <= 1e-4
-    ):
+    checked = [*distances["unsnag", WITH_OUR_BRANCHES], distances["unsnag", "PyTorch in f64"][0]]
+    if not all(it <= 1e-4 for it in checked):
         raise SystemExit("they do not agree")
 
 
