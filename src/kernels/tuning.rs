@@ -15,6 +15,8 @@ pub const VERY_FAR_BYTES: usize = 4 * FAR_BYTES;
 pub const UNCACHED_BYTES: usize = 16 << 20;
 /// A smaller output may stay in the last cache, which streaming stores would pass by.
 pub const STREAMED_BYTES: usize = 40 << 20;
+/// The same for an output and its factor together, if one sweep goes over both.
+pub const SWEPT_BYTES: usize = 28 << 20;
 /// Addresses that are a multiple of this apart share a set of the first-level cache.
 pub const PAGE_BYTES: usize = 4096;
 
@@ -159,7 +161,7 @@ pub mod direct {
     pub const TURN_BYTES: usize = 256;
     /// The terms of one sweep. Their lines may all compete for one set of the cache, which has eight ways.
     pub const DEPTH: usize = 8;
-    /// The same for rows of a line or two whose terms follow each other, and how many of those take turns.
+    /// The same for rows of a line or two whose terms follow each other, and how many narrow rows take turns.
     pub const NARROW_DEPTH: usize = 16;
     pub const NARROW_ROWS: usize = 4;
     /// The same for other narrow rows, if they lie apart.

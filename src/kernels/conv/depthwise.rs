@@ -132,26 +132,28 @@ impl<'a, T: SimdReal> Lines<'a, T> {
             let leader = (1..slides.len()).find(is_better).unwrap_or(0);
             slides[..=leader].rotate_right(1);
         }
-        let [most, line] = [UNIT_BYTES, CACHE_LINE].map(|bytes| bytes / size_of::<T>());
         let longest = slides[0].span.outputs.div_ceil(slides[0].phases());
         let width = even_piece(longest, UNIT_OUTPUTS, gemm::DEPTHWISE_WIDTH);
         let extents = [width, gemm::lines_that_fit(Isa::current().registers()), 1, 1];
-        let depth = even_piece(groups.len, most, line);
-        Self { operands, slides, groups: *groups, extents, depth }
+        Self { operands, slides, groups: *groups, extents, depth: UNIT_BYTES / size_of::<T>() }
     }
 
     /// # Safety
     /// The windows must be valid, and suit as they lie.
-    unsafe fn run(&self, executor: &dyn Executor) -> Result<(), Error> {
-        let (mut units, mut outputs, mut taps) = (self.groups.len.div_ceil(self.depth), 1, 1);
+    unsafe fn run(mut self, executor: &dyn Executor) -> Result<(), Error> {
+        let (mut places, mut outputs, mut taps) = (1, 1, 1);
         for (slide @ Slide { span, .. }, extent) in self.slides.iter().zip(self.extents) {
-            units *= span.outputs.div_ceil(slide.phases() * extent) * slide.phases();
+            places *= span.outputs.div_ceil(slide.phases() * extent) * slide.phases();
             (outputs, taps) = (outputs * span.outputs.min(extent), taps * span.taps);
         }
-        let vectors = outputs * self.depth.div_ceil(Isa::current().lanes(size_of::<T>()));
-        let (per_unit, dispatcher) =
-            (COST * vectors * (taps + TILE_TERMS), Dispatcher::new(executor));
-        let threads = dispatcher.threads_for(units.saturating_mul(per_unit));
+        let (lanes, groups) = (Isa::current().lanes(size_of::<T>()), self.groups.len);
+        let work = |groups: usize| COST * outputs * groups.div_ceil(lanes) * (taps + TILE_TERMS);
+        let dispatcher = Dispatcher::new(executor);
+        let threads = dispatcher.threads_for(places.saturating_mul(work(groups)));
+        // With too few places, the threads share the groups.
+        let (most, line) = (groups.div_ceil(threads.div_ceil(places)), CACHE_LINE / size_of::<T>());
+        self.depth = even_piece(groups, self.depth.min(most.next_multiple_of(line)), line);
+        let (units, per_unit) = (places * groups.div_ceil(self.depth), work(self.depth));
         let least = MIN_CLAIM.div_ceil(per_unit);
         let most = (COST * MAX_CLAIM).div_ceil(least * per_unit);
         dispatcher.inwards(threads, units.div_ceil(least), most, &|claimed| {

@@ -103,25 +103,22 @@ impl<T: Real, E: Load<T>, const UNIT: usize, const HAS_LANES: bool> Routine<T>
     unsafe fn run<S: Simd<T>>(&self, simd: S) {
         let Across { a, b, len, depth, total_rows, adds, .. } = *self.0;
         let (all, complex) = (b.steps.len(), self.0.complex.unwrap_or_default());
-        let mut first = 0;
-        if const { !HAS_LANES && UNIT == 1 }
-            && len <= S::LANES
-            && all > depth
-            && self.0.starts
-            && self.0.ends
-        {
-            while total_rows.len() - first >= VECTORS {
-                // The same call twice, so that a whole vector has no mask.
-                // SAFETY: the caller promises these rows, and the tests above hold.
-                unsafe {
-                    match len == S::LANES {
-                        true => self.narrow_rows(simd, first, S::LANES),
-                        false => self.narrow_rows(simd, first, len),
-                    }
+        let is_block = all > depth && self.0.starts && self.0.ends;
+        let first = match const { !HAS_LANES && UNIT == 1 } && is_block {
+            // SAFETY: the caller promises the whole, and the tests above hold.
+            true => unsafe {
+                match len.div_ceil(S::LANES) {
+                    // So that a whole vector has no mask.
+                    1 if len == S::LANES => self.narrow_rows::<S, 4, 1>(simd, S::LANES),
+                    1 => self.narrow_rows::<S, 4, 1>(simd, len),
+                    2 => self.narrow_rows::<S, 4, 2>(simd, len),
+                    3 => self.narrow_rows::<S, 2, 3>(simd, len),
+                    4 => self.narrow_rows::<S, 2, 4>(simd, len),
+                    _ => 0,
                 }
-                first += VECTORS;
-            }
-        }
+            },
+            false => 0,
+        };
         // Rows that share B take turns often enough that it stays in the cache, and memory stays busy.
         let width = if total_rows.len() > 1 && all > 1 { TURN_BYTES / size_of::<T>() } else { len };
         for start in (0..all.max(1)).step_by(depth) {
@@ -193,38 +190,50 @@ impl<T: Real, E: Load<T>, const UNIT: usize, const HAS_LANES: bool> Routine<T>
 impl<T: Real, E: Load<T>, const UNIT: usize, const HAS_LANES: bool>
     Kind<'_, T, E, UNIT, HAS_LANES>
 {
-    /// Sums a whole block for [`VECTORS`] rows from `first`, of one vector each. One alone would wait for its chain.
+    /// Sums the whole block in registers for `ROWS` rows at a time, since one alone would wait for its chains. It
+    /// returns how many rows that covers.
     ///
     /// # Safety
-    /// The whole must be valid and real, with no lanes in A, these rows, and all the terms of a block. `len` must
-    /// be its own, and fit a vector.
+    /// The whole must be valid and real, with no lanes in A, and all the terms of a block. `len` must be its own, and
+    /// take `WIDTH` vectors.
     #[inline(always)]
-    unsafe fn narrow_rows<S: Simd<T>>(&self, simd: S, first: usize, len: usize) {
+    unsafe fn narrow_rows<S: Simd<T>, const ROWS: usize, const WIDTH: usize>(
+        &self,
+        simd: S,
+        len: usize,
+    ) -> usize {
         let Across { a, b, ahead, totals, total_rows, adds, .. } = *self.0;
-        let rows =
-            |all: &[isize]| *all[first..].first_chunk::<VECTORS>().expect("it has these rows");
-        let a_rows = rows(a.rows).map(|row| a.first.wrapping_offset(row));
-        let b_rows = rows(b.rows).map(|row| b.first.cast::<E>().wrapping_offset(row));
-        let (mut sums, total_rows) = ([[simd.splat(T::ZERO)]; VECTORS], rows(total_rows));
-        for (&a_step, &b_step) in a.steps.iter().zip(b.steps) {
-            for row in 0..VECTORS {
-                let from = b_rows[row].wrapping_offset(b_step);
-                // The hardware keeps up, unless the loads are masked.
-                if ahead != 0 && len < S::LANES {
-                    prefetch_far(from.wrapping_offset(ahead));
+        let lanes = |vector: usize| if vector + 1 < WIDTH { S::LANES } else { len - vector * S::LANES };
+        let [a_rows, b_rows, total_rows] = [a.rows, b.rows, total_rows].map(|it| it.as_chunks::<ROWS>().0);
+        for ((a_rows, b_rows), total_rows) in a_rows.iter().zip(b_rows).zip(total_rows) {
+            let a_rows = a_rows.map(|row| a.first.wrapping_offset(row));
+            let b_rows = b_rows.map(|row| b.first.cast::<E>().wrapping_offset(row));
+            let mut sums = [[simd.splat(T::ZERO); WIDTH]; ROWS];
+            for (&a_step, &b_step) in a.steps.iter().zip(b.steps) {
+                for (row, sums) in sums.iter_mut().enumerate() {
+                    let from = b_rows[row].wrapping_offset(b_step);
+                    // The hardware keeps up, unless all the loads are masked.
+                    if ahead != 0 && len < S::LANES && WIDTH == 1 {
+                        prefetch_far(from.wrapping_offset(ahead));
+                    }
+                    // SAFETY: the caller promises this term of this row.
+                    let a = simd.splat(unsafe { a_rows[row].wrapping_offset(a_step).read() });
+                    for (vector, sum) in sums.iter_mut().enumerate() {
+                        // SAFETY: and these lanes of it.
+                        let b = unsafe { E::load_first(simd, from.add(vector * S::LANES), lanes(vector)) };
+                        *sum = simd.mul_add(a, b, *sum);
+                    }
                 }
-                // SAFETY: the caller promises this term of this row.
-                let (a, b) = unsafe {
-                    (a_rows[row].wrapping_offset(a_step).read(), E::load_first(simd, from, len))
-                };
-                sums[row][0] = simd.mul_add(simd.splat(a), b, sums[row][0]);
+            }
+            let place = |row: usize, vector: usize| {
+                (totals.wrapping_offset(total_rows[row]).wrapping_add(vector * S::LANES), lanes(vector))
+            };
+            // SAFETY: the caller promises these totals.
+            unsafe {
+                store(simd, &add_to_totals::<T, S, ROWS, WIDTH, 1>(simd, sums, None, adds, place), place)
             }
         }
-        let place = |row: usize, _| (totals.wrapping_offset(total_rows[row]), len);
-        // SAFETY: the caller promises these totals.
-        unsafe {
-            store(simd, &add_to_totals::<T, S, VECTORS, 1, 1>(simd, sums, None, adds, place), place)
-        }
+        total_rows.len() * ROWS
     }
 
     /// # Safety

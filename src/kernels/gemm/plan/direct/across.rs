@@ -42,18 +42,21 @@ impl Rules<'_> {
         let is_packed = a == Reading::Packed || b == Reading::Packed;
         // Whether a row's terms follow each other in B. If it is narrow too, it is read front to back.
         let is_dense = b == Reading::InPlace && self.k.even_run(B).0 == size as isize * unit;
-        let (is_narrow, is_long) =
-            (is_dense && size <= self.elements(2 * CACHE_LINE), terms > 2 * NARROW_DEPTH);
+        let is_narrow = is_dense && size <= self.elements(2 * CACHE_LINE);
+        let is_stream = is_dense && terms > 2 * NARROW_DEPTH;
+        let is_short = size < self.elements(LONG_LANE_BYTES);
 
         let group = ACROSS_VECTORS * self.machine.lanes / unit as usize;
         let whole = |Repeats { len, .. }| len * (group >> len.trailing_zeros()).max(1);
         let a_period = repeats.map_or(size, whole).min(size);
 
         let sharing = repeats.filter(|it| it.len == size).map(|it| it.times.min(widest / size));
+        // The chains of so few lanes would wait for each other, so rows take turns.
+        let few_lanes = if has_own_lanes || unit > 1 { self.elements(CACHE_LINE) } else { group };
         let most_rows = match () {
             () if is_packed => self.elements(PACKED_BYTES) / terms.max(1) / size,
-            () if is_dense && is_long && size <= self.elements(CACHE_LINE) => NARROW_ROWS,
-            () if is_dense && is_long => 1,
+            () if is_stream && size <= few_lanes => NARROW_ROWS,
+            () if is_stream => 1,
             () => self.elements(CHAINS_BYTES) / 4 / size,
         };
         let rows = self.rows(
@@ -63,10 +66,13 @@ impl Rules<'_> {
             [a, b],
         );
         let packed_depth = self.elements(PACKED_BYTES) / a_period / rows.size().div_ceil(shared);
+        // A recent Zen prefetches a dense block by itself, in whatever order it is read.
+        let is_one_sweep = self.machine.is_recent_zen && is_stream && is_short && !is_narrow && size > few_lanes;
         let depth = match () {
             () if repeats.is_some() => DEPTH,
             () if is_packed => packed_depth.clamp(DEPTH, BLOCK),
-            () if is_narrow && is_long => NARROW_DEPTH,
+            () if is_one_sweep => BLOCK,
+            () if is_narrow && is_stream => NARROW_DEPTH,
             () if is_narrow => terms,
             // Each of these rows is too short to be a stream, and is not part of one with the others.
             () if size <= self.elements(APART_BYTES)
@@ -76,9 +82,8 @@ impl Rules<'_> {
             }
             () => DEPTH,
         };
-        let is_short =
-            b == Reading::InPlace && self.is_far(B) && size < self.elements(LONG_LANE_BYTES);
-        let ahead = if is_short { self.ahead(&rows, size as isize * unit, is_dense) } else { 0 };
+        let prefetches = b == Reading::InPlace && self.is_far(B) && is_short && !is_one_sweep;
+        let ahead = if prefetches { self.ahead(&rows, size as isize * unit, is_dense) } else { 0 };
         Chunks {
             lanes,
             rows,
