@@ -173,6 +173,9 @@ pub mod direct {
     pub const PACKED_DEPTH: usize = 16;
     /// A shorter run of adjacent lanes is not worth a row of its own.
     pub const LONG_RUN_BYTES: usize = 64;
+    /// With so few terms a stage of C takes as long as the sums, so a run of C that is this long gets a row too.
+    pub const UNSTAGED_TERMS: usize = 3;
+    pub const UNSTAGED_RUN_BYTES: usize = 256;
     /// A sweep prefetches at least this far ahead.
     pub const AHEAD_BYTES: usize = 4 << 10;
     /// A chunk whose terms are transposed reads about this much, and has at most so many lanes.
@@ -308,6 +311,8 @@ pub mod prefetch {
     pub const TILES_TO_SPREAD_PANELS_OVER: usize = 2;
     /// About what one core can have on its way from memory.
     pub const PACKING_BYTES_AHEAD: usize = 2048;
+    /// It also looks about so far along each run, if the rows are near each other.
+    pub const PACKING_REACH_BYTES: usize = 6 * super::CACHE_LINE;
 }
 
 pub mod regions {

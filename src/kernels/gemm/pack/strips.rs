@@ -83,8 +83,7 @@ impl<'a> StripTable<'a> {
     #[inline]
     pub fn cut(&mut self, range: Range<usize>) -> Strips<'_> {
         if range != self.held.0 {
-            let Strips { strips, lanes } = self.fill(range.clone());
-            self.held = (range, [strips.len(), lanes.len()]);
+            self.held = (range.clone(), self.fill(range));
         }
         let [strips, lanes] = self.held.1;
         // SAFETY: `fill` has written so many of each.
@@ -95,21 +94,27 @@ impl<'a> StripTable<'a> {
     }
 
     #[inline]
-    fn even(&mut self, range: Range<usize>, spacing: Spacing) -> Strips<'_> {
+    fn even(&mut self, range: Range<usize>, spacing: Spacing) -> [usize; 2] {
         let offset = |start| if spacing == Spacing::Adjacent { start as isize } else { 0 };
         let strip =
             |own: Range<usize>| Strip { offset: offset(own.start), len: own.len(), spacing };
-        Strips { strips: fill(self.strips, pieces(range, self.vector).map(strip)), lanes: &[] }
+        [fill(self.strips, pieces(range, self.vector).map(strip)).len(), 0]
     }
 
-    fn fill(&mut self, range: Range<usize>) -> Strips<'_> {
+    /// Returns how many strips and lanes are then written.
+    fn fill(&mut self, range: Range<usize>) -> [usize; 2] {
         let Some((axes, operand)) = self.of else { return self.even(range, Spacing::Adjacent) };
         match axes.step(operand) {
             Some(0) => return self.even(range, Spacing::Repeated),
             Some(1) => return self.even(range, Spacing::Adjacent),
             _ => {}
         }
-        let offsets = axes.tabulate(operand, range.start, &mut self.lanes[..range.len()]);
+        // Chunks of two lengths often take turns, and have their first strips in common.
+        let held = &self.held.0;
+        let common = if held.start == range.start { held.len().min(range.len()) } else { 0 };
+        let (kept, first) = (common / self.vector, common - common % self.vector);
+        let offsets =
+            axes.tabulate(operand, range.start + first, &mut self.lanes[first..range.len()]);
         let strip = |lanes: &[isize]| {
             let run = |lanes: &[isize], step| {
                 1 + lanes.windows(2).take_while(|pair| pair[1] - pair[0] == step).count()
@@ -124,6 +129,7 @@ impl<'a> StripTable<'a> {
             };
             Strip { offset: lanes[0], len: lanes.len(), spacing }
         };
-        Strips { strips: fill(self.strips, offsets.chunks(self.vector).map(strip)), lanes: offsets }
+        let new = fill(&mut self.strips[kept..], offsets.chunks(self.vector).map(strip));
+        [kept + new.len(), range.len()]
     }
 }

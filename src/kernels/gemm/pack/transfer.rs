@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use super::format::PanelFormat;
 use super::strips::{Spacing, Strip, Strips};
 use crate::kernels::simd::{self, Load, Routine, Simd, SimdReal, prefetch_far, transpose};
-use crate::kernels::tuning::prefetch::PACKING_BYTES_AHEAD;
+use crate::kernels::tuning::prefetch::{PACKING_BYTES_AHEAD, PACKING_REACH_BYTES};
 use crate::tensor::Real;
 
 /// Element `j` of row `i` is at `strided + rows[i]` plus the offset of lane `j`. In the dense form
@@ -112,6 +112,9 @@ impl<T: Real, E: Load<T>, const GATHER: bool, const UNIT: usize> Directed<'_, T,
         }
         // Short rows end before the hardware's prefetchers have caught on.
         let rows_ahead = PACKING_BYTES_AHEAD.div_ceil(left.len() * S::LANES * size_of::<E>());
+        // The next few may lie in the same lines as this one.
+        let gap = rows.get(1).map_or(usize::MAX, |second| second.abs_diff(rows[0]));
+        let rows_ahead = rows_ahead.max(PACKING_REACH_BYTES / size_of::<E>() / gap.max(S::LANES));
         let (first_panel, within) = (done / per_panel, done % per_panel * S::LANES);
         for (index, &row) in rows.iter().enumerate() {
             let ahead = rows.get(index + rows_ahead).map_or(0, |later| later - row);

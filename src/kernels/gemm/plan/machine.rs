@@ -2,7 +2,9 @@
 
 use crate::kernels::gemm::ukernel::{MAX_STRIPS, rows_that_fit};
 use crate::kernels::simd::{self, Isa};
-use crate::kernels::tuning::{FAR_BYTES, STREAMED_BYTES, SWEPT_BYTES, UNCACHED_BYTES, WIDTHS_IN_THREES};
+use crate::kernels::tuning::{
+    FAR_BYTES, STREAMED_BYTES, SWEPT_BYTES, UNCACHED_BYTES, WIDTHS_IN_THREES,
+};
 
 /// For one size of real number. It is plain data, so a test can plan for any CPU.
 #[derive(Clone, Copy)]

@@ -4,6 +4,7 @@ use super::machine::Machine;
 use crate::kernels::axes::{A, Axes, B, C};
 use crate::kernels::gemm::product::Product;
 use crate::kernels::tuning::cycles::{self, COPY, TRANSPOSE};
+use crate::kernels::tuning::staged;
 
 /// Whether C's strides stand, or will be made to suit the factors.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -85,9 +86,11 @@ pub fn orient(product: &mut Product, machine: &Machine, placement: Placement) {
     }
     let Product { batch, m, n, k, .. } = product;
     let is_contiguous = |axes: &Axes, operand| axes.unit_extent(operand, unit) > 1;
-    // Where B and C cross, the smaller of the two is the one to transpose.
-    let columns_follow_c = is_contiguous(n, C)
-        && (placement == Placement::Fixed || m.len() > k.len() || !is_contiguous(n, B));
+    // Where B and C cross, the smaller of the two is the one to transpose. A long sum gets no box to do that in.
+    let may_scatter =
+        placement == Placement::Free || k.len() > staged::MAX_TERMS && n.crosses(B, C, unit);
+    let columns_follow_c =
+        is_contiguous(n, C) && (!may_scatter || m.len() > k.len() || !is_contiguous(n, B));
     let rows_follow_c = (is_contiguous(m, C) || n.len() / cycles::C_OVER_A > k.len())
         && placement == Placement::Fixed;
     batch.arrange(C);

@@ -203,8 +203,10 @@ impl<T: Real, E: Load<T>, const UNIT: usize, const HAS_LANES: bool>
         len: usize,
     ) -> usize {
         let Across { a, b, ahead, totals, total_rows, adds, .. } = *self.0;
-        let lanes = |vector: usize| if vector + 1 < WIDTH { S::LANES } else { len - vector * S::LANES };
-        let [a_rows, b_rows, total_rows] = [a.rows, b.rows, total_rows].map(|it| it.as_chunks::<ROWS>().0);
+        let lanes =
+            |vector: usize| if vector + 1 < WIDTH { S::LANES } else { len - vector * S::LANES };
+        let [a_rows, b_rows, total_rows] =
+            [a.rows, b.rows, total_rows].map(|it| it.as_chunks::<ROWS>().0);
         for ((a_rows, b_rows), total_rows) in a_rows.iter().zip(b_rows).zip(total_rows) {
             let a_rows = a_rows.map(|row| a.first.wrapping_offset(row));
             let b_rows = b_rows.map(|row| b.first.cast::<E>().wrapping_offset(row));
@@ -220,17 +222,26 @@ impl<T: Real, E: Load<T>, const UNIT: usize, const HAS_LANES: bool>
                     let a = simd.splat(unsafe { a_rows[row].wrapping_offset(a_step).read() });
                     for (vector, sum) in sums.iter_mut().enumerate() {
                         // SAFETY: and these lanes of it.
-                        let b = unsafe { E::load_first(simd, from.add(vector * S::LANES), lanes(vector)) };
+                        let b = unsafe {
+                            E::load_first(simd, from.add(vector * S::LANES), lanes(vector))
+                        };
                         *sum = simd.mul_add(a, b, *sum);
                     }
                 }
             }
             let place = |row: usize, vector: usize| {
-                (totals.wrapping_offset(total_rows[row]).wrapping_add(vector * S::LANES), lanes(vector))
+                (
+                    totals.wrapping_offset(total_rows[row]).wrapping_add(vector * S::LANES),
+                    lanes(vector),
+                )
             };
             // SAFETY: the caller promises these totals.
             unsafe {
-                store(simd, &add_to_totals::<T, S, ROWS, WIDTH, 1>(simd, sums, None, adds, place), place)
+                store(
+                    simd,
+                    &add_to_totals::<T, S, ROWS, WIDTH, 1>(simd, sums, None, adds, place),
+                    place,
+                )
             }
         }
         total_rows.len() * ROWS

@@ -3,7 +3,7 @@
 use std::iter::from_fn;
 
 use super::{Chunks, Kernel, Reading, Rules};
-use crate::kernels::axes::{A, Axes, Axis, B};
+use crate::kernels::axes::{A, Axes, Axis, B, C};
 use crate::kernels::cut::Cut;
 use crate::kernels::gemm::order::BLOCK;
 use crate::kernels::gemm::ukernel::ACROSS_VECTORS;
@@ -67,7 +67,8 @@ impl Rules<'_> {
         );
         let packed_depth = self.elements(PACKED_BYTES) / a_period / rows.size().div_ceil(shared);
         // A recent Zen prefetches a dense block by itself, in whatever order it is read.
-        let is_one_sweep = self.machine.is_recent_zen && is_stream && is_short && !is_narrow && size > few_lanes;
+        let is_one_sweep =
+            self.machine.is_recent_zen && is_stream && is_short && !is_narrow && size > few_lanes;
         let depth = match () {
             () if repeats.is_some() => DEPTH,
             () if is_packed => packed_depth.clamp(DEPTH, BLOCK),
@@ -110,7 +111,7 @@ impl Rules<'_> {
         (suits && !is_in_place && !is_narrow).then_some(Repeats { len, times: axis.len })
     }
 
-    /// Lanes that are read in place end with their run. Packed ones leave room for some terms.
+    /// Lanes that are read or written in place end with their run. Packed ones leave room for some terms.
     fn width(&self, lanes: &Axes, has_own_lanes: bool) -> usize {
         let long_run = |operand| {
             let run = lanes.adjacent(operand, self.product.unit);
@@ -119,7 +120,11 @@ impl Rules<'_> {
         };
         let packed = self.elements(PACKED_BYTES) / self.k.len().clamp(1, PACKED_DEPTH);
         let in_a = if has_own_lanes { long_run(A).unwrap_or(packed) } else { usize::MAX };
-        long_run(B).map_or(packed, |run| run.min(in_a))
+        let run = lanes.adjacent(C, self.product.unit);
+        let is_unstaged =
+            self.k.len() <= UNSTAGED_TERMS && run >= self.elements(UNSTAGED_RUN_BYTES);
+        let in_c = if is_unstaged { run } else { usize::MAX };
+        long_run(B).map_or(packed, |run| run.min(in_a).min(in_c))
     }
 
     /// How far to prefetch rows of so many `reals`. The hardware follows a few long streams, or one, but
