@@ -15,8 +15,6 @@ pub const VERY_FAR_BYTES: usize = 4 * FAR_BYTES;
 pub const UNCACHED_BYTES: usize = 16 << 20;
 /// A smaller output may stay in the last cache, which streaming stores would pass by.
 pub const STREAMED_BYTES: usize = 40 << 20;
-/// The same for an output and its factor together, if one sweep goes over both.
-pub const SWEPT_BYTES: usize = 28 << 20;
 /// Addresses that are a multiple of this apart share a set of the first-level cache.
 pub const PAGE_BYTES: usize = 4096;
 

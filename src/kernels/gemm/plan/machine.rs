@@ -2,9 +2,7 @@
 
 use crate::kernels::gemm::ukernel::{MAX_STRIPS, rows_that_fit};
 use crate::kernels::simd::{self, Isa};
-use crate::kernels::tuning::{
-    FAR_BYTES, STREAMED_BYTES, SWEPT_BYTES, UNCACHED_BYTES, WIDTHS_IN_THREES,
-};
+use crate::kernels::tuning::{FAR_BYTES, STREAMED_BYTES, UNCACHED_BYTES, WIDTHS_IN_THREES};
 
 /// For one size of real number. It is plain data, so a test can plan for any CPU.
 #[derive(Clone, Copy)]
@@ -48,13 +46,6 @@ impl Machine {
     #[inline]
     pub fn streams_output(&self, bytes: usize) -> bool {
         bytes >= STREAMED_BYTES && !self.is_skylake_server
-    }
-
-    /// The same if it is written in one sweep over a factor, which goes through the caches too.
-    #[inline]
-    pub fn streams_beside(&self, output_bytes: usize, factor_bytes: usize) -> bool {
-        let bytes = output_bytes.saturating_add(factor_bytes);
-        self.streams_output(bytes) || self.is_recent_zen && bytes >= SWEPT_BYTES
     }
 
     /// How many vectors hold `len` elements. A division would show in the time of a small product.

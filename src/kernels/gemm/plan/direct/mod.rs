@@ -128,11 +128,13 @@ impl<'a> Rules<'a> {
             Access::Packed
         };
         let suits = self.beats_tiles(&chunks, cycles, is_scattered);
+        // The factor goes through the caches too.
+        let swept = self.product.output_bytes().saturating_add(self.bytes[B]);
         let streams = c == Access::InPlace
             && self.k.len() == 1
             && matches!(chunks.kernel, Kernel::Across { a_period, .. } if a_period == chunks.lanes.size())
             && !self.product.finishes
-            && self.machine.streams_beside(self.product.output_bytes(), self.bytes[B])
+            && self.machine.streams_output(swept)
             && chunks.lanes.size() >= self.elements(copy::MIN_STREAMED_RUN);
         suits.then_some(Direct {
             is_transposed: self.is_transposed,
