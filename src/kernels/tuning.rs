@@ -62,6 +62,8 @@ pub mod cycles {
     /// What a row of less than a vector adds for each term in a far operand. The hardware does not prefetch
     /// for masked loads.
     pub const FAR_MASK: f32 = 3.0;
+    /// Loads set the pace of transposing both factors, so it takes so many times as long for the widest vectors.
+    pub const WIDE_TRANSPOSING: f32 = 2.0;
     /// Of a multiply-add, which the next of its chain waits for.
     pub const LATENCY: f32 = 4.0;
 
@@ -155,6 +157,10 @@ pub mod direct {
     pub const CHAINS_BYTES: usize = 32 << 10;
     /// The packed terms of a factor do stay there.
     pub const PACKED_BYTES: usize = 8 << 10;
+    /// A chunk with no chains is wider, since starting the next interrupts the stream of stores. So many
+    /// must share the cost of listing its strips.
+    pub const STRAIGHT_BYTES: usize = 256 << 10;
+    pub const STRAIGHT_CHUNKS: usize = 32;
     /// Rows take turns after so much, which is whole groups of vectors.
     pub const TURN_BYTES: usize = 256;
     /// The terms of one sweep. Their lines may all compete for one set of the cache, which has eight ways.

@@ -116,6 +116,20 @@ fn sum_of_a_column_is_that_of_the_column_alone() {
     }
 }
 
+/// Each width of a row has a loop of its own. The matrix's transpose takes another kernel.
+#[test]
+fn vector_times_a_tall_matrix_has_the_same_bits_in_either_layout() {
+    let (terms, vector) = (4_900, fractions(&[4_900], 4));
+    for columns in (1..70).chain([100, 257, 1000]) {
+        let matrix = fractions(&[terms, columns], 5);
+        let mut turned = Tensor::zeros(&[columns, terms]).unwrap();
+        unsnag::copy_into(&Serial, matrix.view().t(), &mut turned).unwrap();
+        let (dense, wanted) =
+            (matmul(&vector, &matrix).unwrap(), matmul(&turned, &vector).unwrap());
+        assert!(bits(&dense) == bits(&wanted), "{columns} columns");
+    }
+}
+
 #[test]
 fn long_sum_of_equal_terms_is_accurate() {
     let tenths = View::strided(&[0.1f32], 0, &[30_000_000], &[0]).unwrap();

@@ -60,6 +60,25 @@ fn large_cases_of_each_route_match_the_reference() {
     });
 }
 
+/// Chunks of two lengths take turns, with and without a stage. The longest runs have wider chunks.
+#[test]
+fn few_terms_into_permuted_runs_are_right() {
+    for [k, b, c, a] in
+        [[1, 5, 701, 20], [2, 4, 333, 40], [3, 9, 7, 100], [4, 3, 101, 100], [1, 2, 1, 300_001]]
+    {
+        let terms = Tensor::from_fn(&[k], |it| 2.0 + it as f32).unwrap();
+        let factor = Tensor::from_fn(&[k, b, c, a], |it| (it % 1009) as f32).unwrap();
+        let wanted = Tensor::from_fn(&[c, b, a], |it| {
+            let at = (it / a % b * c + it / a / b) * a + it % a;
+            (0..k)
+                .map(|it| terms.as_slice()[it] * factor.as_slice()[it * b * c * a + at])
+                .sum::<f32>()
+        });
+        let product = unsnag::einsum("k,kbca->cba", &[terms.view(), factor.view()]);
+        assert!(product.unwrap() == wanted.unwrap(), "{:?}", factor.shape());
+    }
+}
+
 #[test]
 fn copy_keeps_every_element() {
     cases_of(&[500, 200_000], 150, |dice, &size| {

@@ -96,6 +96,15 @@ fn depthwise_lines_of_any_kind_match_the_reference() {
     });
 }
 
+/// There is one tile of outputs, so threads share the groups.
+#[test]
+fn depthwise_window_as_large_as_its_image_matches_the_reference() {
+    let sides = [(); 2].map(|()| Side::new([7, 7, 1, 1], (0, 0)));
+    cases_of(&[[8, 500, 1, 1], [5, 1100, 1, 1]], 12, |dice, &channels| {
+        convolution_with(dice, channels, &sides, OUTPUT);
+    });
+}
+
 /// Layers that are cheap enough to meet every kind of epilogue, dense and depthwise.
 #[test]
 fn each_method_scales_adds_and_activates() {

@@ -8,7 +8,7 @@ use super::windows::Windows;
 use crate::Executor;
 use crate::kernels::axes::{A, Axes, Axis, B, BIAS, add};
 use crate::kernels::copy::Permute;
-use crate::kernels::gemm::{self, Form, InputLine, Operands};
+use crate::kernels::gemm::{self, Form, InputLine, Operands, Why, require};
 use crate::kernels::pieces::{even_piece, fill, next_piece, pieces};
 use crate::kernels::runtime::{self, Arena, Dispatcher, Purpose, Scratch};
 use crate::kernels::simd::{CACHE_LINE, Isa, SimdReal};
@@ -25,16 +25,11 @@ pub struct Depthwise<'a, T> {
 
 impl<'a, T: SimdReal> Depthwise<'a, T> {
     /// The windows must be depthwise, and have some terms. An error says why the operands do not suit.
-    pub fn new(whole: &'a Windows<T>) -> Result<Self, &'static str> {
-        let require = |holds: bool, why| if holds { Ok(()) } else { Err(why) };
-        let Axis { len: groups, strides: [a, b, c, bias] } = whole.groups;
-        require(whole.taps() <= MAX_TAPS, "the window has many taps")?;
+    pub fn new(whole: &'a Windows<T>) -> Result<Self, Why> {
+        let Axis { len: groups, strides: [a, b, ..] } = whole.groups;
         require(groups >= MIN_GROUPS, "too few groups to fill a vector")?;
-        require(c == 1, "the output's channels are not adjacent")?;
-        require(matches!(bias, 0 | 1), "the bias's channels are not adjacent")?;
+        whole.check_in_place(whole.groups, MAX_TAPS)?;
         require(a == 1 && whole.packed_b.is_none(), "the input's channels are not adjacent")?;
-        // An empty input's strides were never checked against any memory.
-        require(whole.slides.iter().all(|it| it.span.len > 0), "the input is empty")?;
         let is_copied = b != 1 || !matches!(whole.operands.forms[B], Form::Plain);
         let fitting = MAX_COPIED_BYTES / CACHE_LINE / whole.taps() * (CACHE_LINE / size_of::<T>());
         let copied = if is_copied { groups.min(fitting) } else { 0 };

@@ -7,7 +7,7 @@ use super::patch::Patches;
 use super::regions::{InPlace, Memo};
 use super::windows::Windows;
 use crate::Executor;
-use crate::kernels::gemm::{self, Operands, Product};
+use crate::kernels::gemm::{self, Operands, Product, Why};
 use crate::kernels::runtime::{self, Scratch};
 use crate::kernels::simd::SimdReal;
 use crate::kernels::tuning::conv::{BORDER_SHARE, MIN_INTERIOR};
@@ -19,7 +19,7 @@ pub enum Part<'a, T> {
     InPlace(&'a InPlace<'a, T>),
     Depthwise(Depthwise<'a, T>),
     /// With the reason that it is not read in place.
-    Patched(&'a Windows<T>, &'static str),
+    Patched(&'a Windows<T>, Why),
 }
 
 pub type Take<'a, T> = &'a mut dyn FnMut(Part<'_, T>) -> Result<(), Error>;

@@ -9,7 +9,7 @@ use super::widened::Widened;
 use super::windows::Windows;
 use crate::Executor;
 use crate::kernels::axes::{A, Axis, B, BIAS, C, Offsets, add};
-use crate::kernels::gemm::{self, BLOCK, Operands, Product, Region, Regions, Run};
+use crate::kernels::gemm::{self, BLOCK, Operands, Product, Region, Regions, Run, Why, require};
 use crate::kernels::pieces::even_piece;
 use crate::kernels::runtime::{Purpose, Scratch};
 use crate::kernels::simd::SimdReal;
@@ -65,15 +65,9 @@ pub struct InPlace<'a, T> {
 
 impl<'a, T: SimdReal> InPlace<'a, T> {
     /// The windows must have some terms, and not be depthwise. An error says why the operands do not suit.
-    pub fn new(whole: &'a Windows<T>) -> Result<Self, &'static str> {
+    pub fn new(whole: &'a Windows<T>) -> Result<Self, Why> {
         let Windows { groups, ins, outs, slides, .. } = whole;
-        let require = |holds: bool, why| if holds { Ok(()) } else { Err(why) };
-        let [_, b, c, bias] = outs.strides;
-        require(whole.taps() <= MAX_TAPS, "the window has many taps")?;
-        require(outs.len > 1 && c == 1, "the output's channels are not adjacent")?;
-        require(matches!(bias, 0 | 1), "the bias's channels are not adjacent")?;
-        // An empty input's strides were never checked against any memory.
-        require(slides.iter().all(|slide| slide.span.len > 0), "the input is empty")?;
+        whole.check_in_place(*outs, MAX_TAPS)?;
         let (mut term_step, mut tap_steps): (_, PerAxis<_>) =
             (ins.strides[B], slides.iter().map(|slide| slide.strides[B]).collect());
         require(whole.taps() > 1 || ins.len <= BLOCK, "one tap has more than a block of terms")?;
@@ -86,7 +80,7 @@ impl<'a, T: SimdReal> InPlace<'a, T> {
             let is_near = term_step.unsigned_abs() <= NEAR_TERM_BYTES / size_of::<T>()
                 || len <= SMALL_FILTER_BYTES / size_of::<T>();
             let is_wide = outs.len > FEWEST_TERM_BYTES / size_of::<T>();
-            require(b == 1 && is_wide && is_near, "the filter needs packing")?;
+            require(outs.strides[B] == 1 && is_wide && is_near, "the filter needs packing")?;
         }
         let taps_per_pass =
             even_piece(whole.taps(), (DEPTH_BYTES / size_of::<T>() / ins.len).max(1), 1);

@@ -71,7 +71,7 @@ impl<'a, T: SimdReal> Widened<'a, T> {
         slice.advance(outs.start, whole.outs.strides);
         slice.outs.len = outs.len();
 
-        let (group_step, term_step) = (self.outs * terms, self.outs);
+        let group_step = self.outs * terms;
         let (mut steps, form) =
             ((self.windows.term_step, self.windows.tap_steps.clone()), whole.operands.forms[B]);
         if let Some((coded, format)) = form.coded().zip(whole.packed_b) {
@@ -83,7 +83,7 @@ impl<'a, T: SimdReal> Widened<'a, T> {
                 unsafe { coded.decode(&piece, to.add(group * group_step).cast(), format) };
             }
         } else if let Some(widening) = form.widening() {
-            steps = (term_step as isize, dense_steps(&whole.slides, term_step * whole.ins.len));
+            steps = (self.outs as isize, dense_steps(&whole.slides, self.outs * whole.ins.len));
             let taps = slice.slides.iter().map(Slide::taps).zip(steps.1.iter().copied());
             let channels =
                 [(slice.outs, 1), (slice.ins, steps.0), (slice.groups, group_step as isize)];

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::geometry::PerAxis;
 use crate::kernels::axes::{A, Axis, B, BIAS, Offsets};
-use crate::kernels::gemm::{Operands, PanelFormat, Product};
+use crate::kernels::gemm::{Operands, PanelFormat, Product, Why, require};
 use crate::kernels::simd::CACHE_LINE;
 use crate::kernels::slide::Slide;
 use crate::kernels::tuning::depthwise::{MIN_GROUPS, MIN_ROW_GROUPS};
@@ -59,6 +59,16 @@ impl<T: Real> Windows<T> {
             // Otherwise no input is used twice.
             && self.taps() > 1
             && self.positions() > self.batch.len
+    }
+
+    /// What any kernel needs to read windows where they lie, with its vectors along these channels.
+    pub fn check_in_place(&self, channels: Axis, most_taps: usize) -> Result<(), Why> {
+        let Axis { len, strides: [.., c, bias] } = channels;
+        require(self.taps() <= most_taps, "the window has many taps")?;
+        require(len > 1 && c == 1, "the output's channels are not adjacent")?;
+        require(matches!(bias, 0 | 1), "the bias's channels are not adjacent")?;
+        // An empty input's strides were never checked against any memory.
+        require(self.slides.iter().all(|it| it.span.len > 0), "the input is empty")
     }
 
     /// Moves the operands on by `count` times these strides.

@@ -7,7 +7,7 @@ mod streaming;
 
 pub use boxes::{Boxes, Factor};
 pub use permute::Permute;
-pub use streaming::suits_streaming;
+pub use streaming::{before_line, suits_streaming};
 
 use super::axes::{A, Axes, Axis, C, Offsets};
 use super::runtime::Dispatcher;

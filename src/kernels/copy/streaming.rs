@@ -22,7 +22,7 @@ pub fn suits_streaming<T>(to: *mut T, axes: &Axes) -> bool {
 
 /// How many elements from `place` on end before the next line starts.
 #[inline(always)]
-fn before_line<T>(place: *mut T) -> usize {
+pub fn before_line<T>(place: *mut T) -> usize {
     place.addr().wrapping_neg() % CACHE_LINE / size_of::<T>()
 }
 

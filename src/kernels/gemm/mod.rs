@@ -30,6 +30,7 @@ use super::runtime::{self, Dispatcher, Scratch};
 use crate::Executor;
 use crate::tensor::{Error, Real, compiled_here};
 use plan::Machine;
+pub use plan::{Why, require};
 
 type Entry<T> = unsafe fn(&mut Product, &Operands<T>, &Dispatcher<'_>) -> Result<(), Error>;
 type RegionsEntry<T> =

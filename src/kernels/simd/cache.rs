@@ -34,8 +34,8 @@ pub fn is_skylake_server() -> bool {
     KNOWN.get_or_init(|| intel_model() == Some((6, 85)))
 }
 
-/// Whether the CPU has AVX-512 and is not Intel's, and so is taken to be a Zen 4 or later. Its hardware fetches in good time from the last cache, so our own
-/// prefetches from there only cost.
+/// Whether the CPU has AVX-512 and is not Intel's, and so is taken to be a Zen 4 or later. Its hardware
+/// fetches in good time from the last cache, so our own prefetches from there only cost.
 #[inline]
 pub fn is_recent_zen() -> bool {
     #[cfg(not(target_arch = "x86_64"))]

@@ -63,8 +63,8 @@ impl<T: SimdReal> Driver<'_, T> {
         self.regions.iter().map(|region| region.rows.len().div_ceil(height)).sum()
     }
 
-    /// Visits these rows, which count whole tiles of each region, in bands of one region: its origin, its rows in A, C and the bias, and the
-    /// runs of this pass.
+    /// Visits these rows, which count whole tiles of each region, in bands of one region: its origin, its rows
+    /// in A, C and the bias, and the runs of this pass.
     fn for_each_band(
         &self,
         height: usize,

@@ -368,7 +368,7 @@ impl Rules<'_> {
     }
 
     fn has_narrow_vectors(&self) -> bool {
-        self.machine.lanes < self.reals(CACHE_LINE)
+        !self.machine.is_wide()
     }
 
     fn spreads_over_sets(&self, operand: usize) -> bool {

@@ -1,7 +1,7 @@
 //! What a route depends on in the CPU.
 
 use crate::kernels::gemm::ukernel::{MAX_STRIPS, rows_that_fit};
-use crate::kernels::simd::{self, Isa};
+use crate::kernels::simd::{self, CACHE_LINE, Isa};
 use crate::kernels::tuning::{FAR_BYTES, STREAMED_BYTES, UNCACHED_BYTES, WIDTHS_IN_THREES};
 
 /// For one size of real number. It is plain data, so a test can plan for any CPU.
@@ -46,6 +46,12 @@ impl Machine {
     #[inline]
     pub fn streams_output(&self, bytes: usize) -> bool {
         bytes >= STREAMED_BYTES && !self.is_skylake_server
+    }
+
+    /// Whether a vector is a whole cache line.
+    #[inline]
+    pub fn is_wide(&self) -> bool {
+        self.isa.lanes(1) == CACHE_LINE
     }
 
     /// How many vectors hold `len` elements. A division would show in the time of a small product.

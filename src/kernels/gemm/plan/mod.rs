@@ -33,6 +33,11 @@ use orient::Placement;
 /// A reason, as a route prints it.
 pub type Why = &'static str;
 
+#[inline(always)]
+pub fn require(holds: bool, why: Why) -> Result<(), Why> {
+    if holds { Ok(()) } else { Err(why) }
+}
+
 /// How a product is computed. Its `Display` gives the reasons.
 pub struct Route<'a> {
     pub product: &'a Product,

@@ -1,12 +1,13 @@
 //! Products whose factors fit the nearest caches. Blocking one would take longer than computing
 //! it, so tiles run straight over the operands.
 
-use super::Why;
 use super::machine::Machine;
 use super::orient::is_column_major;
+use super::{Why, require};
 use crate::kernels::axes::{A, Axes, B, C};
 use crate::kernels::gemm::order::BLOCK;
 use crate::kernels::gemm::product::Product;
+use crate::kernels::tuning::VERY_FAR_BYTES;
 use crate::kernels::tuning::small::*;
 
 pub struct Small {
@@ -24,7 +25,6 @@ impl Small {
         let (is_transposed, k) = (is_column_major(product), &product.k);
         let ([m, n], [a, b]) =
             (sides(product, is_transposed), if is_transposed { [B, A] } else { [A, B] });
-        let require = |holds: bool, why| if holds { Ok(()) } else { Err(why) };
         let longest = m.len().max(n.len()).saturating_mul(k.len().max(MIN_COUNTED_TERMS));
         // Beyond a block, a β needs a stage and terms that are not adjacent need a longer table.
         let is_plain = || !product.reads_c && k.step(a) == Some(1) && k.iter().count() == 1;
@@ -46,6 +46,9 @@ impl Small {
             2 * n.len() <= machine.lanes && (n.len() == 1 || k.len() >= THIN_TERMS * n.len());
         let has_many = rows >= machine.lanes && rows.saturating_mul(k.len()) >= MANY_THIN;
         require(!is_thin || !has_many, "too few columns to fill a vector")?;
+        let is_far = rows.saturating_mul(n.len() * k.len() * product.real_bytes) > VERY_FAR_BYTES;
+        let would_wait = m.len() == 1 && is_far && !machine.is_wide();
+        require(!would_wait, "narrow tiles would wait for a far B that they use once")?;
         let step = |axes: &Axes, operand| axes.step(operand).ok_or("rows or terms are uneven");
         let (row_steps, term_steps) = ([step(m, a)?, step(m, C)?], [step(k, a)?, step(k, b)?]);
         Ok(Self { is_transposed, row_steps, term_steps })

@@ -9,6 +9,7 @@ use std::ops::Range;
 
 use super::complex::{Conjugate, spread_parts};
 use super::epilogue::{add_to_totals, store};
+use crate::kernels::copy::before_line;
 use crate::kernels::pieces::pieces;
 use crate::kernels::simd::{
     self, CACHE_LINE, Load, Routine, Simd, SimdReal, fence_streaming_stores, prefetch_far,
@@ -291,11 +292,9 @@ impl<T: Real, E: Load<T>, const UNIT: usize, const HAS_LANES: bool>
         totals: *mut T,
         Range { start, end }: Range<usize>,
     ) {
-        let (before, line) =
-            (totals.wrapping_add(start).align_offset(CACHE_LINE), CACHE_LINE / size_of::<T>());
+        let (before, line) = (before_line(totals.wrapping_add(start)), CACHE_LINE / size_of::<T>());
         // A vector must start with an element.
-        let first =
-            if before.is_multiple_of(UNIT) { end.min(start.saturating_add(before)) } else { end };
+        let first = if before.is_multiple_of(UNIT) { end.min(start + before) } else { end };
         let last = end - (end - first) % line;
         // SAFETY: the caller promises these lanes. Only whole lines are streamed, and a fence follows.
         unsafe {

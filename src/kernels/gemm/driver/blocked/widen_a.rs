@@ -1,4 +1,5 @@
-//! Reading a narrow A whose rows are even and whose terms are adjacent. Those stay so as its rows are widened, which spares transposing them.
+//! Reading a narrow A whose rows are even and whose terms are adjacent. Those stay so as its
+//! rows are widened, which spares transposing them.
 
 use super::pass::{Pass, Setup};
 use crate::kernels::axes::{A, Axis, count};

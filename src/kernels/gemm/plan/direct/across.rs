@@ -6,6 +6,7 @@ use super::{Chunks, Kernel, Reading, Rules};
 use crate::kernels::axes::{A, Axes, Axis, B, C};
 use crate::kernels::cut::Cut;
 use crate::kernels::gemm::order::BLOCK;
+use crate::kernels::gemm::product::Scales;
 use crate::kernels::gemm::ukernel::ACROSS_VECTORS;
 use crate::kernels::simd::CACHE_LINE;
 use crate::kernels::tuning::direct::*;
@@ -21,7 +22,7 @@ impl Rules<'_> {
     pub(super) fn across(&self, has_own_lanes: bool) -> Chunks {
         let (unit, terms, shared) = (self.product.unit, self.k.len(), self.shared_rows());
         let [all, others] = self.sort(has_own_lanes);
-        let widest = self.elements(CHAINS_BYTES) / (shared * unit as usize);
+        let widest = self.widest(&all);
         let repeats = self.repeats(&all).filter(|_| has_own_lanes);
         let width = match repeats {
             // A long pattern is shared by rows, and a short one repeats within a row.
@@ -96,6 +97,16 @@ impl Rules<'_> {
 
     pub(super) fn shared_rows(&self) -> usize {
         self.reuse.min(MAX_ROWS / 2)
+    }
+
+    /// The most lanes in a chunk. Only those that go straight to C in one sweep need not stay in the nearest cache.
+    fn widest(&self, lanes: &Axes) -> usize {
+        let (product, shared) = (self.product, self.shared_rows());
+        let is_plain = !product.finishes && product.scales == Scales::None;
+        let is_straight = is_plain && shared == 1 && self.k.len() <= UNSTAGED_TERMS;
+        let straight = if is_straight { lanes.adjacent(C, product.unit) } else { 0 };
+        let cached = self.elements(CHAINS_BYTES) / (shared * product.unit as usize);
+        (straight / STRAIGHT_CHUNKS).min(self.elements(STRAIGHT_BYTES)).max(cached)
     }
 
     /// There are none if B's lanes are not adjacent that far, or if A can be read in place.

@@ -5,7 +5,6 @@ use crate::kernels::axes::{A, Axes, B, C};
 use crate::kernels::cut::Cut;
 use crate::kernels::gemm::order::BLOCK;
 use crate::kernels::gemm::ukernel::GROUP_LANES;
-use crate::kernels::simd::CACHE_LINE;
 use crate::kernels::tuning::cycles;
 
 impl Rules<'_> {
@@ -43,9 +42,8 @@ impl Rules<'_> {
             Kernel::Along(_) => {
                 let run = k.adjacent(B, product.unit).min(BLOCK);
                 let reals = lanes.size().next_multiple_of(GROUP_LANES / 2) * unit;
-                // Loads set the pace of transposing both factors, and a wider vector has more pieces.
-                let is_wide = machine.lanes * product.real_bytes == CACHE_LINE;
-                let scale = if has_own_lanes && is_wide { 2.0 } else { 1.0 };
+                let scale =
+                    if has_own_lanes && machine.is_wide() { cycles::WIDE_TRANSPOSING } else { 1.0 };
                 (
                     machine.strips(reals),
                     scale * cycles::along(unit, has_own_lanes, rows.size(), run),
