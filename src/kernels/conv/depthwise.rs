@@ -142,7 +142,8 @@ impl<'a, T: SimdReal> Lines<'a, T> {
             (outputs, taps) = (outputs * span.outputs.min(extent), taps * span.taps);
         }
         let (lanes, groups) = (Isa::current().lanes(size_of::<T>()), self.groups.len);
-        let work = |groups: usize| COST * outputs * groups.div_ceil(lanes) * (taps + TILE_TERMS);
+        let per_vector = COST * outputs * (taps + TILE_TERMS);
+        let work = |groups: usize| groups.div_ceil(lanes).saturating_mul(per_vector);
         let dispatcher = Dispatcher::new(executor);
         let threads = dispatcher.threads_for(places.saturating_mul(work(groups)));
         // With too few places, the threads share the groups.
