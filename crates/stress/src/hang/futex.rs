@@ -38,7 +38,7 @@ pub fn was_injected() -> bool {
     INJECTED.load(Relaxed)
 }
 
-fn wake_gets_through() -> bool {
+fn wake_gets_through(may_be_lost: impl FnOnce() -> bool) -> bool {
     if STALL_NEXT.load(Relaxed) && !NEVER_STALLS.get() && STALL_NEXT.swap(false, Relaxed) {
         INJECTED.store(true, Relaxed);
         loop {
@@ -46,7 +46,8 @@ fn wake_gets_through() -> bool {
         }
     }
     let one_in = LOSE_ONE_IN.load(Relaxed);
-    let lost = one_in > 0 && (WAKES.fetch_add(1, Relaxed) + 1).is_multiple_of(one_in);
+    let lost =
+        one_in > 0 && (WAKES.fetch_add(1, Relaxed) + 1).is_multiple_of(one_in) && may_be_lost();
     if lost {
         INJECTED.store(true, Relaxed);
     }
@@ -67,12 +68,17 @@ unsafe extern "C" fn syscall(
     e: usize,
     f: usize,
 ) -> libc::c_long {
+    use std::mem::MaybeUninit;
     use std::sync::atomic::AtomicPtr;
     type Syscall = unsafe extern "C" fn(libc::c_long, ...) -> libc::c_long;
     static NEXT: AtomicPtr<libc::c_void> = AtomicPtr::new(std::ptr::null_mut());
 
     let command = b as libc::c_int & libc::FUTEX_CMD_MASK;
-    if number == libc::SYS_futex && command == libc::FUTEX_WAKE && !wake_gets_through() {
+    // Each thread takes a static lock of std's as it starts and ends, and no pool can wake one that sleeps there.
+    // SAFETY: `dladdr` reads nothing at the address, and only writes the description.
+    let is_static = || unsafe { libc::dladdr(a as _, MaybeUninit::uninit().as_mut_ptr()) != 0 };
+    let is_wake = number == libc::SYS_futex && command == libc::FUTEX_WAKE;
+    if is_wake && !wake_gets_through(|| !is_static()) {
         return 0;
     }
     if NEXT.load(Relaxed).is_null() {
