@@ -107,9 +107,8 @@ struct Lines<'a, T> {
     /// Along a line, across the lines, and the rest, with the batch. The taps of the first are the fastest in a sum.
     slides: [Slide; 4],
     groups: Axis,
-    /// The most outputs along each slide in a unit, and the most groups.
+    /// The most outputs along each slide in a unit.
     extents: [usize; 4],
-    depth: usize,
 }
 
 impl<'a, T: SimdReal> Lines<'a, T> {
@@ -130,12 +129,12 @@ impl<'a, T: SimdReal> Lines<'a, T> {
         let longest = slides[0].span.outputs.div_ceil(slides[0].phases());
         let width = even_piece(longest, UNIT_OUTPUTS, gemm::DEPTHWISE_WIDTH);
         let extents = [width, gemm::lines_that_fit(Isa::current().registers()), 1, 1];
-        Self { operands, slides, groups: *groups, extents, depth: UNIT_BYTES / size_of::<T>() }
+        Self { operands, slides, groups: *groups, extents }
     }
 
     /// # Safety
     /// The windows must be valid, and suit as they lie.
-    unsafe fn run(mut self, executor: &dyn Executor) -> Result<(), Error> {
+    unsafe fn run(&self, executor: &dyn Executor) -> Result<(), Error> {
         let (mut places, mut outputs, mut taps) = (1, 1, 1);
         for (slide @ Slide { span, .. }, extent) in self.slides.iter().zip(self.extents) {
             places *= span.outputs.div_ceil(slide.phases() * extent) * slide.phases();
@@ -147,23 +146,27 @@ impl<'a, T: SimdReal> Lines<'a, T> {
         let dispatcher = Dispatcher::new(executor);
         let threads = dispatcher.threads_for(places.saturating_mul(work(groups)));
         // With too few places, the threads share the groups.
-        let (most, line) = (groups.div_ceil(threads.div_ceil(places)), CACHE_LINE / size_of::<T>());
-        self.depth = even_piece(groups, self.depth.min(most.next_multiple_of(line)), line);
-        let (units, per_unit) = (places * groups.div_ceil(self.depth), work(self.depth));
+        let (share, line) =
+            (groups.div_ceil(threads.div_ceil(places)), CACHE_LINE / size_of::<T>());
+        let deepest = share.next_multiple_of(line).min(UNIT_BYTES / size_of::<T>());
+        let depth = even_piece(groups, deepest, line);
+        let (units, per_unit) = (places * groups.div_ceil(depth), work(depth));
         let least = MIN_CLAIM.div_ceil(per_unit);
         let most = (COST * MAX_CLAIM).div_ceil(least * per_unit);
         dispatcher.inwards(threads, units.div_ceil(least), most, &|claimed| {
             for unit in claimed.start * least..units.min(claimed.end * least) {
                 // SAFETY: the caller promises the windows, and each unit is given to one thread.
-                unsafe { self.compute(unit) }
+                unsafe { self.compute(unit, depth) }
             }
         })
     }
 
+    /// A unit has up to `depth` groups.
+    ///
     /// # Safety
     /// As for `run`, and no other thread may use this unit's outputs.
-    unsafe fn compute(&self, mut unit: usize) {
-        let groups = next_piece(&mut unit, self.groups.len, self.depth);
+    unsafe fn compute(&self, mut unit: usize, depth: usize) {
+        let groups = next_piece(&mut unit, self.groups.len, depth);
         let (mut slides, mut origin) =
             (self.slides, self.groups.scaled(groups.start as isize).strides);
         for (slide, extent) in slides.iter_mut().zip(self.extents) {
