@@ -234,6 +234,10 @@ pub mod blocked {
     pub const PACKED_ROWS: usize = 96;
     /// Tiles are quicker if A's terms are adjacent, which repays transposing it for so many across.
     pub const TRANSPOSING_TILES: usize = 4;
+    /// With fewer tiles across and so many terms, a far A of adjacent rows is read in place. Terms that are a multiple
+    /// of so many bytes apart would crowd each other out of the second-level cache.
+    pub const MIN_TERMS_ACROSS: usize = 1024;
+    pub const COLLIDING_BYTES_IN_LEVEL2: usize = 2048;
     /// With up to so many rows, a far B with such runs is packed a block of terms at a time, and so in wider pieces.
     pub const SHALLOW_ROWS: usize = 128;
     pub const SHALLOW_RUN_BYTES: usize = 512;
@@ -309,6 +313,8 @@ pub mod prefetch {
     /// How many rows of a panel a tile prefetches ahead. Those of a streamed one may all collide.
     pub const ROWS_AHEAD: isize = 8;
     pub const STREAMED_ROWS_AHEAD: isize = 3;
+    /// How far along the adjacent rows of A tiles prefetch.
+    pub const A_BYTES_AHEAD: usize = 2 * super::CACHE_LINE;
     /// With fewer tiles down, memory is never idle, and the first prefetches the whole next panel.
     pub const TILES_TO_SPREAD_OVER: usize = 4;
     /// A prepacked panel has adjacent rows, and so is quicker to fetch.
@@ -368,8 +374,10 @@ pub mod conv {
     pub const SMALL_FILTER_BYTES: usize = 32 << 10;
     pub const NEAR_TERM_BYTES: usize = 128;
     pub const FEWEST_TERM_BYTES: usize = 16;
-    /// So much of a narrow filter is widened at a time, or one panel if that is more.
-    pub const WIDENED_BYTES: usize = 256 << 10;
+    /// So much of any other is copied at a time, or one panel if that is more.
+    pub const SLICE_BYTES: usize = 256 << 10;
+    /// With more terms, patches take less scratch than that panel.
+    pub const MAX_SLICED_TERMS: usize = 5120;
 
     /// With fewer positions inside an image than this, or more than one in so many at the border, the
     /// inside is not worth a product of its own.

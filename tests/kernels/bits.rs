@@ -130,6 +130,46 @@ fn vector_times_a_tall_matrix_has_the_same_bits_in_either_layout() {
     }
 }
 
+/// With few columns, a far A whose rows are adjacent is read in place.
+#[test]
+fn transposed_factor_of_a_long_sum_has_the_bits_of_its_copy() {
+    for [rows, columns, terms] in [[17, 16, 8_100], [101, 61, 1_400], [150, 130, 1_025]] {
+        let (a, b) = (fractions(&[terms, rows], 6), fractions(&[terms, columns], 7));
+        let mut turned = Tensor::zeros(&[rows, terms]).unwrap();
+        unsnag::copy_into(&Serial, a.view().t(), &mut turned).unwrap();
+        let (across, wanted) = (matmul(a.view().t(), &b).unwrap(), matmul(&turned, &b).unwrap());
+        assert!(bits(&across) == bits(&wanted), "{rows} rows");
+    }
+}
+
+/// The first layer has several slices of channels, with a short last one, and the second has slices of groups.
+#[test]
+fn filter_that_is_copied_in_slices_has_the_bits_of_a_packed_one() {
+    for [groups, ins, outs] in [[1, 200, 150], [5, 40, 37]] {
+        let (image, bias) =
+            (fractions(&[2, 4, 5, groups * ins], 8), fractions(&[groups * outs], 9));
+        let filter = fractions(&[3, 3, ins, groups * outs], 10);
+        let (image, filter) =
+            (image.view().permute(&[0, 3, 1, 2]), filter.view().permute(&[3, 2, 0, 1]));
+        let (image, filter) = (image.unwrap(), filter.unwrap());
+        let residual = fractions(&[2, 4, 5, outs], 11);
+        let run = |conv: Conv<'_, f32>| {
+            let mut conv = conv.groups(groups).padding(Padding::SameUpper).bias(&bias);
+            if groups == 1 {
+                conv = conv.residual(residual.view().permute(&[0, 3, 1, 2]).unwrap());
+            }
+            let mut out = Tensor::zeros(&[2, 4, 5, groups * outs]).unwrap();
+            let threads = Pretender { threads: 3, calls: 3 };
+            conv.run(&threads, out.view_mut().permute(&[0, 3, 1, 2]).unwrap()).unwrap();
+            out
+        };
+        let packed = PackedFilter::new(&filter, groups).unwrap();
+        let (sliced, wanted) =
+            (run(Conv::new(&image, &filter)), run(Conv::with_packed(&image, &packed)));
+        assert!(bits(&sliced) == bits(&wanted), "{groups} groups");
+    }
+}
+
 #[test]
 fn long_sum_of_equal_terms_is_accurate() {
     let tenths = View::strided(&[0.1f32], 0, &[30_000_000], &[0]).unwrap();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicIsize, AtomicUsize, Ordering::Relaxed};
 
 use unsnag::{CancelToken, Executor, Pool, Serial, Tensor, View};
-use unsnag_backend::{Device, Error, Graph, Optimizer, Parameter, Value};
+use unsnag_backend::{Device, Error, Graph, Optimizer, Parameter, Value, Window};
 
 type Outcome<T = ()> = Result<T, Error>;
 
@@ -74,6 +74,27 @@ fn fused_step_equals_subtracting_the_unfused_gradients() -> Outcome {
                 .all(|(got, wanted)| (got - wanted).abs() < 1e-6)
         );
     }
+    Ok(())
+}
+
+#[test]
+fn sgd_sums_the_gradient_of_a_filter_straight_into_it() -> Outcome {
+    let (device, mut graph, before) = (device(), Graph::new(), wavy(&[48, 64, 3, 3]));
+    let filter = device.parameter("filter", before.clone())?;
+    let (image, weights) = (graph.constant(wavy(&[1, 64, 3, 4])), graph.parameter(&filter));
+    let result = graph.conv(image, weights, &Window::new())?;
+    let loss = graph.mean(result, &[0, 1, 2, 3])?;
+    let gradient = graph.gradients(loss, &[weights])?;
+    let gradient = device.compile(&graph, &gradient)?.run(&[])?[0].to_vec()?;
+    assert!(gradient.iter().any(|slope| slope.abs() > 1e-4));
+
+    let step = graph.minimize(loss, Optimizer::sgd(0.5))?;
+    let mut plan = device.compile(&graph, &[step])?;
+    // The forward pass may hold one copy of the filter. A stored gradient would take two.
+    assert!(plan.memory().arena < size_of_val(before.as_slice()) * 3 / 2);
+    plan.run(&[])?;
+    let wanted = before.as_slice().iter().zip(gradient).map(|(weight, slope)| weight - 0.5 * slope);
+    assert_eq!(filter.to_tensor()?.into_vec(), Vec::from_iter(wanted));
     Ok(())
 }
 

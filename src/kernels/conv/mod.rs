@@ -10,8 +10,8 @@ mod parts;
 mod passes;
 mod patch;
 mod regions;
+mod slices;
 mod transposed;
-mod widened;
 mod windows;
 
 use geometry::Geometry;

@@ -5,7 +5,7 @@ use once_cell::race::OnceBox;
 use smallvec::{SmallVec, smallvec};
 
 use super::geometry::PerAxis;
-use super::widened::Widened;
+use super::slices::Slices;
 use super::windows::Windows;
 use crate::Executor;
 use crate::kernels::axes::{A, Axis, B, BIAS, C, Offsets, add};
@@ -15,8 +15,8 @@ use crate::kernels::runtime::{Purpose, Scratch};
 use crate::kernels::simd::SimdReal;
 use crate::kernels::slide::{Slide, Stretch};
 use crate::kernels::tuning::conv::{
-    DEPTH_BYTES, FEWEST_TERM_BYTES, MAX_LISTED, MAX_REGIONS, MAX_TAPS, NEAR_TERM_BYTES,
-    SMALL_FILTER_BYTES,
+    DEPTH_BYTES, FEWEST_TERM_BYTES, MAX_LISTED, MAX_REGIONS, MAX_SLICED_TERMS, MAX_TAPS,
+    NEAR_TERM_BYTES, SMALL_FILTER_BYTES,
 };
 use crate::tensor::Error;
 
@@ -59,6 +59,8 @@ pub struct InPlace<'a, T> {
     /// Between the terms of one tap in the filter, and between the taps along each axis.
     pub(super) term_step: isize,
     pub(super) tap_steps: PerAxis<isize>,
+    /// Whether the filter's terms are too far apart to be read where they lie.
+    pub(super) is_spread: bool,
     regions: usize,
     taps_per_pass: usize,
 }
@@ -72,22 +74,26 @@ impl<'a, T: SimdReal> InPlace<'a, T> {
             (ins.strides[B], slides.iter().map(|slide| slide.strides[B]).collect());
         require(whole.taps() > 1 || ins.len <= BLOCK, "one tap has more than a block of terms")?;
         require(ins.len == 1 || ins.strides[A] == 1, "the input's channels are not adjacent")?;
+        let regions: usize = slides.iter().map(|slide| slide.stretches().count()).product();
+        let mut is_spread = false;
         if let Some(format) = whole.packed_b {
             term_step = format.row(0, 1) as isize;
             tap_steps = dense_steps(slides, format.row(0, ins.len));
         } else {
             let len = (groups.len * outs.len).saturating_mul(whole.terms());
-            let is_near = term_step.unsigned_abs() <= NEAR_TERM_BYTES / size_of::<T>()
-                || len <= SMALL_FILTER_BYTES / size_of::<T>();
+            is_spread = term_step.unsigned_abs() > NEAR_TERM_BYTES / size_of::<T>()
+                && len > SMALL_FILTER_BYTES / size_of::<T>();
+            // Without borders a plain product is as quick, and needs no slices.
+            let repays_slices = regions > 1 && whole.terms() <= MAX_SLICED_TERMS;
             let is_wide = outs.len > FEWEST_TERM_BYTES / size_of::<T>();
-            require(outs.strides[B] == 1 && is_wide && is_near, "the filter needs packing")?;
+            let suits = outs.strides[B] == 1 && is_wide && (!is_spread || repays_slices);
+            require(suits, "the filter needs packing")?;
         }
         let taps_per_pass =
             even_piece(whole.taps(), (DEPTH_BYTES / size_of::<T>() / ins.len).max(1), 1);
-        let regions: usize = slides.iter().map(|slide| slide.stretches().count()).product();
         let is_short_list = regions <= MAX_REGIONS && regions * whole.taps() <= MAX_LISTED;
         require(is_short_list, "it has many borders")?;
-        Ok(Self { whole, term_step, tap_steps, regions, taps_per_pass })
+        Ok(Self { whole, term_step, tap_steps, is_spread, regions, taps_per_pass })
     }
 
     /// The offsets of its rows and terms in A are those that `list` gives.
@@ -183,7 +189,7 @@ impl<'a, T: SimdReal> InPlace<'a, T> {
     pub fn scratch(&self) -> Scratch {
         // There are at most two more sides than regions, and they are smaller.
         let lists = 2 * (self.regions + 2) * region_bytes(self.whole.taps());
-        let copied = Widened::new(self).map_or(0, |it| it.bytes());
+        let copied = Slices::new(self).map_or(0, |it| it.bytes());
         Scratch::of(Purpose::Stage, copied).max(Scratch::of_lists(lists))
     }
 
@@ -192,8 +198,8 @@ impl<'a, T: SimdReal> InPlace<'a, T> {
     pub unsafe fn run(&self, memo: Option<&Memo>, executor: &dyn Executor) -> Result<(), Error> {
         // SAFETY: the caller promises valid windows, and `tap_steps` are the filter's own.
         unsafe {
-            match Widened::new(self) {
-                Some(widened) => widened.run(memo, executor),
+            match Slices::new(self) {
+                Some(slices) => slices.run(memo, executor),
                 None => self.run_with(self.whole.operands.b, memo, executor),
             }
         }

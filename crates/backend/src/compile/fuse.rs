@@ -26,9 +26,10 @@ impl Program {
             let own = &mut self.storages[task.output.storage].name;
             *own = own.take().or(name);
             let task = Task { kernel, inputs, output, is_sole_user, ..task };
-            // A multiplication and an addition together may in turn go into a product.
-            let is_affine = matches!(task.kernel, Kernel::Map(Map::MultiplyAdd, Identity));
-            return if is_affine { self.fuse(task) } else { Ok(task) };
+            // A multiplication and an addition together may in turn go into a product, as may an update without its copy.
+            let goes_on =
+                matches!(task.kernel, Kernel::Map(Map::MultiplyAdd | Map::Accumulate(_), Identity));
+            return if goes_on { self.fuse(task) } else { Ok(task) };
         }
         self.with_ordered_filter(task)
     }
@@ -106,6 +107,10 @@ impl Program {
                 (Map::Multiply, Kernel::Map(Map::Add, Identity)) => {
                     inputs.push(other?.clone());
                     Some(Kernel::map(Map::MultiplyAdd))
+                }
+                (Map::Copy, Kernel::Map(Map::Accumulate(_), _)) if position == 0 => {
+                    inputs.push(other?.clone());
+                    Some(second.clone())
                 }
                 (Map::Add | Map::MultiplyAdd, &Kernel::Map(Map::Activate(new), Identity)) => {
                     Some(Kernel::Map(first, new))

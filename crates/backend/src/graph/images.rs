@@ -47,11 +47,14 @@ impl Graph {
         window: Arc<Window>,
         shape: &[usize],
     ) -> Result<Value, Error> {
-        let layout = match pass {
-            Pass::FilterGradient => Layout::row_major(shape),
-            _ => order::dense(shape, &order::channels_last(shape.len())),
-        };
-        self.push(Op::Kernel(Kernel::product(Product::Conv(pass, window))), &inputs, layout?)
+        let (rank, conv) = (shape.len(), Op::Kernel(Kernel::product(Product::Conv(pass, window))));
+        if pass != Pass::FilterGradient {
+            return self.push(conv, &inputs, order::dense(shape, &order::channels_last(rank))?);
+        }
+        // Tiles sum in place only if the output channels are adjacent, and each border adds to the sums again.
+        let summed = order::dense(shape, &Vec::from_iter((2..rank).chain([1, 0])))?;
+        let gradient = self.push(conv, &inputs, summed)?;
+        self.in_order(gradient, &Vec::from_iter(0..rank))
     }
 
     /// The mean and the variance of each channel, over the batch and space, to normalise by in training.

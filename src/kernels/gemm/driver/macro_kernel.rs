@@ -16,6 +16,8 @@ use crate::kernels::tuning::prefetch::{ROWS_AHEAD, STREAMED_ROWS_AHEAD};
 pub struct MacroKernel<'a, T> {
     pub tiles: &'a Tiles,
     pub a: RowsOfA<'a, T>,
+    /// Where tiles prefetch for each row of A. It is usually the rows themselves.
+    pub a_ahead: &'a [isize],
     pub b: *const T,
     pub panels: &'a [Panel],
     pub b_next: Option<&'a Prefetcher<T>>,
@@ -65,7 +67,7 @@ impl<'a, T: SimdReal> MacroKernel<'a, T> {
             }
             // The last tile across prefetches the next rows, as late as still hides the wait.
             if self.tiles.prefetches_a {
-                tile.a_next_rows = &self.a.rows[rows.end * self.unit()..];
+                tile.a_next_rows = &self.a_ahead[rows.end * self.unit()..];
             }
             // SAFETY: the caller promises that each tile is valid, and this one ends these rows.
             unsafe {

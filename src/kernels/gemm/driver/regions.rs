@@ -177,6 +177,7 @@ impl<T: SimdReal> Driver<'_, T> {
                         MacroKernel {
                             tiles,
                             a,
+                            a_ahead: a_rows,
                             b,
                             panels,
                             b_next,

@@ -55,11 +55,19 @@ pub struct Blocked {
     pub widens_rows: bool,
     /// Whether a packed A has its terms adjacent, and not its rows.
     pub packs_terms: bool,
+    /// Whether A is far, and is read in place although only its rows are adjacent.
+    pub reads_across: bool,
     /// For A, B and C.
     pub why: [Why; 3],
 }
 
 impl Blocked {
+    /// Whether each claim of some columns pays much for reading A again.
+    #[inline]
+    pub fn has_costly_a(&self) -> bool {
+        self.a == Access::Packed || self.reads_across
+    }
+
     /// The columns must count real numbers.
     #[inline]
     pub fn new(product: &Product, machine: &Machine) -> Self {
@@ -131,7 +139,7 @@ impl Rules<'_> {
         let hardware_keeps_up =
             machine.is_skylake_server && product.n.len() >= MAX_STRIPS * machine.lanes;
         // The hardware has time to fetch long rows that several narrow tiles use, and ours would crowd the present ones out.
-        let has_long_rows = self.has_narrow_vectors()
+        let has_long_rows = !self.machine.is_wide()
             && self.bytes(product.k.adjacent(A, product.unit).min(depth), product.unit as usize)
                 >= LONG_ROW_BYTES
             && product.n.len() >= WIDE_TILES * tile.width;
@@ -167,6 +175,7 @@ impl Rules<'_> {
             is_mirrored,
             widens_rows: self.widens_rows(b),
             packs_terms: self.transposes_a(),
+            reads_across: self.reads_across(),
             tiles,
             depth,
             width,
@@ -202,6 +211,7 @@ impl Rules<'_> {
             is_mirrored: false,
             widens_rows: false,
             packs_terms: false,
+            reads_across: false,
             why: ["it is then prepared for the kernel", code.name, why_c],
         }
     }
@@ -211,6 +221,8 @@ impl Rules<'_> {
         let run = k.adjacent(A, unit);
         if self.product.is_narrow[A] {
             (Access::Packed, "it is widened")
+        } else if self.reads_across() {
+            (Access::InPlace, "its rows are adjacent, and too few columns use it to repay packing")
         } else if run >= self.terms.min(CACHE_LINE / self.product.element_bytes()) {
             (Access::InPlace, "its terms are adjacent")
         } else if run > (m.even_run(A).0 / unit).unsigned_abs().max(1) {
@@ -250,7 +262,7 @@ impl Rules<'_> {
             if pitch <= (COMPACT_TILES >> u8::from(is_very_far)) * tile.width {
                 return (AccessB::Compact(pitch), "few rows use it, and it is dense enough");
             }
-            if self.b_is_wide() || self.has_narrow_vectors() && n.len() > tile.width {
+            if self.b_is_wide() || !self.machine.is_wide() && n.len() > tile.width {
                 return (AccessB::Streamed, "few rows use it, and it outgrows the cache");
             }
         }
@@ -283,11 +295,9 @@ impl Rules<'_> {
                 let room = self.reals(self.machine.level2_bytes / LEVEL2_OVER_B);
                 (room / (m.len() + 2 * tile.width)).max(self.reals(DEPTH_BYTES))
             }
-            AccessB::Streamed if m.len() <= MEMORY_BOUND_ROWS || !self.has_narrow_vectors() => {
-                BLOCK
-            }
+            AccessB::Streamed if m.len() <= MEMORY_BOUND_ROWS || self.machine.is_wide() => BLOCK,
             AccessB::Streamed => STREAMED_DEPTH_IF_NARROW,
-            _ if self.is_shallow(b) => BLOCK,
+            _ if self.is_shallow(b) || self.reads_across() => BLOCK,
             _ if a == Access::Packed && !self.widens_rows(b) => self.reals(PACKED_A_DEPTH_BYTES),
             _ if n.len() <= tile.width => {
                 self.reals(NARROW_DEPTH_BYTES) / tile.strips.min(MAX_STRIPS)
@@ -312,11 +322,28 @@ impl Rules<'_> {
         whole.filter(|_| terms > most).unwrap_or_else(|| even_piece(terms, most, BLOCK))
     }
 
+    fn has_adjacent_rows(&self) -> bool {
+        self.product.m.adjacent(A, self.product.unit) >= CACHE_LINE / self.product.element_bytes()
+    }
+
     /// Whether A's rows are adjacent, and enough columns use it to repay packing it with its terms adjacent.
     fn transposes_a(&self) -> bool {
-        let product @ Product { m, n, .. } = self.product;
-        n.len() >= TRANSPOSING_TILES * self.tile.width
-            && m.adjacent(A, product.unit) >= CACHE_LINE / product.element_bytes()
+        self.product.n.len() >= TRANSPOSING_TILES * self.tile.width && self.has_adjacent_rows()
+    }
+
+    /// With fewer columns, packing a far A would mostly wait for memory, which tiles can do while they compute.
+    /// Each term then takes a line of A beside those of B, which only wide tiles have time for.
+    fn reads_across(&self) -> bool {
+        let Product { k, is_narrow, .. } = self.product;
+        let step = || self.bytes(k.even_run(A).0.unsigned_abs(), 1);
+        self.terms >= MIN_TERMS_ACROSS
+            && self.machine.is_wide()
+            && !is_narrow[A]
+            && self.a_bytes() > FAR_BYTES
+            && step() >= CACHE_LINE
+            && !step().is_multiple_of(COLLIDING_BYTES_IN_LEVEL2)
+            && self.has_adjacent_rows()
+            && !self.transposes_a()
     }
 
     /// Whether packing B takes so much of the time that it should read long runs of few terms.
@@ -339,7 +366,7 @@ impl Rules<'_> {
                     && self.access_c().0 == Access::InPlace;
                 STREAMED_TILES_IF_COLLIDING >> (u8::from(is_worst) + u8::from(straddles))
             }
-            () if self.has_narrow_vectors() => STREAMED_TILES_IF_NARROW,
+            () if !self.machine.is_wide() => STREAMED_TILES_IF_NARROW,
             () => STREAMED_TILES,
         }
     }
@@ -364,11 +391,7 @@ impl Rules<'_> {
     }
 
     fn b_collides(&self) -> bool {
-        self.has_narrow_vectors() && !self.spreads_over_sets(B)
-    }
-
-    fn has_narrow_vectors(&self) -> bool {
-        !self.machine.is_wide()
+        !self.machine.is_wide() && !self.spreads_over_sets(B)
     }
 
     fn spreads_over_sets(&self, operand: usize) -> bool {

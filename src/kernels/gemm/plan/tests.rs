@@ -72,6 +72,15 @@ fn streamed_factor_takes_the_fewest_tiles_down() {
 }
 
 #[test]
+fn far_factor_of_adjacent_rows_is_in_place_for_few_columns() {
+    let transposed = |m, n| contraction::<f32>("tm,tn->mn", &[m, n, 4000]);
+    assert_route(&transposed(288, 64), SKYLAKE, &["A in place (its rows are adjacent"]);
+    for (m, n, machine) in [(288, 64, ZEN), (288, 256, SKYLAKE), (1024, 64, SKYLAKE)] {
+        assert_route(&transposed(m, n), machine, &["A packed"]);
+    }
+}
+
+#[test]
 fn only_a_huge_product_without_a_sum_passes_the_caches() {
     assert_route(&matmul(1, 6_000_000, 1), ZEN, &["C in place, past the caches"]);
     for (terms, len, machine) in [(2, 6_000_000, ZEN), (1, 1_000_000, ZEN), (1, 6_000_000, SKYLAKE)]

@@ -49,6 +49,7 @@ impl<'a, T: SimdReal> Pass<'a, T> {
             diagonal: plan.is_mirrored.then(|| first - self.columns.start as isize),
             tiles: &plan.tiles,
             a,
+            a_ahead: a.rows,
             b,
             panels,
             b_next: None,

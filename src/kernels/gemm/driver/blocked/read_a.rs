@@ -10,10 +10,12 @@ use crate::kernels::pieces::{fill, pieces};
 use crate::kernels::runtime::Arena;
 use crate::kernels::simd::{CACHE_LINE, SimdReal};
 use crate::kernels::tuning::blocked::PACKED_ROWS;
+use crate::kernels::tuning::prefetch::A_BYTES_AHEAD;
 
 pub struct ReaderA<'a, T> {
     rows: Table<'a>,
     steps: Table<'a>,
+    ahead: Table<'a>,
     packed: Option<Packed<'a, T>>,
 }
 
@@ -35,7 +37,9 @@ impl<'a, T: SimdReal> ReaderA<'a, T> {
         let Setup { product, machine, plan, a_rows } = setup;
         let (steps, height) = (arena.take(plan.depth), height * product.unit as usize);
         if plan.a == Access::InPlace {
-            return Self { rows: arena.take(height), steps, packed: None };
+            let with_next_tile = height + plan.tiles.size.rows * product.unit as usize;
+            let ahead = arena.take(if plan.reads_across { with_next_tile } else { 0 });
+            return Self { rows: arena.take(height), steps, ahead, packed: None };
         }
         let (places, height) = (height.div_ceil(PACKED_ROWS), height.min(PACKED_ROWS));
         let format = Self::format(setup, plan.depth);
@@ -51,7 +55,7 @@ impl<'a, T: SimdReal> ReaderA<'a, T> {
             spacing,
             contents: Contents(None),
         };
-        Self { rows: arena.take(height), steps, packed: Some(packed) }
+        Self { rows: arena.take(height), steps, ahead: &mut [], packed: Some(packed) }
     }
 
     /// Rows with their terms adjacent, or else panels that hold a cache line of rows for each term.
@@ -61,6 +65,16 @@ impl<'a, T: SimdReal> ReaderA<'a, T> {
             true => PanelFormat::row_major(WriterC::<T>::stage_step(depth, machine.lanes)),
             false => PanelFormat::in_scratch::<T>(CACHE_LINE / size_of::<T>(), depth),
         }
+    }
+
+    /// What to prefetch for each of these adjacent rows, and then for the next pass. Tiles prefetch once for a line's worth
+    /// of terms, and here each term has a line of its own. So the rows of a line take one of those terms each.
+    #[inline]
+    fn ahead(rows: &[isize], step: isize, depth: usize) -> impl Iterator<Item = isize> {
+        let at = move |row: isize, term: usize| row.wrapping_add(step.wrapping_mul(term as isize));
+        let next_pass = rows.iter().cycle().map(move |&row| at(row, depth));
+        let later = rows.iter().copied().chain(next_pass).skip(A_BYTES_AHEAD / size_of::<T>());
+        later.enumerate().map(move |(index, row)| at(row, index % (CACHE_LINE / size_of::<T>())))
     }
 
     /// Multiplies the rows of a pass by the panels of B, and the pointer that their offsets are from.
@@ -80,10 +94,14 @@ impl<'a, T: SimdReal> ReaderA<'a, T> {
                     Terms::Listed(product.k.tabulate(A, pass.terms.start, &mut self.steps[..depth]))
                 }
             };
+            let mut kernel =
+                pass.kernel(RowsOfA { first, rows, terms }, 0..pass.rows.len(), panels);
+            if plan.reads_across {
+                kernel.a_ahead =
+                    fill(self.ahead, Self::ahead(rows, product.k.even_run(A).0, depth));
+            }
             // SAFETY: the caller promises the pass and its panels, and these are its offsets in A.
-            return unsafe {
-                pass.kernel(RowsOfA { first, rows, terms }, 0..pass.rows.len(), panels).run()
-            };
+            return unsafe { kernel.run() };
         };
 
         let format = Self::format(pass.setup, depth);

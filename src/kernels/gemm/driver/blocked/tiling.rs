@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use crate::kernels::gemm::plan::{Access, AccessB, Blocked};
+use crate::kernels::gemm::plan::{AccessB, Blocked};
 use crate::kernels::gemm::product::Product;
 use crate::kernels::pieces::even_piece;
 use crate::kernels::runtime::{Claims, useful_threads};
@@ -78,13 +78,13 @@ impl Tiling {
         let (bands, pieces) = (rows.div_ceil(height), height.div_ceil(piece_height));
         let units = items * bands * panels * pieces;
         let widest = plan.width / tile.width * pieces;
-        let wants_width = plan.b == AccessB::Streamed || plan.a == Access::Packed;
+        let wants_width = plan.b == AccessB::Streamed || plan.has_costly_a();
         let least = match threads {
             1 => units,
             _ if code.is_some() => {
                 coded::MIN_CLAIMED_COLUMNS.div_ceil(tile.width).min(units / threads).max(1)
             }
-            // A narrow claim would stream B in short runs, or pack A once more.
+            // A narrow claim would stream B in short runs, or read A once more.
             _ if wants_width => (units / threads).clamp(1, widest),
             _ => MIN_CLAIM.div_ceil((work / units).max(1)),
         };
@@ -177,9 +177,8 @@ fn band_height(rows: usize, items: usize, panels: usize, plan: &Blocked, threads
     let per_item = threads.div_ceil(items);
     let square = (rows.saturating_mul(per_item) / (panels * tile.width)).isqrt().min(per_item);
     let fewest = square.max(rows.div_ceil(max_height(plan))).max(per_item.div_ceil(panels));
-    // When A is the one that is packed for each claim, sharing out its rows packs it least.
-    let fewest =
-        if plan.a == Access::Packed { fewest.max((2 * square).min(per_item)) } else { fewest };
+    // Sharing out the rows of a costly A reads it least.
+    let fewest = if plan.has_costly_a() { fewest.max((2 * square).min(per_item)) } else { fewest };
     let rounds = |height: usize| (items * rows.div_ceil(height) * panels).div_ceil(threads);
     let time = |&height: &usize| rounds(height).saturating_mul(height + PACKING_ROWS);
     // Pieces even out the last panels, so only short bands need to divide well.

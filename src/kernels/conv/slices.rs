@@ -1,33 +1,34 @@
-//! A narrow filter whose windows are read in place. Some of its output channels at a time are widened into
-//! scratch, and summed in the order of the whole.
+//! A filter that is narrow or spread out, and whose windows are read in place. Some of its output channels at a time
+//! are copied into scratch, and summed in the order of the whole.
 
 use super::regions::{InPlace, Memo, dense_steps};
 use crate::Executor;
 use crate::kernels::axes::{Axes, Axis, B, C};
-use crate::kernels::gemm::{Form, PanelFormat, Piece};
+use crate::kernels::copy::Permute;
+use crate::kernels::gemm::{self, Form, PanelFormat, Piece};
 use crate::kernels::pieces::{even_piece, next_piece};
 use crate::kernels::runtime::{Arena, Dispatcher, Purpose};
-use crate::kernels::simd::{CACHE_LINE, SimdReal};
+use crate::kernels::simd::SimdReal;
 use crate::kernels::slide::Slide;
-use crate::kernels::tuning::conv::WIDENED_BYTES;
+use crate::kernels::tuning::conv::SLICE_BYTES;
 use crate::tensor::Error;
 
-pub struct Widened<'a, T> {
+pub struct Slices<'a, T> {
     windows: &'a InPlace<'a, T>,
     /// The most groups in a slice, and the most channels of each. A group's room is whole panels.
     groups: usize,
     outs: usize,
 }
 
-impl<'a, T: SimdReal> Widened<'a, T> {
-    /// There is none if the filter is not narrow.
+impl<'a, T: SimdReal> Slices<'a, T> {
+    /// There is none if the filter can be read where it lies.
     pub fn new(windows @ InPlace { whole, .. }: &'a InPlace<'a, T>) -> Option<Self> {
-        if matches!(whole.operands.forms[B], Form::Plain) {
+        if matches!(whole.operands.forms[B], Form::Plain) && !windows.is_spread {
             return None;
         }
-        let (line, room) =
-            (CACHE_LINE / size_of::<T>(), WIDENED_BYTES / size_of::<T>() / whole.terms());
-        let multiple = whole.packed_b.map_or(line.min(whole.outs.len), PanelFormat::width);
+        let room = SLICE_BYTES / size_of::<T>() / whole.terms();
+        let panels = || gemm::panel_format(size_of::<T>(), whole.terms(), whole.outs.len);
+        let multiple = whole.packed_b.unwrap_or_else(panels).width();
         let outs = even_piece(whole.outs.len, (room / multiple).max(1) * multiple, multiple)
             .next_multiple_of(multiple);
         let groups = even_piece(whole.groups.len, (room / outs).max(1), 1);
@@ -82,7 +83,7 @@ impl<'a, T: SimdReal> Widened<'a, T> {
                 // SAFETY: the caller promises these terms of these panels, and room for them. `T` is `f32`.
                 unsafe { coded.decode(&piece, to.add(group * group_step).cast(), format) };
             }
-        } else if let Some(widening) = form.widening() {
+        } else {
             steps = (self.outs as isize, dense_steps(&whole.slides, self.outs * whole.ins.len));
             let taps = slice.slides.iter().map(Slide::taps).zip(steps.1.iter().copied());
             let channels =
@@ -92,8 +93,13 @@ impl<'a, T: SimdReal> Widened<'a, T> {
                 .map(|(it, to)| Axis::copying(it.len, it.strides[B], to))
                 .collect();
             axes.arrange(C);
-            // SAFETY: the caller promises this slice of the filter, and room for it. `T` is `f32`.
-            unsafe { widening.copy(slice.operands.b, to, &axes) };
+            // SAFETY: the caller promises this slice of the filter, and room for it. A narrow one has `T` of `f32`.
+            unsafe {
+                match form.widening() {
+                    Some(widening) => widening.copy(slice.operands.b, to, &axes),
+                    None => Permute::new(slice.operands.b, to, &axes).run(),
+                }
+            };
         }
         (slice.operands.forms[B], slice.groups.strides[B]) = (Form::Plain, group_step as isize);
         let mut windows: InPlace<'_, T> = self.windows.clone();
